@@ -1,0 +1,32 @@
+//! The `fulmar` command: flags and output only.
+
+#![forbid(unsafe_code)]
+
+mod failure;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::failure::Failure;
+
+/// HTTP/3 that stays fast on lossy networks: a client, an edge proxy and a lab.
+#[derive(Debug, Parser)]
+#[command(name = "fulmar", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Each subcommand is a module with an `Args` and a `run(Args) -> Result<ExitCode, Failure>`.
+#[derive(Debug, Subcommand)]
+enum Command {}
+
+fn run() -> Result<ExitCode, Failure> {
+    let cli = Cli::try_parse().map_err(Failure::from_clap)?;
+    match cli.command {}
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|failure| failure.report())
+}
