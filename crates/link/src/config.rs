@@ -1,0 +1,158 @@
+//! The settings of one direction of a link.
+
+use std::{ops::Range, time::Duration};
+
+use crate::Trace;
+
+/// Bytes in a full IP packet: the default MTU, and what one line of a trace carries.
+pub const FULL_PACKET: usize = 1500;
+
+/// A rate that counts whole IP packets. Never zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rate(u64);
+
+impl Rate {
+    /// A rate in bits a second, raised to at least one.
+    pub fn from_bits_per_second(bits: u64) -> Self {
+        Self(bits.max(1))
+    }
+
+    /// A rate in millions of bits a second.
+    pub fn from_mbit(mbit: f64) -> Self {
+        Self::from_bits_per_second((mbit * 1e6).round() as u64)
+    }
+
+    /// The rate in bits a second.
+    pub fn bits_per_second(self) -> u64 {
+        self.0
+    }
+
+    /// How long `bytes` take to cross.
+    pub fn time_for(self, bytes: usize) -> Duration {
+        Duration::from_secs_f64(bytes as f64 * 8.0 / self.0 as f64)
+    }
+
+    /// How many bytes cross in `time`.
+    pub fn bytes_in(self, time: Duration) -> f64 {
+        time.as_secs_f64() * self.0 as f64 / 8.0
+    }
+}
+
+/// What drains the queue.
+#[derive(Debug, Clone)]
+pub enum Capacity {
+    /// No queue ever forms.
+    Unlimited,
+    /// A steady rate.
+    Rate(Rate),
+    /// The recorded capacity of a real network.
+    Trace(Trace),
+}
+
+impl Capacity {
+    /// The long-run rate, if there is a limit.
+    pub fn mean_rate(&self) -> Option<Rate> {
+        match self {
+            Self::Unlimited => None,
+            Self::Rate(rate) => Some(*rate),
+            Self::Trace(trace) => Some(trace.mean_rate()),
+        }
+    }
+}
+
+impl From<Rate> for Capacity {
+    fn from(rate: Rate) -> Self {
+        Self::Rate(rate)
+    }
+}
+
+impl From<Trace> for Capacity {
+    fn from(trace: Trace) -> Self {
+        Self::Trace(trace)
+    }
+}
+
+/// How losses cluster. The long-run share that is lost stays [`Config::loss`].
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub enum Burst {
+    /// Each packet is lost or not by itself.
+    #[default]
+    Independent,
+    /// Runs of this mean number of packets, geometrically distributed (Gilbert's model).
+    Packets(f64),
+    /// Fades of this mean length, exponentially distributed, that take every packet in them.
+    Time(Duration),
+}
+
+/// A token bucket that drops what exceeds it, and queues nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Policer {
+    /// How fast the bucket fills.
+    pub rate: Rate,
+    /// What the bucket holds, in bytes. It starts full.
+    pub burst: usize,
+}
+
+/// One direction of a link. Start from [`Config::new`] and set the fields that differ.
+///
+/// Chances are from 0 to 1.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// What drains the queue.
+    pub capacity: Capacity,
+    /// Packets that the queue holds, the one being sent included.
+    pub buffer: usize,
+    /// One-way delay.
+    pub delay: Duration,
+    /// The most extra delay, drawn uniformly for each packet. Order is kept, as a radio keeps it.
+    pub jitter: Duration,
+    /// The share of packets lost after they have used the link's capacity.
+    pub loss: f64,
+    /// How those losses cluster.
+    pub burst: Burst,
+    /// The chance that a packet is held back by `reorder_delay` while others pass it.
+    pub reorder: f64,
+    /// How long a reordered packet is held back.
+    pub reorder_delay: Duration,
+    /// The chance that a packet arrives twice.
+    pub duplicate: f64,
+    /// The chance that one bit of a packet is flipped.
+    pub corrupt: f64,
+    /// The largest IP packet that passes. Larger ones vanish without an ICMP message.
+    pub mtu: usize,
+    /// A policer in front of the queue.
+    pub policer: Option<Policer>,
+    /// Times during which everything that leaves the queue is lost.
+    pub outages: Vec<Range<Duration>>,
+    /// Other people's full packets, which join the queue at random (Poisson) at this mean rate.
+    pub cross_traffic: Option<Rate>,
+    /// Packets that wait longer than this in the queue are marked as congested (ECN).
+    pub mark_after: Option<Duration>,
+}
+
+impl Config {
+    /// A clean direction of a path whose whole round trip takes `rtt`.
+    ///
+    /// The buffer is one bandwidth-delay product, and at least 50 packets.
+    pub fn new(capacity: impl Into<Capacity>, rtt: Duration) -> Self {
+        let capacity = capacity.into();
+        let product = capacity.mean_rate().map_or(0.0, |rate| rate.bytes_in(rtt));
+        Self {
+            capacity,
+            buffer: ((product / FULL_PACKET as f64).ceil() as usize).max(50),
+            delay: rtt / 2,
+            jitter: Duration::ZERO,
+            loss: 0.0,
+            burst: Burst::Independent,
+            reorder: 0.0,
+            reorder_delay: Duration::from_millis(10),
+            duplicate: 0.0,
+            corrupt: 0.0,
+            mtu: FULL_PACKET,
+            policer: None,
+            outages: Vec::new(),
+            cross_traffic: None,
+            mark_after: None,
+        }
+    }
+}
