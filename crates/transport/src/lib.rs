@@ -1,7 +1,41 @@
 //! QUIC connections that stay fast under loss.
 //!
 //! Nothing here reads a clock or a socket: time is an argument and output is polled.
+#![allow(dead_code, unused_imports)]
 
+mod config;
+mod connection;
+mod controller;
+mod datagram;
+mod endpoint;
+mod engine;
+mod error;
+mod listener;
+mod packet;
+mod path;
+mod rate;
+mod stats;
 mod stream;
 
+#[cfg(feature = "qlog")]
+pub use config::QlogOpener;
+pub use config::{Config, Congestion, PathHint, UnknownController};
+pub use connection::{Connection, Event};
+pub use controller::{Controller, Feedback};
+pub use datagram::{Datagram, Ecn, Transmit};
+pub use endpoint::{Endpoint, Handle};
+pub use error::{CloseReason, SetupError};
+pub use listener::{Admission, Arrival, Listener};
+pub use rate::Rate;
+pub use stats::Stats;
 pub use stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,203 @@
+//! The settings of a connection.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::controller::Controller;
+use crate::engine::TokenCache;
+use crate::rate::Rate;
+
+/// Which congestion controller a sender runs.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum Congestion {
+    /// Fulmar's own, which tells radio loss from congestion.
+    #[default]
+    Goodput,
+    /// RFC 9438.
+    Cubic,
+    /// RFC 9002 §7.
+    NewReno,
+    /// BBR version 3.
+    Bbr,
+    /// Makes a controller for each new path.
+    Custom(Arc<dyn Fn() -> Box<dyn Controller> + Send + Sync>),
+}
+
+impl fmt::Display for Congestion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Goodput => "goodput",
+            Self::Cubic => "cubic",
+            Self::NewReno => "newreno",
+            Self::Bbr => "bbr",
+            Self::Custom(_) => "custom",
+        })
+    }
+}
+
+impl fmt::Debug for Congestion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A name that belongs to no built-in controller.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("unknown controller {0:?}: use goodput, cubic, newreno or bbr")]
+pub struct UnknownController(String);
+
+impl FromStr for Congestion {
+    type Err = UnknownController;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        [Self::Goodput, Self::Cubic, Self::NewReno, Self::Bbr]
+            .into_iter()
+            .find(|known| known.to_string().eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| UnknownController(name.to_owned()))
+    }
+}
+
+/// What an earlier connection measured on the same network.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct PathHint {
+    /// The round trip, which times the handshake's copies and timeouts.
+    pub rtt: Option<Duration>,
+    /// The rate at which data arrived.
+    pub rate: Option<Rate>,
+    /// The share of packets lost, from 0 to 1. It lets the first response be repaired.
+    pub loss: f64,
+}
+
+/// Opens the qlog of the connection with this ID, in hexadecimal.
+#[cfg(feature = "qlog")]
+pub type QlogOpener =
+    Arc<dyn Fn(&str) -> Option<Box<dyn std::io::Write + Send + Sync>> + Send + Sync>;
+
+/// The settings of a connection. Clones share the address tokens that servers hand out.
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) congestion: Congestion,
+    pub(crate) copies: bool,
+    pub(crate) repair: bool,
+    pub(crate) data_saver: bool,
+    pub(crate) hint: PathHint,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) max_streams: u32,
+    pub(crate) stream_window: u32,
+    pub(crate) connection_window: u32,
+    pub(crate) send_buffer: u32,
+    pub(crate) tokens: TokenCache,
+    #[cfg(feature = "qlog")]
+    pub(crate) qlog: Option<QlogOpener>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            congestion: Congestion::Goodput,
+            copies: true,
+            repair: true,
+            data_saver: false,
+            hint: PathHint::default(),
+            idle_timeout: Duration::from_secs(30),
+            max_streams: 128,
+            stream_window: 4 << 20,
+            connection_window: 12 << 20,
+            send_buffer: 8 << 20,
+            tokens: TokenCache::default(),
+            #[cfg(feature = "qlog")]
+            qlog: None,
+        }
+    }
+}
+
+impl Config {
+    /// QUIC as most libraries ship it: Cubic, with no copies and no repair.
+    pub fn stock() -> Self {
+        Self::default().controller(Congestion::Cubic).copies(false).repair(false)
+    }
+
+    /// The congestion controller. The default is [`Congestion::Goodput`].
+    pub fn controller(mut self, congestion: Congestion) -> Self {
+        self.congestion = congestion;
+        self
+    }
+
+    /// Whether handshakes and small flights are sent again without waiting for a timeout. On by
+    /// default: receivers drop duplicates, so it works with any peer.
+    pub fn copies(mut self, on: bool) -> Self {
+        self.copies = on;
+        self
+    }
+
+    /// Whether repair is offered. On by default: it costs nothing until packets are lost.
+    pub fn repair(mut self, on: bool) -> Self {
+        self.repair = on;
+        self
+    }
+
+    /// Sends no copies and no repair, and asks the peer to do the same. Off by default.
+    pub fn data_saver(mut self, on: bool) -> Self {
+        self.data_saver = on;
+        self
+    }
+
+    /// What is already known of the path. Measurements soon replace it.
+    pub fn path_hint(mut self, hint: PathHint) -> Self {
+        self.hint = hint;
+        self
+    }
+
+    /// How long a silent connection lives. The default, 30 s, is about what NATs give UDP.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = timeout;
+        self
+    }
+
+    /// How many requests the peer may have open. RFC 9114 §6.1 asks for 100; the default is 128.
+    pub fn max_streams(mut self, streams: u32) -> Self {
+        self.max_streams = streams;
+        self
+    }
+
+    /// Unread bytes that the peer may send on one stream. The default, 4 MiB, is also the most:
+    /// under heavy loss a larger window can hold more gaps than the engine accepts.
+    pub fn stream_window(mut self, bytes: u32) -> Self {
+        self.stream_window = bytes.min(4 << 20);
+        self
+    }
+
+    /// Unread bytes that the peer may send in all. The default, 12 MiB, keeps two unread streams
+    /// from starving a third.
+    pub fn connection_window(mut self, bytes: u32) -> Self {
+        self.connection_window = bytes;
+        self
+    }
+
+    /// The most bytes kept until they are acknowledged. The default is 8 MiB.
+    pub fn send_buffer(mut self, bytes: u32) -> Self {
+        self.send_buffer = bytes;
+        self
+    }
+
+    /// Writes a qlog of each connection to what `opener` returns.
+    #[cfg(feature = "qlog")]
+    pub fn qlog(mut self, opener: QlogOpener) -> Self {
+        self.qlog = Some(opener);
+        self
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("congestion", &self.congestion)
+            .field("copies", &self.copies)
+            .field("repair", &self.repair)
+            .field("data_saver", &self.data_saver)
+            .finish_non_exhaustive()
+    }
+}

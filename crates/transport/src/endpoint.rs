@@ -1,0 +1,290 @@
+//! All the connections on one socket.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::config::Config;
+use crate::connection::{Connection, Event};
+use crate::datagram::{Datagram, Transmit};
+use crate::engine::{self, Routed};
+use crate::error::SetupError;
+use crate::listener::Listener;
+
+/// Stateless answers that may wait for the socket. Past it they are dropped, as a full link would.
+const MAX_ANSWERS: usize = 256;
+
+/// Names a connection of one [`Endpoint`]. It is never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle(pub u64);
+
+/// All the connections on one socket.
+///
+/// After any input, or any use of a connection, drain [`poll_event`](Self::poll_event), then drain
+/// [`poll_transmit`](Self::poll_transmit), then wait for [`poll_timeout`](Self::poll_timeout).
+/// Time must never run backwards.
+pub struct Endpoint {
+    engine: engine::Endpoint,
+    slots: BTreeMap<Handle, Slot>,
+    by_key: BTreeMap<engine::Key, Handle>,
+    next_handle: u64,
+    handshakes: usize,
+    timers: BTreeSet<(Instant, Handle)>,
+    may_have_events: VecDeque<Handle>,
+    may_transmit: VecDeque<Handle>,
+    answers: VecDeque<(Transmit, Vec<u8>)>,
+    /// The datagram being received, as it came: the engine decrypts in place.
+    wire: Vec<u8>,
+}
+
+struct Slot {
+    connection: Box<Connection>,
+    timer: Option<Instant>,
+    queued_for_events: bool,
+    queued_to_transmit: bool,
+    handshaking: bool,
+    /// The application holds the handle, or is about to.
+    claimed: bool,
+    released: bool,
+}
+
+impl Endpoint {
+    /// An endpoint that only connects. `seed` must be secret and random outside simulations.
+    pub fn client(seed: [u8; 32]) -> Self {
+        Self::new(engine::Endpoint::new(seed, None))
+    }
+
+    /// An endpoint that accepts. `seed` must be secret and random outside simulations.
+    pub fn server(listener: Listener, seed: [u8; 32]) -> Self {
+        Self::new(engine::Endpoint::new(seed, Some(listener)))
+    }
+
+    fn new(engine: engine::Endpoint) -> Self {
+        Self {
+            engine,
+            slots: BTreeMap::new(),
+            by_key: BTreeMap::new(),
+            next_handle: 0,
+            handshakes: 0,
+            timers: BTreeSet::new(),
+            may_have_events: VecDeque::new(),
+            may_transmit: VecDeque::new(),
+            answers: VecDeque::new(),
+            wire: Vec::new(),
+        }
+    }
+
+    /// Applies to connections accepted from now on. Connection IDs and the reset secret stay.
+    pub fn set_listener(&mut self, listener: Listener) {
+        self.engine.set_listener(listener);
+    }
+
+    /// Starts a handshake. `tls` needs TLS 1.3 and its ALPN set. With `enable_early_data` and a
+    /// ticket, streams open at once: see [`Connection::has_early_data`].
+    pub fn connect(
+        &mut self,
+        now: Instant,
+        remote: SocketAddr,
+        name: &str,
+        tls: Arc<rustls::ClientConfig>,
+        config: &Config,
+    ) -> Result<Handle, SetupError> {
+        let engine = self.engine.connect(now, remote, name, tls, config)?;
+        Ok(self.insert(Connection::client(now, engine, config), true))
+    }
+
+    /// The connection, until it is released.
+    pub fn connection(&mut self, handle: Handle) -> Option<&mut Connection> {
+        self.wake(handle).filter(|slot| !slot.released).map(|slot| &mut *slot.connection)
+    }
+
+    /// The connection, only to look at, which costs no polling.
+    pub fn peek(&self, handle: Handle) -> Option<&Connection> {
+        self.slots.get(&handle).filter(|slot| !slot.released).map(|slot| &*slot.connection)
+    }
+
+    /// Gives up a handle. A connection that is still open is closed with code 0.
+    pub fn release(&mut self, handle: Handle) {
+        if let Some(slot) = self.wake(handle) {
+            crate::Quic::close(&mut *slot.connection, 0, "");
+            slot.released = true;
+        }
+    }
+
+    /// Connections held, counting released ones that are still draining.
+    pub fn connections(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Takes in a datagram. Nothing in it can cause a panic.
+    pub fn receive(&mut self, now: Instant, datagram: Datagram) {
+        let Some(handle) = self.deliver(now, datagram, false) else { return };
+        while let Some(datagram) =
+            self.slots.get_mut(&handle).and_then(|slot| slot.connection.poll_replay())
+        {
+            self.deliver(now, datagram, true);
+        }
+    }
+
+    fn deliver(&mut self, now: Instant, datagram: Datagram, replayed: bool) -> Option<Handle> {
+        self.wire.clear();
+        self.wire.extend_from_slice(&datagram.payload);
+        let (remote, local_ip, ecn) = (datagram.remote, datagram.local_ip, datagram.ecn);
+        match self.engine.route(now, datagram, self.handshakes) {
+            Routed::Known(key, delivery) => {
+                let handle = *self.by_key.get(&key)?;
+                let slot = self.slots.get_mut(&handle)?;
+                let id_len = self.engine.id_len();
+                let wire = crate::connection::Wire {
+                    bytes: &self.wire,
+                    remote,
+                    local_ip,
+                    ecn,
+                    id_len,
+                    replayed,
+                };
+                slot.connection.receive(now, delivery, &wire);
+                self.attend(handle);
+                self.wake(handle).map(|_| handle)
+            }
+            Routed::Accepted(engine, validated) => {
+                let config = &self.engine.listener()?.config;
+                let received = (!validated).then_some(self.wire.len());
+                Some(self.insert(Connection::server(now, *engine, config, received), false))
+            }
+            Routed::Answered(transmit, bytes) if self.answers.len() < MAX_ANSWERS => {
+                self.answers.push_back((transmit, bytes));
+                None
+            }
+            Routed::Answered(..) | Routed::Dropped => None,
+        }
+    }
+
+    /// The next thing that happened to a connection.
+    pub fn poll_event(&mut self) -> Option<(Handle, Event)> {
+        while let Some(&handle) = self.may_have_events.front() {
+            if let Some(slot) = self.slots.get_mut(&handle) {
+                while let Some(event) = slot.connection.poll_event() {
+                    slot.claimed |= event == Event::Accepted;
+                    if slot.claimed && !slot.released {
+                        return Some((handle, event));
+                    }
+                    slot.released |= matches!(event, Event::Closed(_));
+                }
+                slot.queued_for_events = false;
+            }
+            self.may_have_events.pop_front();
+            self.attend(handle);
+        }
+        None
+    }
+
+    /// Replaces `buf` with up to `max_segments` datagrams for one peer. Send them at once: they
+    /// are already paced, and timed from `now`. Connections take turns.
+    pub fn poll_transmit(
+        &mut self,
+        now: Instant,
+        max_segments: usize,
+        buf: &mut Vec<u8>,
+    ) -> Option<Transmit> {
+        buf.clear();
+        if let Some((transmit, bytes)) = self.answers.pop_front() {
+            buf.extend_from_slice(&bytes);
+            return Some(transmit);
+        }
+        while let Some(handle) = self.may_transmit.pop_front() {
+            let Some(slot) = self.slots.get_mut(&handle) else { continue };
+            if let Some(transmit) = slot.connection.poll_transmit(now, max_segments.max(1), buf) {
+                self.may_transmit.push_back(handle);
+                return Some(transmit);
+            }
+            slot.queued_to_transmit = false;
+            let timer = slot.connection.poll_timeout();
+            if timer != slot.timer {
+                if let Some(old) = mem::replace(&mut slot.timer, timer) {
+                    self.timers.remove(&(old, handle));
+                }
+                self.timers.extend(timer.map(|time| (time, handle)));
+            }
+            self.attend(handle);
+        }
+        None
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout). Right once `poll_transmit` is drained.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.first().map(|&(time, _)| time)
+    }
+
+    /// Runs the timers that are due. Calling it early is harmless.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(&(time, handle)) = self.timers.first().filter(|(time, _)| *time <= now) {
+            self.timers.remove(&(time, handle));
+            if let Some(slot) = self.wake(handle) {
+                slot.timer = None;
+                slot.connection.handle_timeout(now);
+            }
+            self.attend(handle);
+        }
+    }
+
+    fn insert(&mut self, connection: Connection, claimed: bool) -> Handle {
+        let handle = Handle(self.next_handle);
+        self.next_handle += 1;
+        self.handshakes += 1;
+        self.by_key.insert(connection.engine.key(), handle);
+        let slot = Slot {
+            connection: Box::new(connection),
+            timer: None,
+            queued_for_events: false,
+            queued_to_transmit: false,
+            handshaking: true,
+            claimed,
+            released: false,
+        };
+        self.slots.insert(handle, slot);
+        self.attend(handle);
+        self.wake(handle);
+        handle
+    }
+
+    /// Queues a connection to be polled.
+    fn wake(&mut self, handle: Handle) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(&handle)?;
+        if !mem::replace(&mut slot.queued_for_events, true) {
+            self.may_have_events.push_back(handle);
+        }
+        if !mem::replace(&mut slot.queued_to_transmit, true) {
+            self.may_transmit.push_back(handle);
+        }
+        Some(slot)
+    }
+
+    /// Keeps the tables in step with a connection, and frees it when nobody needs it.
+    fn attend(&mut self, handle: Handle) {
+        let Some(slot) = self.slots.get_mut(&handle) else { return };
+        let engine = &mut slot.connection.engine;
+        let key = engine.key();
+        if self.by_key.get(&key) == Some(&handle) {
+            self.engine.attend(engine);
+        }
+        if slot.handshaking && !engine.is_handshaking() {
+            slot.handshaking = false;
+            self.handshakes -= 1;
+        }
+        if !engine.is_drained() {
+            return;
+        }
+        if self.by_key.get(&key) == Some(&handle) {
+            self.by_key.remove(&key);
+        }
+        if slot.released {
+            if let Some(time) = slot.timer {
+                self.timers.remove(&(time, handle));
+            }
+            self.slots.remove(&handle);
+        }
+    }
+}

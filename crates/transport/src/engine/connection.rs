@@ -1,0 +1,236 @@
+//! One of the engine's connections, in our types.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use noq_proto::crypto::rustls::HandshakeData;
+use noq_proto::{ConnectionError, PathId, TransportErrorCode, VarInt};
+use rustls::pki_types::CertificateDer;
+
+use super::endpoint::{Delivery, Key};
+use super::gate::Gate;
+use super::streams::our_dir;
+use super::tap::{Opened, Sealed, Shield, Tap};
+use crate::connection::Event;
+use crate::datagram::{Ecn, Transmit};
+use crate::error::CloseReason;
+use crate::stream::{Side, StreamEvent, StreamId};
+
+/// What came of asking the engine for datagrams.
+pub(crate) enum Poll {
+    Sent(Transmit),
+    /// It has data, and was not allowed to send it.
+    Held,
+    /// It has nothing that it could send.
+    Dry,
+}
+
+pub(crate) struct Connection {
+    pub(super) inner: noq_proto::Connection,
+    key: Key,
+    tap: Tap,
+    gate: Option<Gate>,
+    first_remote: SocketAddr,
+    /// The direction in which the peer has opened streams that we have yet to announce.
+    accepting: Option<noq_proto::Dir>,
+}
+
+impl Connection {
+    pub(super) fn new(
+        key: Key,
+        inner: noq_proto::Connection,
+        tap: Tap,
+        gate: Option<Gate>,
+        first_remote: SocketAddr,
+    ) -> Self {
+        Self { inner, key, tap, gate, first_remote, accepting: None }
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Takes in a datagram, and replaces `opened` with its authentic packets.
+    pub(crate) fn receive(&mut self, delivery: Delivery, opened: &mut Vec<Opened>) {
+        self.inner.handle_event(delivery.0);
+        opened.clear();
+        mem::swap(opened, &mut self.tap.lock().opened);
+    }
+
+    /// Builds up to `datagrams` into `buf`, and replaces `sealed` with their packets. With none
+    /// allowed, one may still come that congestion control doesn't cover: an ACK or a probe.
+    pub(crate) fn poll_transmit(
+        &mut self,
+        now: Instant,
+        datagrams: usize,
+        buf: &mut Vec<u8>,
+        sealed: &mut Vec<Sealed>,
+    ) -> Poll {
+        if let Some(gate) = &self.gate {
+            gate.set_open(datagrams > 0);
+        }
+        let limit = NonZeroUsize::new(datagrams).unwrap_or(NonZeroUsize::MIN);
+        match self.inner.poll_transmit(now, limit, buf) {
+            Some(sent) => {
+                sealed.clear();
+                mem::swap(sealed, &mut self.tap.lock().sealed);
+                Poll::Sent(transmit(&sent))
+            }
+            None if self.gate.as_ref().is_some_and(Gate::was_pushed) => Poll::Held,
+            None => Poll::Dry,
+        }
+    }
+
+    pub(crate) fn set_shields(&mut self, shields: Vec<Shield>) {
+        self.tap.lock().shields = shields;
+    }
+
+    pub(crate) fn poll_timeout(&mut self) -> Option<Instant> {
+        self.inner.poll_timeout()
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        self.inner.handle_timeout(now);
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        use noq_proto::{Event as Theirs, StreamEvent as Stream};
+        let ours = |id: noq_proto::StreamId| StreamId(id.into());
+        loop {
+            if let Some(id) = self.accepting.and_then(|dir| self.inner.streams().accept(dir)) {
+                return Some(Event::Stream(StreamEvent::Opened(ours(id))));
+            }
+            self.accepting = None;
+            let event = match self.inner.poll()? {
+                Theirs::HandshakeDataReady if self.side() == Side::Server => Event::Accepted,
+                Theirs::Connected => Event::Connected,
+                Theirs::ConnectionLost { reason } => Event::Closed(close_reason(reason)),
+                Theirs::Stream(event) => Event::Stream(match event {
+                    Stream::Opened { dir } => {
+                        self.accepting = Some(dir);
+                        continue;
+                    }
+                    Stream::Readable { id } => StreamEvent::Readable(ours(id)),
+                    Stream::Writable { id } => StreamEvent::Writable(ours(id)),
+                    Stream::Finished { id } => StreamEvent::Delivered(ours(id)),
+                    Stream::Stopped { id, error_code } => {
+                        StreamEvent::Stopped(ours(id), error_code.into())
+                    }
+                    Stream::Available { dir } => StreamEvent::Available(our_dir(dir)),
+                }),
+                _ => continue,
+            };
+            return Some(event);
+        }
+    }
+
+    pub(crate) fn close(&mut self, now: Instant, code: u64, reason: String) {
+        self.inner.close(now, varint(code), reason.into());
+    }
+
+    pub(crate) fn ping(&mut self) {
+        self.inner.ping();
+    }
+
+    pub(crate) fn update_keys(&mut self) {
+        self.inner.force_key_update();
+    }
+
+    pub(crate) fn network_changed(&mut self, now: Instant) {
+        self.inner.handle_network_change(None, now);
+    }
+
+    pub(crate) fn set_send_buffer(&mut self, bytes: u64) {
+        self.inner.set_send_window(bytes);
+    }
+
+    pub(crate) fn side(&self) -> Side {
+        if self.inner.side().is_client() { Side::Client } else { Side::Server }
+    }
+
+    pub(crate) fn remote(&self) -> SocketAddr {
+        self.inner.network_path(PathId::ZERO).map_or(self.first_remote, |path| path.remote())
+    }
+
+    pub(crate) fn is_handshaking(&self) -> bool {
+        self.inner.is_handshaking()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.inner.is_closed()
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.inner.is_drained()
+    }
+
+    pub(crate) fn has_early_data(&self) -> bool {
+        self.inner.has_0rtt()
+    }
+
+    pub(crate) fn early_data_accepted(&self) -> bool {
+        self.inner.accepted_0rtt()
+    }
+
+    pub(crate) fn mtu(&self) -> usize {
+        self.inner.current_mtu().into()
+    }
+
+    /// The congestion window, when the controller is one of the engine's.
+    pub(crate) fn window(&self) -> u64 {
+        self.inner.congestion_state(PathId::ZERO).map_or(0, |controller| controller.window())
+    }
+
+    /// Fills `secret` from the TLS exporter (RFC 8446 §7.5), which needs a finished handshake.
+    pub(crate) fn export(&self, label: &[u8], context: &[u8], secret: &mut [u8]) -> Option<()> {
+        self.inner.crypto_session().export_keying_material(secret, label, context).ok()
+    }
+
+    pub(crate) fn server_name(&self) -> Option<String> {
+        self.inner.crypto_session().handshake_data()?.downcast::<HandshakeData>().ok()?.server_name
+    }
+
+    pub(crate) fn peer_certificates(&self) -> Vec<CertificateDer<'static>> {
+        let identity = self.inner.crypto_session().peer_identity();
+        identity.and_then(|chain| chain.downcast().ok()).map_or_else(Vec::new, |chain| *chain)
+    }
+}
+
+pub(super) fn varint(code: u64) -> VarInt {
+    VarInt::from_u64(code).unwrap_or(VarInt::MAX)
+}
+
+pub(super) fn transmit(sent: &noq_proto::Transmit) -> Transmit {
+    Transmit {
+        remote: sent.destination,
+        local_ip: sent.src_ip,
+        ecn: sent.ecn.and_then(|ecn| Ecn::from_bits(ecn as u8)),
+        segment_size: sent.segment_size.unwrap_or(sent.size),
+    }
+}
+
+fn close_reason(error: ConnectionError) -> CloseReason {
+    let text = |reason: &[u8]| String::from_utf8_lossy(reason).into_owned();
+    match error {
+        ConnectionError::TransportError(error) => {
+            match error.crypto.as_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+                Some(cause) => CloseReason::Tls(cause.clone()),
+                None => CloseReason::Protocol(error.to_string()),
+            }
+        }
+        ConnectionError::ConnectionClosed(close) => match close.error_code {
+            TransportErrorCode::CONNECTION_REFUSED => CloseReason::Refused,
+            code => CloseReason::Aborted { code: code.into(), reason: text(&close.reason) },
+        },
+        ConnectionError::ApplicationClosed(close) => {
+            CloseReason::Application { code: close.error_code.into(), reason: text(&close.reason) }
+        }
+        ConnectionError::VersionMismatch => CloseReason::VersionMismatch,
+        ConnectionError::Reset => CloseReason::Reset,
+        ConnectionError::TimedOut => CloseReason::TimedOut,
+        ConnectionError::LocallyClosed => CloseReason::Local,
+        ConnectionError::CidsExhausted => CloseReason::Protocol(error.to_string()),
+    }
+}

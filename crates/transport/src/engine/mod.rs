@@ -1,0 +1,13 @@
+//! The seam to `noq-proto`, which speaks QUIC for us. No type of its leaves this module.
+
+mod connection;
+mod endpoint;
+mod gate;
+mod settings;
+mod streams;
+mod tap;
+
+pub(crate) use connection::{Connection, Poll};
+pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};
+pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, TokenCache};
+pub(crate) use tap::{Opened, Sealed, Shield};

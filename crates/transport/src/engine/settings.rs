@@ -1,0 +1,128 @@
+//! Turns our settings into the engine's.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use noq_proto::congestion::{Bbr3Config, ControllerFactory, CubicConfig, NewRenoConfig};
+use noq_proto::crypto::rustls::QuicServerConfig;
+use noq_proto::{MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, TransportConfig};
+
+use super::gate::Gate;
+use crate::config::{Config, Congestion};
+use crate::error::SetupError;
+use crate::path::first_rtt;
+
+/// The UDP payload that every QUIC path carries (RFC 9000 §14).
+pub(crate) const MIN_MTU: usize = 1200;
+
+/// Where MTU discovery stops. A repair symbol over such packets still fits the 1,452 bytes that
+/// Ethernet leaves under IPv6.
+pub(crate) const MAX_MTU: usize = 1400;
+
+pub(super) const NO_INITIAL_SUITE: SetupError =
+    SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
+
+/// The engine's settings, and the gate if the controller is not one of the engine's.
+pub(super) fn transport(config: &Config) -> (Arc<TransportConfig>, Option<Gate>) {
+    let mut gate = None;
+    let controller: Arc<dyn ControllerFactory + Send + Sync> = match config.congestion {
+        Congestion::Cubic => Arc::new(CubicConfig::default()),
+        Congestion::NewReno => Arc::new(NewRenoConfig::default()),
+        Congestion::Bbr => Arc::new(Bbr3Config::default()),
+        Congestion::Goodput | Congestion::Custom(_) => {
+            Arc::new(gate.insert(Gate::default()).clone())
+        }
+    };
+    // One probe, straight at the top: a search would spend five packets and five round trips,
+    // and the sizes in between save under 1% of headers.
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(MAX_MTU as u16).minimum_change(((MAX_MTU - MIN_MTU) * 3 / 4) as u16);
+    // Heavy loss can pass for an MTU black hole, so try again soon.
+    discovery.black_hole_cooldown(Duration::from_secs(5));
+
+    let mut transport = TransportConfig::default();
+    transport
+        .congestion_controller_factory(controller)
+        .mtu_discovery_config(Some(discovery))
+        .initial_rtt(first_rtt(&config.hint))
+        .max_idle_timeout(config.idle_timeout.try_into().ok())
+        .max_concurrent_bidi_streams(config.max_streams.into())
+        // HTTP/3 needs three, and peers open a few more of reserved types.
+        .max_concurrent_uni_streams(16u32.into())
+        .stream_receive_window(config.stream_window.into())
+        .receive_window(config.connection_window.into())
+        .send_window(config.send_buffer.into())
+        .datagram_receive_buffer_size(None);
+    #[expect(deprecated, reason = "nothing else sets the default of streams that the peer opens")]
+    transport.send_fairness(false);
+    #[cfg(feature = "qlog")]
+    if let Some(opener) = &config.qlog {
+        transport.qlog_factory(Arc::new(Qlog(opener.clone())));
+    }
+    (Arc::new(transport), gate)
+}
+
+#[cfg(feature = "qlog")]
+struct Qlog(crate::config::QlogOpener);
+
+#[cfg(feature = "qlog")]
+impl noq_proto::QlogFactory for Qlog {
+    fn for_connection(
+        &self,
+        _: noq_proto::Side,
+        _: std::net::SocketAddr,
+        id: noq_proto::ConnectionId,
+        now: Instant,
+    ) -> Option<noq_proto::QlogConfig> {
+        let mut config = noq_proto::QlogConfig::new(self.0(&id.to_string())?);
+        config.start_time(now);
+        Some(config)
+    }
+}
+
+/// Tokens that prove a client's address on its next connection (RFC 9000 §8.1.3).
+#[derive(Clone, Default)]
+pub(crate) struct TokenCache(pub(super) Arc<TokenMemoryCache>);
+
+/// A server's certificates, and the key and clock of its address tokens.
+#[derive(Clone)]
+pub(crate) struct ServerKeys {
+    pub(super) base: Arc<ServerConfig>,
+    pub(super) clock: Arc<TokenClock>,
+}
+
+impl ServerKeys {
+    pub(crate) fn new(tls: Arc<rustls::ServerConfig>) -> Result<Self, SetupError> {
+        if !matches!(tls.max_early_data_size, 0 | u32::MAX) {
+            return Err(SetupError::Tls("max_early_data_size must be 0 or u32::MAX"));
+        }
+        let crypto = QuicServerConfig::try_from(tls).map_err(|_| NO_INITIAL_SUITE)?;
+        let clock = Arc::new(TokenClock::default());
+        let mut base = ServerConfig::with_crypto(Arc::new(crypto));
+        base.time_source(clock.clone());
+        Ok(Self { base: Arc::new(base), clock })
+    }
+}
+
+/// Dates tokens by the time passed in. Their key dies with the process, so any epoch will do.
+#[derive(Default)]
+pub(super) struct TokenClock {
+    epoch: OnceLock<Instant>,
+    seconds: AtomicU64,
+}
+
+impl TokenClock {
+    pub(super) fn advance(&self, now: Instant) {
+        let seconds = now.saturating_duration_since(*self.epoch.get_or_init(|| now)).as_secs();
+        if seconds > self.seconds.load(Relaxed) {
+            self.seconds.fetch_max(seconds, Relaxed);
+        }
+    }
+}
+
+impl TimeSource for TokenClock {
+    fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds.load(Relaxed))
+    }
+}

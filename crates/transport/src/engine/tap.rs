@@ -1,0 +1,219 @@
+//! Watches each packet as the engine encrypts or decrypts it.
+//!
+//! The engine's congestion callbacks name no number space, give no ACK delay and skip late ACKs.
+//! Wrapping its packet keys shows all of that, and costs one pass over the frame headers.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::BytesMut;
+use noq_proto::crypto::{
+    self, CryptoError, ExportKeyingMaterialError, HeaderKey, KeyPair, Keys, PacketKey, Session,
+    UnsupportedVersion,
+};
+use noq_proto::transport_parameters::TransportParameters;
+use noq_proto::{ConnectError, ConnectionId, PathId, Side, TransportError};
+
+use crate::packet::{AckFrame, Contents, Space};
+
+/// A packet that the engine built.
+#[derive(Debug)]
+pub(crate) struct Sealed {
+    pub(crate) space: Space,
+    pub(crate) number: u64,
+    pub(crate) len: usize,
+    /// The length of the peer's connection ID, if the header is short.
+    pub(crate) id_len: Option<usize>,
+    pub(crate) contents: Contents,
+}
+
+/// A packet that proved authentic. It may be a duplicate.
+#[derive(Debug)]
+pub(crate) struct Opened {
+    pub(crate) space: Space,
+    pub(crate) number: u64,
+    pub(crate) contents: Contents,
+}
+
+/// Packets whose loss the engine is not to hear of yet, because repair is on its way.
+///
+/// The engine resends whatever an ACK shows missing, and no later ACK cancels that. So a packet
+/// that holds only such an ACK is dropped after we have read it, as if the path had lost it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Shield {
+    pub(crate) packets: Vec<u64>,
+    /// An ACK of this packet or a later one always passes, so the engine's probes end any wait.
+    pub(crate) horizon: u64,
+}
+
+impl Shield {
+    fn hides(&self, ack: &AckFrame) -> bool {
+        let largest = ack.largest();
+        largest < self.horizon
+            && self.packets.iter().any(|&number| number < largest && !ack.contains(number))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    pub(super) sealed: Vec<Sealed>,
+    pub(super) opened: Vec<Opened>,
+    pub(super) shields: Vec<Shield>,
+}
+
+/// Shared by one connection and its keys.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Tap(Arc<Mutex<Seen>>);
+
+impl Tap {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn around<T>(&self, inner: T) -> Tapped<T> {
+        Tapped { inner, tap: self.clone() }
+    }
+
+    fn key(&self, key: Box<dyn PacketKey>) -> Box<dyn PacketKey> {
+        Box::new(self.around(key))
+    }
+
+    fn pair(&self, pair: KeyPair<Box<dyn PacketKey>>) -> KeyPair<Box<dyn PacketKey>> {
+        KeyPair { local: self.key(pair.local), remote: self.key(pair.remote) }
+    }
+
+    fn keys(&self, keys: Keys) -> Keys {
+        Keys { header: keys.header, packet: self.pair(keys.packet) }
+    }
+}
+
+/// A key, or something that makes keys, that reports to a [`Tap`].
+pub(super) struct Tapped<T> {
+    inner: T,
+    tap: Tap,
+}
+
+impl PacketKey for Tapped<Box<dyn PacketKey>> {
+    fn encrypt(&self, path: PathId, number: u64, packet: &mut [u8], header_len: usize) {
+        let first = packet[0];
+        let number_len = usize::from(first & 0b11) + 1;
+        self.tap.lock().sealed.push(Sealed {
+            space: Space::of(first),
+            number,
+            len: packet.len(),
+            id_len: (first & 0x80 == 0).then(|| header_len - 1 - number_len),
+            contents: Contents::scan(&packet[header_len..packet.len() - self.tag_len()]),
+        });
+        self.inner.encrypt(path, number, packet, header_len);
+    }
+
+    fn decrypt(
+        &self,
+        path: PathId,
+        number: u64,
+        header: &[u8],
+        payload: &mut BytesMut,
+    ) -> Result<(), CryptoError> {
+        self.inner.decrypt(path, number, header, payload)?;
+        let space = Space::of(*header.first().ok_or(CryptoError)?);
+        let contents = Contents::scan(payload);
+        let mut seen = self.tap.lock();
+        let hidden = space == Space::Data
+            && !contents.ack_eliciting
+            && contents.ack.as_ref().is_some_and(|ack| seen.shields.iter().any(|s| s.hides(ack)));
+        seen.opened.push(Opened { space, number, contents });
+        if hidden { Err(CryptoError) } else { Ok(()) }
+    }
+
+    fn tag_len(&self) -> usize {
+        self.inner.tag_len()
+    }
+
+    fn confidentiality_limit(&self) -> u64 {
+        self.inner.confidentiality_limit()
+    }
+
+    fn integrity_limit(&self) -> u64 {
+        self.inner.integrity_limit()
+    }
+}
+
+impl Session for Tapped<Box<dyn Session>> {
+    fn initial_keys(&self, id: ConnectionId, side: Side) -> Keys {
+        self.tap.keys(self.inner.initial_keys(id, side))
+    }
+
+    fn early_crypto(&self) -> Option<(Box<dyn HeaderKey>, Box<dyn PacketKey>)> {
+        self.inner.early_crypto().map(|(header, packet)| (header, self.tap.key(packet)))
+    }
+
+    fn write_handshake(&mut self, buf: &mut Vec<u8>) -> Option<Keys> {
+        self.inner.write_handshake(buf).map(|keys| self.tap.keys(keys))
+    }
+
+    fn next_1rtt_keys(&mut self) -> Option<KeyPair<Box<dyn PacketKey>>> {
+        self.inner.next_1rtt_keys().map(|pair| self.tap.pair(pair))
+    }
+
+    fn handshake_data(&self) -> Option<Box<dyn Any>> {
+        self.inner.handshake_data()
+    }
+
+    fn peer_identity(&self) -> Option<Box<dyn Any>> {
+        self.inner.peer_identity()
+    }
+
+    fn early_data_accepted(&self) -> Option<bool> {
+        self.inner.early_data_accepted()
+    }
+
+    fn is_handshaking(&self) -> bool {
+        self.inner.is_handshaking()
+    }
+
+    fn read_handshake(&mut self, buf: &[u8]) -> Result<bool, TransportError> {
+        self.inner.read_handshake(buf)
+    }
+
+    fn transport_parameters(&self) -> Result<Option<TransportParameters>, TransportError> {
+        self.inner.transport_parameters()
+    }
+
+    fn is_valid_retry(&self, id: ConnectionId, header: &[u8], payload: &[u8]) -> bool {
+        self.inner.is_valid_retry(id, header, payload)
+    }
+
+    fn export_keying_material(
+        &self,
+        output: &mut [u8],
+        label: &[u8],
+        context: &[u8],
+    ) -> Result<(), ExportKeyingMaterialError> {
+        self.inner.export_keying_material(output, label, context)
+    }
+}
+
+impl crypto::ClientConfig for Tapped<crypto::rustls::QuicClientConfig> {
+    fn start_session(
+        &self,
+        version: u32,
+        name: &str,
+        params: &TransportParameters,
+    ) -> Result<Box<dyn Session>, ConnectError> {
+        Ok(Box::new(self.tap.around(self.inner.start_session(version, name, params)?)))
+    }
+}
+
+impl crypto::ServerConfig for Tapped<Arc<dyn crypto::ServerConfig>> {
+    fn start_session(&self, version: u32, params: &TransportParameters) -> Box<dyn Session> {
+        Box::new(self.tap.around(self.inner.start_session(version, params)))
+    }
+
+    fn initial_keys(&self, version: u32, id: ConnectionId) -> Result<Keys, UnsupportedVersion> {
+        self.inner.initial_keys(version, id)
+    }
+
+    fn retry_tag(&self, version: u32, id: ConnectionId, packet: &[u8]) -> [u8; 16] {
+        self.inner.retry_tag(version, id, packet)
+    }
+}
