@@ -15,7 +15,6 @@ pub(crate) struct Failure {
 
 impl Failure {
     /// Something went wrong at run time: exit status 1.
-    #[allow(dead_code)]
     pub(crate) fn runtime(message: impl Display) -> Self {
         Self { status: 1, message: message.to_string() }
     }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod failure;
+mod lab;
 
 use std::process::ExitCode;
 
@@ -20,11 +21,15 @@ struct Cli {
 
 /// Each subcommand is a module with an `Args` and a `run(Args) -> Result<ExitCode, Failure>`.
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    Lab(lab::Args),
+}
 
 fn run() -> Result<ExitCode, Failure> {
     let cli = Cli::try_parse().map_err(Failure::from_clap)?;
-    match cli.command {}
+    match cli.command {
+        Command::Lab(args) => lab::run(args),
+    }
 }
 
 fn main() -> ExitCode {

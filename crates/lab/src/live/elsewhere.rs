@@ -1,0 +1,26 @@
+//! Systems without network namespaces. No [`Live`] can be made, so its methods never run.
+
+use std::{ffi::OsString, io, process::ExitStatus};
+
+use super::{Behind, Lateness, Unavailable};
+
+/// Proof that this process can make live links.
+#[derive(Debug)]
+pub enum Live {}
+
+impl Live {
+    /// Always fails here.
+    pub fn enter() -> Result<Self, Unavailable> {
+        Err(Unavailable(format!("{} has no network namespaces", std::env::consts::OS)))
+    }
+
+    /// Runs a command behind a link.
+    pub fn run_behind(&self, _: &Behind) -> io::Result<(ExitStatus, Lateness)> {
+        match *self {}
+    }
+}
+
+/// Always fails here.
+pub fn tether(_parent: u32, _command: &[OsString]) -> io::Error {
+    io::ErrorKind::Unsupported.into()
+}

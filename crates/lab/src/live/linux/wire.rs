@@ -1,0 +1,129 @@
+//! The thread that carries packets between namespaces, on time.
+
+use std::{
+    io::{self, PipeReader},
+    os::fd::AsFd,
+    panic, thread,
+    time::Instant,
+};
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, ppoll},
+    sys::prctl,
+};
+
+use super::host::Host;
+use crate::{
+    live::Lateness,
+    network::Network,
+    path::{Direction, Path, client_address, flow_of, server_address},
+};
+
+/// Packets read from one device before the others and the clock get a turn.
+const BATCH: usize = 32;
+
+/// The two ends of one flow.
+#[derive(Debug)]
+pub(super) struct Ends {
+    pub(super) client: Host,
+    pub(super) server: Host,
+}
+
+impl Ends {
+    pub(super) fn new(
+        flow: usize,
+        network: &Network,
+        controller: Option<&str>,
+    ) -> io::Result<Self> {
+        let host = |address| Host::new(address, network.down.mtu, controller);
+        Ok(Self { client: host(client_address(flow, false))?, server: host(server_address(flow))? })
+    }
+}
+
+/// A path, and the flows that share it.
+#[derive(Debug)]
+pub(super) struct Wire<'a> {
+    network: &'a Network,
+    flows: &'a [Ends],
+    pub(super) path: Path,
+    /// When the first packet was sent: the path's time zero.
+    pub(super) epoch: Option<Instant>,
+    pub(super) lateness: Lateness,
+}
+
+impl<'a> Wire<'a> {
+    pub(super) fn new(network: &'a Network, path: Path, flows: &'a [Ends]) -> Self {
+        Self { network, flows, path, epoch: None, lateness: Lateness::default() }
+    }
+
+    /// Carries packets for as long as `work` runs.
+    pub(super) fn during<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let (stopped, running) = io::pipe()?;
+        thread::scope(|scope| {
+            let carrier = thread::Builder::new().spawn_scoped(scope, || self.carry(&stopped))?;
+            let result = work();
+            drop(running);
+            carrier.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            result
+        })
+    }
+
+    fn carry(&mut self, stopped: &PipeReader) -> io::Result<()> {
+        // By default the kernel may wake a sleeper 50 µs late.
+        prctl::set_timerslack(1)?;
+        let sources: Vec<_> = (self.flows.iter())
+            .flat_map(|ends| [(&ends.client, Direction::Up), (&ends.server, Direction::Down)])
+            .collect();
+        let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([stopped.as_fd()]);
+        let mut polled: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut change_address = self.network.faults.change_address;
+        loop {
+            let wake = self.path.next_arrival().into_iter().chain(change_address).min();
+            let sleep =
+                wake.zip(self.epoch).map(|(wake, epoch)| wake.saturating_sub(epoch.elapsed()));
+            match ppoll(&mut polled, sleep.map(Into::into), None) {
+                Err(Errno::EINTR) => continue,
+                result => result?,
+            };
+            if polled[sources.len()].any() == Some(true) {
+                return Ok(());
+            }
+            for (&(host, direction), polled) in sources.iter().zip(&polled) {
+                if polled.any() == Some(true) {
+                    self.collect(host, direction)?;
+                }
+            }
+            let Some(epoch) = self.epoch else { continue };
+            if change_address.take_if(|at| *at <= epoch.elapsed()).is_some() {
+                for (flow, ends) in self.flows.iter().enumerate() {
+                    ends.client
+                        .change_address(client_address(flow, false), client_address(flow, true))?;
+                }
+            }
+            self.deliver(epoch)?;
+        }
+    }
+
+    fn collect(&mut self, host: &Host, direction: Direction) -> io::Result<()> {
+        for _ in 0..BATCH {
+            let Some(packet) = host.device.read()? else { break };
+            let now = self.epoch.get_or_insert_with(Instant::now).elapsed();
+            self.path.send(now, direction, packet);
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, epoch: Instant) -> io::Result<()> {
+        let now = epoch.elapsed();
+        while let Some(due) = self.path.next_arrival()
+            && let Some((direction, packet)) = self.path.recv(now)
+        {
+            let Some(ends) = self.flows.get(flow_of(*packet.destination().ip())) else { continue };
+            let host = if direction == Direction::Up { &ends.server } else { &ends.client };
+            self.lateness.record(epoch.elapsed() - due);
+            host.device.write(&packet)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! The live link: real programs and the kernel's own TCP, in network namespaces.
+//!
+//! Each end is a namespace with one device. A thread reads the packets that leave a device, runs
+//! them through the [`Path`](crate::path::Path), and writes them into the other end's. The
+//! namespaces have no names, so they end with this process however it ends, and the machine's own
+//! network is never touched.
+
+mod lateness;
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+pub use linux::{Live, tether};
+
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
+#[cfg(not(target_os = "linux"))]
+pub use elsewhere::{Live, tether};
+
+use std::ffi::OsString;
+
+pub use lateness::Lateness;
+
+use crate::network::Network;
+
+/// Why this machine can't run a live link.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+impl Unavailable {
+    /// How to get a live link all the same.
+    pub const REMEDY: &str = "To run live, use a Linux container, from the project's folder: docker run --rm -it \
+        --privileged -v \"$PWD\":/src -w /src rust cargo run --release --target-dir /tmp/target -- bench";
+}
+
+/// A command to run behind a link.
+#[derive(Debug)]
+pub struct Behind {
+    /// The link.
+    pub network: Network,
+    /// The seed of its losses.
+    pub seed: u64,
+    /// Ports of the machine's loopback that the command can reach over the link.
+    pub forward: Vec<u16>,
+    /// The kernel's name for TCP's controller at both ends, if not its default.
+    pub tcp_controller: Option<String>,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+}

@@ -1,0 +1,158 @@
+//! A network as users write it. One struct gives both the flags and the keys of a file.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use serde::Deserialize;
+
+use crate::{
+    input::Source,
+    units::{Buffer, Burst, Onset, Period, Share, Size, Speed, Time},
+};
+
+/// The settings of a link. What is left out comes from the named network, or else is harmless.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[command(next_help_heading = "Link")]
+pub struct NetworkSpec {
+    /// What reports call it.
+    #[arg(skip)]
+    pub name: Option<String>,
+    /// Start from a built-in network, such as true-4g, guest-wifi, 3g or lte
+    #[arg(long = "network", value_name = "NAME")]
+    pub like: Option<String>,
+    /// Rate towards the client, such as 5.7mbit
+    #[arg(long, value_name = "RATE", conflicts_with = "down_trace")]
+    pub down: Option<Speed>,
+    /// Rate towards the server
+    #[arg(long, value_name = "RATE", conflicts_with = "up_trace")]
+    pub up: Option<Speed>,
+    /// A Mahimahi trace in place of --down
+    #[arg(long, value_name = "FILE")]
+    pub down_trace: Option<PathBuf>,
+    /// A Mahimahi trace in place of --up
+    #[arg(long, value_name = "FILE")]
+    pub up_trace: Option<PathBuf>,
+    /// Round-trip time with empty queues, such as 466ms
+    #[arg(long, value_name = "TIME")]
+    pub rtt: Option<Time>,
+    /// Packets lost each way, such as 5%
+    #[arg(long, value_name = "PERCENT")]
+    pub loss: Option<Share>,
+    /// Mean length of a burst of loss, such as 4packets or 20ms [default: independent losses]
+    #[arg(long, value_name = "LENGTH")]
+    pub burst: Option<Burst>,
+    /// Each queue's depth, such as 20packets, 0.25bdp, 64KB or 200ms [default: 1bdp, at least 50packets]
+    #[arg(long, value_name = "DEPTH")]
+    pub buffer: Option<Buffer>,
+    /// The most extra delay each way; order is kept
+    #[arg(long, value_name = "TIME")]
+    pub jitter: Option<Time>,
+    /// Packets held back 10 ms while others pass
+    #[arg(long, value_name = "PERCENT")]
+    pub reorder: Option<Share>,
+    /// Packets that arrive twice
+    #[arg(long, value_name = "PERCENT")]
+    pub duplicate: Option<Share>,
+    /// Packets with one bit flipped
+    #[arg(long, value_name = "PERCENT")]
+    pub corrupt: Option<Share>,
+    /// The largest IP packet, 576 to 1500; larger ones vanish, and TCP's MSS is clamped to fit
+    #[arg(long, value_name = "BYTES")]
+    pub mtu: Option<u16>,
+    /// A token bucket towards the client that drops what exceeds this rate
+    #[arg(long, value_name = "RATE")]
+    pub policer: Option<Speed>,
+    /// What the buckets of --policer and --udp-limit hold [default: 30KB]
+    #[arg(long, value_name = "SIZE")]
+    pub policer_burst: Option<Size>,
+    /// Other people's packets in the queue towards the client, at this mean rate
+    #[arg(long, value_name = "RATE")]
+    pub cross_traffic: Option<Speed>,
+    /// Lose everything in this period, such as 1s..3s (repeats). Times count from the first packet
+    #[arg(long, value_name = "FROM..TO")]
+    pub outage: Vec<Period>,
+    /// Drop all UDP
+    #[arg(long)]
+    pub udp_blocked: bool,
+    /// Drop UDP that exceeds this rate, each way
+    #[arg(long, value_name = "RATE")]
+    pub udp_limit: Option<Speed>,
+    /// Drop all UDP from a time on, or with "handshake" all but QUIC's handshake
+    #[arg(long, value_name = "WHEN")]
+    pub black_hole: Option<Onset>,
+    /// At this time a NAT forgets the client's UDP ports and gives it new ones
+    #[arg(long, value_name = "TIME")]
+    pub rebind: Option<Time>,
+    /// At this time the client's address changes, and the old one goes silent
+    #[arg(long, value_name = "TIME")]
+    pub change_address: Option<Time>,
+}
+
+impl NetworkSpec {
+    /// These settings, with `base`'s wherever these are silent.
+    pub fn over(self, base: &Self) -> Self {
+        let base = base.clone();
+        // A rate and a trace are two answers to one question.
+        let (down, down_trace) = match (self.down, self.down_trace) {
+            (None, None) => (base.down, base.down_trace),
+            given => given,
+        };
+        let (up, up_trace) = match (self.up, self.up_trace) {
+            (None, None) => (base.up, base.up_trace),
+            given => given,
+        };
+        Self {
+            name: self.name.or(base.name),
+            like: self.like.or(base.like),
+            down,
+            up,
+            down_trace,
+            up_trace,
+            rtt: self.rtt.or(base.rtt),
+            loss: self.loss.or(base.loss),
+            burst: self.burst.or(base.burst),
+            buffer: self.buffer.or(base.buffer),
+            jitter: self.jitter.or(base.jitter),
+            reorder: self.reorder.or(base.reorder),
+            duplicate: self.duplicate.or(base.duplicate),
+            corrupt: self.corrupt.or(base.corrupt),
+            mtu: self.mtu.or(base.mtu),
+            policer: self.policer.or(base.policer),
+            policer_burst: self.policer_burst.or(base.policer_burst),
+            cross_traffic: self.cross_traffic.or(base.cross_traffic),
+            outage: if self.outage.is_empty() { base.outage } else { self.outage },
+            udp_blocked: self.udp_blocked || base.udp_blocked,
+            udp_limit: self.udp_limit.or(base.udp_limit),
+            black_hole: self.black_hole.or(base.black_hole),
+            rebind: self.rebind.or(base.rebind),
+            change_address: self.change_address.or(base.change_address),
+        }
+    }
+
+    /// Fills in what the network named by `like` sets.
+    pub(super) fn with_builtin(self) -> Result<Self, String> {
+        let Some(like) = &self.like else { return Ok(self) };
+        let named = |spec: &&Self| spec.name.as_ref().is_some_and(|n| n.eq_ignore_ascii_case(like));
+        match BUILTIN.iter().find(named) {
+            Some(base) => Ok(self.over(base)),
+            None => {
+                let names: Vec<_> =
+                    BUILTIN.iter().filter_map(|spec| spec.name.as_deref()).collect();
+                Err(format!("no network is called {like:?}; there are {}", names.join(", ")))
+            }
+        }
+    }
+}
+
+static BUILTIN: LazyLock<Vec<NetworkSpec>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct File {
+        network: Vec<NetworkSpec>,
+    }
+    let text = include_str!("../../builtin/networks.toml");
+    let source = Source { path: Path::new("networks.toml"), text };
+    source.toml::<File>().expect("the built-in networks are valid").network
+});

@@ -1,0 +1,172 @@
+//! Everything between clients and servers, without I/O: live runs and simulations share it.
+//!
+//! Flows that share the path each have a client and a server, whose addresses end in the flow's
+//! number. They are in 198.18.0.0/15, which is set aside for benchmarks (RFC 2544).
+
+mod middlebox;
+mod packet;
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use fulmar_link::{Capacity, Config, Fate, Link, Rng};
+pub use packet::IpPacket;
+
+use self::middlebox::Middlebox;
+use crate::network::Network;
+
+/// The address of a flow's server.
+pub fn server_address(flow: usize) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 0, flow as u8 + 1)
+}
+
+/// The address of a flow's client, before or after it has `moved`.
+pub fn client_address(flow: usize, moved: bool) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 1 + u8::from(moved), flow as u8 + 1)
+}
+
+/// The flow that an address belongs to, if it belongs to any.
+pub fn flow_of(address: Ipv4Addr) -> usize {
+    usize::from(address.octets()[3].wrapping_sub(1))
+}
+
+/// Which way a packet goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// Towards the server.
+    Up,
+    /// Towards the client.
+    Down,
+}
+
+/// One packet, as an observer of the path saw it.
+#[derive(Debug, Clone, Copy)]
+pub struct Crossing {
+    /// When it was sent.
+    pub sent: Duration,
+    /// When it arrived, if it did.
+    pub arrived: Option<Duration>,
+    /// Whether a full queue or a policer dropped it: the sender's own doing.
+    pub congested: bool,
+    /// How long it stood behind others.
+    pub queued: Duration,
+    /// Its size on the wire.
+    pub bytes: u16,
+    /// Whose it was.
+    pub flow: u8,
+    /// Which way it went.
+    pub direction: Direction,
+}
+
+/// Both directions of a link, behind a middlebox.
+#[derive(Debug)]
+pub struct Path {
+    /// Indexed by direction.
+    links: [Link<IpPacket>; 2],
+    middlebox: Middlebox,
+    log: Option<Vec<Crossing>>,
+}
+
+impl Path {
+    /// An idle path.
+    pub fn new(network: &Network, seed: u64) -> Self {
+        let mut rng = Rng::new(seed);
+        Self {
+            links: [&network.up, &network.down]
+                .map(|config| Link::new(config.clone(), rng.next_u64())),
+            middlebox: Middlebox::new(network.faults),
+            log: None,
+        }
+    }
+
+    /// A path for one trial: it logs every packet, and the seed picks where its traces start.
+    pub fn for_trial(network: &Network, seed: u64) -> Self {
+        let mut rng = Rng::new(seed);
+        let place = rng.unit();
+        let mut network = network.clone();
+        for Config { capacity, .. } in [&mut network.down, &mut network.up] {
+            if let Capacity::Trace(trace) = capacity {
+                *trace = trace.starting_at(trace.period().mul_f64(place));
+            }
+        }
+        Self { log: Some(Vec::new()), ..Self::new(&network, rng.next_u64()) }
+    }
+
+    /// Offers a packet to the path.
+    pub fn send(&mut self, now: Duration, direction: Direction, mut packet: IpPacket) {
+        let link = &mut self.links[direction as usize];
+        let (bytes, flow) = (packet.as_bytes().len() as u16, flow_of(*packet.source().ip()) as u8);
+        let queued = link.queue_delay(now);
+        let fate = self.middlebox.pass(now, direction, &mut packet).then(|| link.send(now, packet));
+        if let Some(log) = &mut self.log {
+            let arrived = if let Some(Fate::Arrives(at)) = fate { Some(at) } else { None };
+            let congested = matches!(fate, Some(Fate::Overflowed | Fate::Policed));
+            log.push(Crossing { sent: now, arrived, congested, queued, bytes, flow, direction });
+        }
+    }
+
+    /// When [`recv`](Self::recv) next has a packet.
+    pub fn next_arrival(&self) -> Option<Duration> {
+        self.links.iter().filter_map(Link::next_arrival).min()
+    }
+
+    /// Takes the earliest packet that has arrived by `now`.
+    pub fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
+        let due = self.next_arrival().filter(|&due| due <= now)?;
+        [Direction::Up, Direction::Down]
+            .into_iter()
+            .find_map(|direction| Some((direction, self.links[direction as usize].recv(due)?)))
+    }
+
+    /// Every packet sent, in order, if this is a trial's path.
+    pub fn into_log(self) -> Vec<Crossing> {
+        self.log.unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddrV4;
+
+    use super::{Direction::*, *};
+
+    fn path(settings: &str) -> Path {
+        Path::new(&Network::new(toml::from_str(settings).unwrap()).unwrap(), 0)
+    }
+
+    /// Sends one datagram, and gives the client's port as its receiver sees it.
+    fn cross(path: &mut Path, second: u64, way: Direction, port: u16, first: u8) -> Option<u16> {
+        let client = SocketAddrV4::new(client_address(0, false), port);
+        let server = SocketAddrV4::new(server_address(0), 443);
+        let (from, to) = if way == Up { (client, server) } else { (server, client) };
+        let now = Duration::from_secs(second);
+        path.send(now, way, IpPacket::udp(from, to, 0, &[first; 1200]));
+        let (_, packet) = path.recv(now)?;
+        Some(if way == Up { packet.source() } else { packet.destination() }.port())
+    }
+
+    #[test]
+    fn a_black_hole_opens_at_its_time_or_after_the_handshake() {
+        let mut timed = path("black-hole = '2s'");
+        assert!(cross(&mut timed, 1, Up, 40_000, 0x40).is_some());
+        assert!(cross(&mut timed, 2, Down, 40_000, 0xc0).is_none());
+        let mut firewall = path("black-hole = 'handshake'");
+        assert!(cross(&mut firewall, 0, Up, 40_000, 0xc0).is_some());
+        assert!(cross(&mut firewall, 0, Down, 40_000, 0x40).is_none());
+    }
+
+    #[test]
+    fn a_rebinding_closes_the_old_port_and_opens_a_new_one() {
+        let mut path = path("rebind = '1s'");
+        assert_eq!(cross(&mut path, 0, Up, 40_000, 0), Some(40_000));
+        assert_eq!(cross(&mut path, 1, Down, 40_000, 0), None);
+        let outside = cross(&mut path, 1, Up, 40_000, 0).unwrap();
+        assert_ne!(outside, 40_000);
+        assert_eq!(cross(&mut path, 1, Down, outside, 0), Some(40_000));
+    }
+
+    #[test]
+    fn limited_udp_passes_one_bucket_at_once() {
+        let mut path = path("udp-limit = '1mbit'\npolicer-burst = '5KB'");
+        assert_eq!((0..10).filter_map(|_| cross(&mut path, 0, Down, 40_000, 0)).count(), 4);
+    }
+}

@@ -1,0 +1,360 @@
+//! Quantities as people write them, in flags and in files: `5.7mbit`, `466 ms`, `5%`, `45KB`.
+//!
+//! Letter case and a space before the unit don't matter. Only 0 may stand without a unit.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Deserializer, de};
+
+/// How one kind of quantity is written.
+struct Kind {
+    /// Each unit, in lower case, with its worth in the kind's base unit.
+    units: &'static [(&'static str, f64)],
+    example: &'static str,
+    max: (f64, &'static str),
+}
+
+const TIME: Kind = Kind {
+    units: &[
+        ("us", 1e-6),
+        ("µs", 1e-6),
+        ("ms", 1e-3),
+        ("msec", 1e-3),
+        ("s", 1.0),
+        ("sec", 1.0),
+        ("min", 60.0),
+    ],
+    example: "466ms or 2s",
+    max: (86_400.0, "a day"),
+};
+const RATE: Kind = Kind {
+    units: &[("bit", 1.0), ("kbit", 1e3), ("mbit", 1e6), ("gbit", 1e9)],
+    example: "5.7mbit or 400kbit",
+    max: (1e11, "100gbit"),
+};
+const SHARE: Kind = Kind { units: &[("%", 0.01)], example: "5%", max: (1.0, "100%") };
+const SIZE: Kind = Kind {
+    units: &[
+        ("b", 1.0),
+        ("byte", 1.0),
+        ("bytes", 1.0),
+        ("kb", 1e3),
+        ("mb", 1e6),
+        ("gb", 1e9),
+        ("kib", 1024.0),
+        ("mib", 1_048_576.0),
+        ("gib", 1_073_741_824.0),
+    ],
+    example: "45KB or 1200B",
+    max: (4e9, "4GB"),
+};
+const PACKETS: Kind = Kind {
+    units: &[("packet", 1.0), ("packets", 1.0)],
+    example: "4 packets",
+    max: (1e6, "a million packets"),
+};
+const PRODUCTS: Kind = Kind { units: &[("bdp", 1.0)], example: "1bdp", max: (1e3, "1000bdp") };
+
+/// Splits `5.7 Mbit` into `5.7` and `Mbit`.
+fn split(text: &str) -> (&str, &str) {
+    let text = text.trim();
+    let end = text.find(|c: char| !c.is_ascii_digit() && !".,_+-".contains(c));
+    let (number, unit) = text.split_at(end.unwrap_or(text.len()));
+    (number, unit.trim())
+}
+
+impl Kind {
+    fn worth(&self, unit: &str) -> Option<f64> {
+        let unit = unit.to_lowercase();
+        self.units.iter().find(|(name, _)| *name == unit).map(|&(_, worth)| worth)
+    }
+
+    fn fits(&self, text: &str) -> bool {
+        self.worth(split(text).1).is_some()
+    }
+
+    fn parse(&self, text: &str) -> Result<f64, String> {
+        let (number, unit) = split(text);
+        self.combine(text, number, unit)
+    }
+
+    fn combine(&self, text: &str, number: &str, unit: &str) -> Result<f64, String> {
+        let wrong = |cause: &str| format!("{text:?} {cause}; write it like {}", self.example);
+        if number.contains(',') {
+            return Err(wrong("has a comma, which could mark decimals or thousands"));
+        }
+        let number: f64 = number.replace('_', "").parse().map_err(|_| wrong("has no number"))?;
+        let value = match self.worth(unit) {
+            _ if number < 0.0 => return Err(wrong("is negative")),
+            Some(worth) => number.abs() * worth,
+            None if !unit.is_empty() => return Err(wrong("has an unknown unit")),
+            None if number == 0.0 => 0.0,
+            None => return Err(wrong("needs a unit")),
+        };
+        if value > self.max.0 {
+            return Err(format!("{text:?} is over the limit of {}", self.max.1));
+        }
+        Ok(value)
+    }
+}
+
+/// A number with at most three decimals and no trailing zeros.
+pub(crate) fn trim(number: f64) -> f64 {
+    (number * 1e3).round() / 1e3
+}
+
+/// A length of time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Time(pub Duration);
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        TIME.parse(text).map(|seconds| Self(Duration::from_nanos((seconds * 1e9).round() as u64)))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_secs_f64() {
+            seconds if seconds >= 1.0 => write!(f, "{} s", trim(seconds)),
+            seconds => write!(f, "{} ms", trim(seconds * 1e3)),
+        }
+    }
+}
+
+/// A rate, or `unlimited`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Speed(pub Option<fulmar_link::Rate>);
+
+impl FromStr for Speed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("unlimited") {
+            return Ok(Self(None));
+        }
+        let (number, unit) = split(text);
+        if unit.ends_with("B/s") || unit.ends_with("Bps") {
+            return Err(format!("{text:?} may mean bytes; give bits, like {}", RATE.example));
+        }
+        let unit = unit.to_lowercase();
+        let suffixes = ["bits/s", "bit/s", "bits", "bps", "b/s"];
+        let prefix = suffixes.iter().find_map(|suffix| unit.strip_suffix(suffix));
+        let unit = prefix.map_or(unit.clone(), |prefix| format!("{prefix}bit"));
+        match RATE.combine(text, number, &unit)? {
+            bits if bits < 1e3 => Err(format!("{text:?} is under the limit of 1kbit")),
+            bits => Ok(Self(Some(fulmar_link::Rate::from_bits_per_second(bits.round() as u64)))),
+        }
+    }
+}
+
+impl fmt::Display for Speed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(rate) => write!(f, "{} Mbit/s", trim(rate.bits_per_second() as f64 / 1e6)),
+            None => f.write_str("unlimited"),
+        }
+    }
+}
+
+/// A percentage, held as a fraction from 0 to 1.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub struct Share(pub f64);
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        SHARE.parse(text).map(Self)
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", trim(self.0 * 100.0))
+    }
+}
+
+/// A number of bytes. A KB is 1,000 and a KiB 1,024.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        SIZE.parse(text).map(|bytes| Self(bytes.round() as u64))
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 as f64 {
+            bytes if bytes >= 1e6 => write!(f, "{} MB", trim(bytes / 1e6)),
+            bytes if bytes >= 1e3 => write!(f, "{} KB", trim(bytes / 1e3)),
+            bytes => write!(f, "{bytes} B"),
+        }
+    }
+}
+
+/// The mean length of a burst of loss: `4 packets` or `20ms`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Burst(pub fulmar_link::Burst);
+
+impl FromStr for Burst {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if PACKETS.fits(text) {
+            Ok(Self(fulmar_link::Burst::Packets(PACKETS.parse(text)?)))
+        } else if !TIME.fits(text) {
+            Err(format!("{text:?} needs a unit of packets or time, like \"4 packets\" or 20ms"))
+        } else {
+            match text.parse::<Time>()?.0 {
+                // Each fade costs a draw, whether or not a packet meets it.
+                fade if fade.as_micros() < 100 => {
+                    Err(format!("{text:?} is under the limit of 100us"))
+                }
+                fade => Ok(Self(fulmar_link::Burst::Time(fade))),
+            }
+        }
+    }
+}
+
+/// The depth of a queue: `50 packets`, `0.25bdp`, `64KB` or `200ms`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Buffer {
+    /// A number of packets.
+    Packets(f64),
+    /// A multiple of the bandwidth-delay product.
+    Products(f64),
+    /// As many full packets as leave in this time.
+    Time(Duration),
+}
+
+impl FromStr for Buffer {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if PACKETS.fits(text) {
+            PACKETS.parse(text).map(Self::Packets)
+        } else if PRODUCTS.fits(text) {
+            PRODUCTS.parse(text).map(Self::Products)
+        } else if SIZE.fits(text) {
+            SIZE.parse(text).map(|bytes| Self::Packets(bytes / fulmar_link::FULL_PACKET as f64))
+        } else if TIME.fits(text) {
+            text.parse().map(|Time(time)| Self::Time(time))
+        } else {
+            Err(format!("{text:?} needs a unit, like \"50 packets\", 0.25bdp, 64KB or 200ms"))
+        }
+    }
+}
+
+/// From one time to a later one: `1s..3s`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Period(pub Duration, pub Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (start, end) =
+            text.split_once("..").ok_or_else(|| format!("{text:?} is not a period like 1s..3s"))?;
+        match (start.parse()?, end.parse()?) {
+            (Time(start), Time(end)) if start < end => Ok(Self(start, end)),
+            _ => Err(format!("{text:?} doesn't end after it starts")),
+        }
+    }
+}
+
+/// When a black hole opens: `handshake`, or a time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Onset {
+    /// QUIC's handshake packets pass, and no others.
+    AfterHandshake,
+    /// This long after the link's first packet.
+    At(Duration),
+}
+
+impl FromStr for Onset {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("handshake") {
+            return Ok(Self::AfterHandshake);
+        }
+        text.parse().map(|Time(at)| Self::At(at)).map_err(|error| error + ", or handshake")
+    }
+}
+
+/// Reads a string or a bare number with `FromStr`, so that both get the same messages.
+pub(crate) fn deserialize_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err = String>,
+{
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(number) => number.to_string(),
+        toml::Value::Float(number) => number.to_string(),
+        other => {
+            return Err(de::Error::custom(format_args!("expected text, not {}", other.type_str())));
+        }
+    };
+    text.parse().map_err(de::Error::custom)
+}
+
+/// Gives types that have `FromStr` a matching `Deserialize`.
+macro_rules! deserialize_from_str {
+    ($($name:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $crate::units::deserialize_text(deserializer)
+            }
+        }
+    )*};
+}
+
+deserialize_from_str!(Time, Speed, Share, Size, Burst, Buffer, Period, Onset);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_value_agree() {
+        for text in ["5.7mbit", "5.7Mbps", " 5.7 mbit ", "5.7 Mbit/s", "5700kbps", "5.7\u{a0}MBPS"]
+        {
+            assert_eq!(text.parse::<Speed>().unwrap().to_string(), "5.7 Mbit/s", "{text}");
+        }
+        for text in ["5%", "5 %", "5.0%"] {
+            assert_eq!(text.parse(), Ok(Share(0.05)));
+        }
+        assert_eq!("0".parse(), Ok(Share(0.0)));
+        assert_eq!("0.466 S".parse(), Ok(Time(Duration::from_millis(466))));
+        assert_eq!("45_000 B".parse::<Size>(), "45kb".parse());
+        assert_eq!("15KB".parse(), Ok(Buffer::Packets(10.0)));
+    }
+
+    #[test]
+    fn what_could_be_misread_is_refused() {
+        let cases = [
+            ("5".parse::<Share>().unwrap_err(), "needs a unit"),
+            ("0.05".parse::<Share>().unwrap_err(), "needs a unit"),
+            ("101%".parse::<Share>().unwrap_err(), "limit of 100%"),
+            ("-1%".parse::<Share>().unwrap_err(), "negative"),
+            ("nan%".parse::<Share>().unwrap_err(), "no number"),
+            ("1,500kbit".parse::<Speed>().unwrap_err(), "comma"),
+            ("5 MB/s".parse::<Speed>().unwrap_err(), "bytes"),
+            ("5mb".parse::<Speed>().unwrap_err(), "unknown unit"),
+            ("0".parse::<Speed>().unwrap_err(), "limit of 1kbit"),
+            ("4".parse::<Burst>().unwrap_err(), "packets or time"),
+            ("3s..1s".parse::<Period>().unwrap_err(), "doesn't end after"),
+        ];
+        for (message, cause) in cases {
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}
