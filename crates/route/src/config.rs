@@ -1,0 +1,57 @@
+//! What the host decides once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::Origin;
+
+/// Which protocols an origin is reached by.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// TCP until `Alt-Svc`, an HTTPS record or stored state says that HTTP/3 is there.
+    #[default]
+    Discover,
+    /// HTTP/3 at once, raced against TCP, with fallback. This is what a hint means.
+    Http3,
+    /// HTTP/3, with no fallback.
+    Http3Only,
+    /// HTTP/2 or HTTP/1.1.
+    TcpOnly,
+}
+
+/// A router's settings.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// For origins that are not in `origins`.
+    pub mode: Mode,
+    /// Hints, and origins forced on or off.
+    pub origins: BTreeMap<Origin, Mode>,
+    /// The host has its own TCP stack, which resolves, pools and retries by itself.
+    pub host_tcp: bool,
+    /// The resolver may return HTTPS records, so it is worth asking even when the host's TCP
+    /// stack needs no address from us.
+    pub https_records: bool,
+    /// For name lookup and handshake together.
+    pub connect_timeout: Duration,
+    /// How long an unused connection is kept.
+    pub idle_timeout: Duration,
+    /// How many unused connections are kept, over all origins.
+    pub max_idle: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            origins: BTreeMap::new(),
+            host_tcp: false,
+            https_records: false,
+            // Allows for a SYN that is lost four times.
+            connect_timeout: Duration::from_secs(20),
+            // Under the 30 s after which many NATs and QUIC servers forget a flow.
+            idle_timeout: Duration::from_secs(25),
+            max_idle: 16,
+        }
+    }
+}

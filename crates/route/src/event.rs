@@ -1,0 +1,110 @@
+//! What a driver tells the router.
+
+use std::time::Duration;
+
+use http::Method;
+
+use crate::Origin;
+
+/// Requests share connections and lookups only within a scope. A driver gives each pair of
+/// resolver and certificate verifier its own.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope(pub u64);
+
+/// What routing needs to know of a request.
+#[derive(Debug, Clone)]
+pub struct RequestInfo {
+    /// Whom it is for.
+    pub origin: Origin,
+    /// Whose connections it may use.
+    pub scope: Scope,
+    /// Decides about 0-RTT, retries and resuming.
+    pub method: Method,
+    /// Whether it has a body.
+    pub has_body: bool,
+    /// Whether that body can be sent only once.
+    pub one_shot: bool,
+}
+
+/// A version of HTTP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// HTTP/1.1 or 1.0, over TCP.
+    Http1,
+    /// HTTP/2, over TCP.
+    Http2,
+    /// HTTP/3, over QUIC.
+    Http3,
+}
+
+impl Protocol {
+    /// The ALPN name: `http/1.1`, `h2` or `h3`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http1 => "http/1.1",
+            Self::Http2 => "h2",
+            Self::Http3 => "h3",
+        }
+    }
+}
+
+/// What went wrong, as far as it decides what happens next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The name gave no address.
+    Dns,
+    /// The server refused, or can't be reached.
+    Connect,
+    /// No handshake in time.
+    ConnectTimeout,
+    /// The server's certificate was not accepted.
+    Certificate,
+    /// Any other failure of TLS.
+    Tls,
+    /// No byte of the request left, and its body is untouched.
+    Unsent,
+    /// The server said that it did not process the request.
+    Unprocessed,
+    /// The connection ended or fell silent.
+    Lost,
+    /// The server abandoned this request.
+    Reset,
+    /// The server broke the protocol.
+    Protocol,
+    /// The rest of a body was asked for, and the server no longer has that version.
+    Changed,
+}
+
+/// A failure and its description.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// Its class.
+    pub kind: FailureKind,
+    /// One line for a person.
+    pub detail: String,
+}
+
+impl Failure {
+    /// A failure of this kind.
+    pub fn new(kind: FailureKind, detail: impl Into<String>) -> Self {
+        Self { kind, detail: detail.into() }
+    }
+}
+
+/// The state of a QUIC connection's path.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct PathReport {
+    /// The smoothed round-trip time.
+    pub rtt: Duration,
+    /// How long ago the peer was last heard.
+    pub silence: Duration,
+    /// Probes sent since then.
+    pub unanswered: u32,
+    /// Our own sending rate in bytes per second, once it is measured.
+    pub send_rate: Option<u64>,
+    /// The recent share of the peer's packets that did not arrive.
+    pub loss: f64,
+    /// The peer offered repair, so its sender does not slow down for random loss.
+    pub loss_tolerant: bool,
+}

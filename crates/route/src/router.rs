@@ -1,0 +1,314 @@
+//! The router: takes events, hands each to its origin's [`Site`], and queues the actions.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use http::{HeaderMap, StatusCode};
+
+use crate::memory::NetworkNotes;
+use crate::site::Site;
+use crate::{
+    Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
+    Policy, Protocol, Quality, RequestId, RequestInfo, Resolution, Scope, Time, Verdict,
+};
+
+/// Unused sites are kept for their measurements and lookups, up to this many.
+const MAX_UNUSED_SITES: usize = 64;
+
+/// Chooses a connection for each request. After any call, drain [`Self::poll_action`] and set a
+/// timer for [`Self::poll_timeout`].
+#[derive(Debug)]
+pub struct Router {
+    cx: Context,
+    sites: BTreeMap<u64, Site>,
+}
+
+/// What all sites share.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) now: Time,
+    pub(crate) config: Config,
+    pub(crate) network: Network,
+    pub(crate) data_saver: bool,
+    pub(crate) actions: VecDeque<Action>,
+    pub(crate) memory: Memory,
+    unsaved: bool,
+    policy: Policy,
+    enabled: bool,
+    serial: u64,
+}
+
+impl Context {
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(crate) fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    pub(crate) fn arm(&self, host: &str) -> Arm {
+        match self.enabled {
+            true => self.policy.arm(self.memory.install_id(), host, self.network.kind()),
+            false => Arm::Tcp,
+        }
+    }
+
+    /// The memory, to change it.
+    pub(crate) fn learn(&mut self) -> &mut Memory {
+        if !std::mem::replace(&mut self.unsaved, true) {
+            self.act(Action::Save);
+        }
+        &mut self.memory
+    }
+
+    pub(crate) fn network_notes(&self) -> NetworkNotes {
+        self.memory.networks.get(self.network.key()).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn edit_network(&mut self) -> &mut NetworkNotes {
+        self.learn();
+        self.memory.networks.edit(self.network.key(), self.now)
+    }
+}
+
+/// Settings and state.
+impl Router {
+    /// A router that starts from what `memory` holds.
+    pub fn new(config: Config, memory: Memory) -> Self {
+        let cx = Context {
+            now: Time::default(),
+            config,
+            network: Network::default(),
+            data_saver: false,
+            actions: VecDeque::new(),
+            memory,
+            unsaved: false,
+            policy: Policy::default(),
+            enabled: true,
+            serial: 0,
+        };
+        Self { cx, sites: BTreeMap::new() }
+    }
+
+    /// Replaces the policy. Requests in flight finish where they are.
+    pub fn set_policy(&mut self, now: Time, policy: Policy) {
+        self.cx.policy = policy;
+        self.each_site(now, Site::retire_misfits);
+    }
+
+    /// The app's own switch. While off, every request is in [`Arm::Tcp`].
+    pub fn set_enabled(&mut self, now: Time, enabled: bool) {
+        self.cx.enabled = enabled;
+        self.each_site(now, Site::retire_misfits);
+    }
+
+    /// Turns the data saver on or off. Later requests get connections made under the new setting.
+    pub fn set_data_saver(&mut self, now: Time, on: bool) {
+        self.cx.data_saver = on;
+        self.each_site(now, Site::retire_misfits);
+    }
+
+    /// The device has moved to `network`, or has a new address on it.
+    pub fn network_changed(&mut self, now: Time, network: Network) {
+        self.cx.network = network;
+        self.each_site(now, Site::network_changed);
+    }
+
+    /// Uses no present connection for a later request.
+    pub fn retire_connections(&mut self, now: Time) {
+        self.each_site(now, Site::retire_all);
+    }
+
+    /// The arm that a request to `host`, in lower case, would be in.
+    pub fn arm(&self, host: &str) -> Arm {
+        self.cx.arm(host)
+    }
+
+    /// Whether the data saver is on.
+    pub fn data_saver(&self) -> bool {
+        self.cx.data_saver
+    }
+
+    /// The current network.
+    pub fn network(&self) -> &Network {
+        &self.cx.network
+    }
+
+    /// How good the current network is.
+    pub fn quality(&self) -> Quality {
+        self.cx.network_notes().quality
+    }
+
+    /// The memory, if it has changed since the last snapshot.
+    pub fn snapshot(&mut self) -> Option<Memory> {
+        std::mem::take(&mut self.cx.unsaved).then(|| self.cx.memory.clone())
+    }
+
+    /// The next thing to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.cx.actions.pop_front()
+    }
+
+    /// When to call [`Self::handle_timeout`]. `None` once the last connection has closed.
+    pub fn poll_timeout(&self) -> Option<Time> {
+        self.sites.values().filter_map(|site| site.wake).min()
+    }
+
+    /// Runs the timers that are due.
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.cx.now = now;
+        for site in self.sites.values_mut().filter(|site| site.wake.is_some_and(|at| at <= now)) {
+            site.advance(&mut self.cx);
+        }
+    }
+}
+
+/// Events about requests.
+impl Router {
+    /// Takes a request. `Send` or `Fail` will follow.
+    pub fn submit(&mut self, now: Time, info: &RequestInfo) -> RequestId {
+        let site = self.site_for(&info.origin, info.scope);
+        let id = RequestId { site, serial: self.cx.next_serial() };
+        self.on(now, site, |site, _| site.submit(now, id.serial, Some(info)));
+        id
+    }
+
+    /// Opens the connection that a request to `origin` would use.
+    pub fn preconnect(&mut self, now: Time, origin: &Origin, scope: Scope) {
+        let (site, serial) = (self.site_for(origin, scope), self.cx.next_serial());
+        self.on(now, site, |site, _| site.submit(now, serial, None));
+    }
+
+    /// The caller gave up. The driver stops the attempt itself.
+    pub fn cancel(&mut self, now: Time, request: RequestId) {
+        self.on(now, request.site, |site, cx| site.cancel(cx, request.serial));
+        self.trim_idle();
+    }
+
+    /// A final response head arrived.
+    pub fn response(
+        &mut self,
+        now: Time,
+        attempt: Attempt,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Verdict {
+        self.on(now, attempt.request.site, |site, cx| site.response(cx, attempt, status, headers))
+            .unwrap_or(Verdict::Discard)
+    }
+
+    /// The caller wants body bytes, and there are none yet.
+    pub fn waiting(&mut self, now: Time, attempt: Attempt) {
+        if let Some(site) = self.sites.get_mut(&attempt.request.site) {
+            site.waiting(now, attempt);
+        }
+    }
+
+    /// Body bytes are about to go to the caller. If this returns false they must not.
+    #[must_use]
+    pub fn data(&mut self, now: Time, attempt: Attempt, bytes: u64) -> bool {
+        self.cx.now = now;
+        let site = self.sites.get_mut(&attempt.request.site);
+        site.is_some_and(|site| site.data(&mut self.cx, attempt, bytes))
+    }
+
+    /// The body ended in order. Returns whether it is whole; if not, an action follows.
+    #[must_use]
+    pub fn finished(&mut self, now: Time, attempt: Attempt) -> bool {
+        let whole = self.on(now, attempt.request.site, |site, cx| site.finished(cx, attempt));
+        self.trim_idle();
+        whole.unwrap_or(false)
+    }
+
+    /// The attempt failed. An action says what comes next.
+    pub fn failed(&mut self, now: Time, attempt: Attempt, failure: Failure) {
+        self.on(now, attempt.request.site, |site, cx| site.failed(cx, attempt, failure));
+    }
+}
+
+/// Events about lookups and connections.
+impl Router {
+    /// The answer to `Resolve`.
+    pub fn resolved(&mut self, now: Time, lookup: LookupId, answer: Result<Resolution, String>) {
+        self.on(now, lookup.site, |site, cx| site.resolved(cx, lookup.serial, answer));
+    }
+
+    /// A QUIC connection can carry requests in 0-RTT.
+    pub fn early_data_ready(&mut self, now: Time, conn: ConnId) {
+        self.on(now, conn.site, |site, _| site.early_data_ready(conn.serial));
+    }
+
+    /// A handshake is over. The connection carries up to `streams` requests at once.
+    pub fn connected(&mut self, now: Time, conn: ConnId, protocol: Protocol, streams: usize) {
+        self.on(now, conn.site, |site, cx| site.connected(cx, conn.serial, protocol, streams));
+        self.trim_idle();
+    }
+
+    /// The server wants no more requests on this connection.
+    pub fn going_away(&mut self, now: Time, conn: ConnId) {
+        self.on(now, conn.site, |site, _| site.retire(conn.serial));
+    }
+
+    /// A connection ended, or could not be made.
+    ///
+    /// Requests on one that was open report their own ends, since a whole response may still be
+    /// waiting to be read.
+    pub fn closed(&mut self, now: Time, conn: ConnId, failure: Failure) {
+        self.on(now, conn.site, |site, cx| site.closed(cx, conn.serial, failure));
+    }
+
+    /// The answer to `Inspect`. It is welcome at other times too.
+    pub fn path(&mut self, now: Time, conn: ConnId, report: &PathReport) {
+        self.on(now, conn.site, |site, cx| site.path(cx, conn.serial, report));
+    }
+}
+
+impl Router {
+    fn on<T>(
+        &mut self,
+        now: Time,
+        site: u64,
+        event: impl FnOnce(&mut Site, &mut Context) -> T,
+    ) -> Option<T> {
+        self.cx.now = now;
+        let site = self.sites.get_mut(&site)?;
+        let result = event(site, &mut self.cx);
+        site.advance(&mut self.cx);
+        Some(result)
+    }
+
+    fn each_site(&mut self, now: Time, event: fn(&mut Site, &mut Context)) {
+        self.cx.now = now;
+        for site in self.sites.values_mut() {
+            event(site, &mut self.cx);
+            site.advance(&mut self.cx);
+        }
+    }
+
+    fn site_for(&mut self, origin: &Origin, scope: Scope) -> u64 {
+        if let Some((&id, _)) = self.sites.iter().find(|(_, site)| site.serves(origin, scope)) {
+            return id;
+        }
+        let unused = self.sites.values().filter(|site| site.is_unused()).count();
+        let mut excess = unused.saturating_sub(MAX_UNUSED_SITES);
+        self.sites.retain(|_, site| {
+            let goes = excess > 0 && site.is_unused();
+            excess -= usize::from(goes);
+            !goes
+        });
+        let id = self.cx.next_serial();
+        self.sites.insert(id, Site::new(id, origin.clone(), scope));
+        id
+    }
+
+    /// Closes the connections that have been unused longest, down to the limit.
+    fn trim_idle(&mut self) {
+        loop {
+            let idle = || self.sites.values().flat_map(Site::idle_connections);
+            let over = idle().count() > self.cx.config.max_idle;
+            let Some((_, conn)) = over.then(|| idle().min()).flatten() else { return };
+            self.on(self.cx.now, conn.site, |site, _| site.retire(conn.serial));
+        }
+    }
+}

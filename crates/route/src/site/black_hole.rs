@@ -1,0 +1,171 @@
+//! Telling a path that drops QUIC from an outage and from heavy loss.
+//!
+//! Silence alone fits all three. So silence only starts a TCP connection, as a witness that the
+//! network is up. The verdict comes when PINGs sent after that also go unanswered.
+
+use std::time::Duration;
+
+use super::plan::{Choice, Plan};
+use super::{Leg, Site};
+use crate::router::Context;
+use crate::{Action, Failure, FailureKind, PathHint, PathReport, Time};
+
+/// Shorter silences are common on a radio that is waking up.
+const MIN_SILENCE: Duration = Duration::from_millis(400);
+/// With 20% loss each way one PING in three is lost. All of these, and the two before them, are
+/// lost once in 3,500 silences, and then only if the server sent nothing either.
+const PINGS: u32 = 6;
+/// Allows for a delayed ACK and a busy server, beyond the round trip.
+const ANSWER_SLACK: Duration = Duration::from_millis(100);
+/// How long requests that can't be moved may hope for the path to return.
+const LAST_HOPE: Duration = Duration::from_secs(3);
+const WITNESS_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    next_look: Time,
+    next_witness: Time,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Suspicion {
+    since: Time,
+    stage: Stage,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Stage {
+    AwaitingWitness,
+    Pinging {
+        left: u32,
+        next: Time,
+        rtt: Duration,
+    },
+    /// The first report after this time decides.
+    Listening(Time),
+    /// What is left on the connection fails after this time.
+    Condemned(Time),
+}
+
+impl Site {
+    /// Looks at the busy QUIC connections. Returns whether a new TCP connection is needed.
+    pub(super) fn watch_paths(&mut self, cx: &mut Context, plan: &Plan) -> bool {
+        let busy = self.conns.iter().filter(|(_, c)| c.leg == Leg::Quic && c.active > 0);
+        let busy: Vec<_> =
+            busy.filter(|(_, c)| !c.is_connecting()).map(|(&serial, _)| serial).collect();
+        if busy.is_empty() {
+            return false;
+        }
+        let look = self.watch.next_look <= cx.now;
+        let (mut wants_witness, mut interval) = (false, self.look_interval(cx.now));
+        for serial in busy {
+            let id = self.conn_id(serial);
+            if look {
+                cx.act(Action::Inspect(id));
+            }
+            let Some(Suspicion { stage, .. }) =
+                self.conns.get_mut(&serial).and_then(|conn| conn.suspicion.as_mut())
+            else {
+                continue;
+            };
+            interval = Duration::from_millis(40);
+            match *stage {
+                Stage::AwaitingWitness => wants_witness = plan.choice != Choice::QuicOnly,
+                Stage::Pinging { left, next, rtt } if next <= cx.now => {
+                    cx.act(Action::Ping(id));
+                    let next = cx.now + (rtt / 4).max(Duration::from_millis(10));
+                    *stage = match left - 1 {
+                        0 => Stage::Listening(cx.now + rtt + ANSWER_SLACK),
+                        left => Stage::Pinging { left, next, rtt },
+                    };
+                    self.due(cx, next);
+                }
+                Stage::Pinging { next, .. } => _ = self.due(cx, next),
+                Stage::Listening(_) | Stage::Condemned(_) => {}
+            }
+        }
+        if look {
+            self.watch.next_look = cx.now + interval;
+        }
+        self.due(cx, self.watch.next_look);
+        wants_witness && self.due(cx, self.watch.next_witness)
+    }
+
+    /// Long polls and event streams are looked at rarely, to spare the battery.
+    fn look_interval(&self, now: Time) -> Duration {
+        const LONG_LIVED: Duration = Duration::from_secs(10);
+        let mut flights = self.requests.values().filter_map(|request| request.flight.as_ref());
+        let lively = flights.any(|flight| flight.metered || now - flight.sent < LONG_LIVED);
+        Duration::from_millis(if lively { 100 } else { 1000 })
+    }
+
+    pub(super) fn witness_connected(&mut self, now: Time, handshake: Duration) {
+        // If the queue has grown, TCP has seen it and the silent connection has not.
+        let rtt = self.rtt.max((handshake / 2).min(self.rtt * 4));
+        for suspicion in self.conns.values_mut().filter_map(|conn| conn.suspicion.as_mut()) {
+            if matches!(suspicion.stage, Stage::AwaitingWitness) {
+                suspicion.stage = Stage::Pinging { left: PINGS, next: now, rtt };
+            }
+        }
+    }
+
+    pub(super) fn witness_failed(&mut self, cx: &Context) {
+        self.watch.next_witness = cx.now + WITNESS_RETRY;
+    }
+
+    pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
+        if report.unanswered < 2 && self.conns.get(&serial).is_some_and(|conn| conn.is_open()) {
+            self.learn_path(cx, report);
+        }
+        let Some(conn) = self.conns.get_mut(&serial).filter(|conn| !conn.is_connecting()) else {
+            return;
+        };
+        let Some(Suspicion { since, stage }) = conn.suspicion else {
+            let silent =
+                report.silence >= MIN_SILENCE.max(report.rtt * 3) && report.unanswered >= 2;
+            if silent && conn.active > 0 {
+                conn.suspicion = Some(Suspicion { since: cx.now, stage: Stage::AwaitingWitness });
+                self.abandon_comparison(cx);
+            }
+            return;
+        };
+        let silence = || {
+            let detail = format!("the HTTP/3 connection to {} went silent", self.origin);
+            Failure::new(FailureKind::Lost, detail)
+        };
+        match stage {
+            _ if report.silence < (cx.now - since) + MIN_SILENCE / 2 => {
+                conn.suspicion = None;
+                // The gap was the network's fault, and must not count against HTTP/3.
+                self.meters[Leg::Quic as usize].restart(cx.now);
+            }
+            Stage::Listening(until) if until <= cx.now => {
+                conn.suspicion =
+                    Some(Suspicion { since, stage: Stage::Condemned(cx.now + LAST_HOPE) });
+                let failure = silence();
+                self.retire_leg(Leg::Quic);
+                self.mark_broken(cx);
+                self.evacuate(cx, serial, Some(&failure));
+            }
+            Stage::Condemned(until) if until <= cx.now => {
+                let failure = silence();
+                for request in self.requests_on(serial) {
+                    self.give_up(cx, request, failure.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn learn_path(&mut self, cx: &mut Context, report: &PathReport) {
+        self.rtt = report.rtt;
+        self.switching.stock_under_loss = !report.loss_tolerant && report.loss >= 0.01;
+        self.switching.loss_tolerant = report.loss_tolerant;
+        let quality = &mut cx.edit_network().quality;
+        quality.add_rtt(report.rtt);
+        quality.add_loss(report.loss);
+        let hint = &mut self.edit_notes(cx).hint;
+        let send_rate = report.send_rate.or(hint.and_then(|old| old.send_rate()));
+        *hint = Some(PathHint::new(report.rtt, send_rate, report.loss));
+    }
+}

@@ -1,0 +1,193 @@
+//! An origin's connections: which has room, when another is allowed, and when one is closed.
+
+use std::time::Duration;
+
+use super::black_hole::Suspicion;
+use super::{Leg, Site};
+use crate::discovery::Target;
+use crate::router::Context;
+use crate::{Action, Arm, ConnId, Protocol, Setup, Time};
+
+const MAX_MULTIPLEXED: usize = 4;
+/// What browsers allow themselves.
+const MAX_HTTP1: usize = 6;
+/// The streams to count on before the handshake is over.
+const EARLY_STREAMS: usize = 32;
+/// The pause after an additional connection could not be made.
+const GROWTH_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum State {
+    Connecting,
+    /// Connecting, and able to carry 0-RTT.
+    Early,
+    Open,
+    /// Finishing its requests, and taking no more.
+    Retired,
+}
+
+#[derive(Debug)]
+pub(super) struct Conn {
+    pub(super) leg: Leg,
+    state: State,
+    /// Where a QUIC connection leads.
+    pub(super) target: Option<Target>,
+    /// The arm and the data saver that it was made under.
+    settings: (Arm, bool),
+    multiplexed: bool,
+    streams: usize,
+    pub(super) active: usize,
+    pub(super) started: Time,
+    pub(super) setup: Setup,
+    /// When it last had a request.
+    pub(super) used: Time,
+    /// Until then, this connection being full is no reason to open another.
+    alone_until: Time,
+    pub(super) suspicion: Option<Suspicion>,
+}
+
+impl Conn {
+    pub(super) fn new(cx: &Context, leg: Leg, arm: Arm) -> Self {
+        Self {
+            leg,
+            state: State::Connecting,
+            target: None,
+            settings: (arm, cx.data_saver),
+            multiplexed: true,
+            streams: EARLY_STREAMS,
+            active: 0,
+            started: cx.now,
+            setup: Setup::default(),
+            used: cx.now,
+            alone_until: cx.now,
+            suspicion: None,
+        }
+    }
+
+    pub(super) fn open(&mut self, now: Time, protocol: Protocol, streams: usize) {
+        self.state = State::Open;
+        self.multiplexed = protocol != Protocol::Http1;
+        self.streams = streams.max(1);
+        self.setup.handshake = now - self.started;
+        self.used = now;
+    }
+
+    pub(super) fn is_connecting(&self) -> bool {
+        matches!(self.state, State::Connecting | State::Early)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+}
+
+impl Site {
+    pub(super) fn conn_id(&self, serial: u64) -> ConnId {
+        ConnId { site: self.id, serial }
+    }
+
+    fn open_connections(&self, leg: Leg) -> impl Iterator<Item = &Conn> {
+        self.conns.values().filter(move |conn| conn.leg == leg && conn.is_open())
+    }
+
+    pub(super) fn has_open(&self, leg: Leg) -> bool {
+        self.open_connections(leg).next().is_some()
+    }
+
+    /// Whether another connection may be opened.
+    pub(super) fn has_room(&self, leg: Leg, now: Time) -> bool {
+        let multiplexed = self.open_connections(leg).any(|conn| conn.multiplexed);
+        self.open_connections(leg).count() < if multiplexed { MAX_MULTIPLEXED } else { MAX_HTTP1 }
+            && self.open_connections(leg).all(|conn| conn.alone_until <= now)
+    }
+
+    pub(super) fn stop_growing(&mut self, cx: &Context, leg: Leg) {
+        for conn in self.conns.values_mut().filter(|conn| conn.leg == leg) {
+            conn.alone_until = cx.now + GROWTH_PAUSE;
+        }
+    }
+
+    /// A connection with a free stream: an open one, or one in 0-RTT if `early`.
+    ///
+    /// The newest is taken, since it was the last to show that its path works.
+    pub(super) fn free_connection(&self, leg: Leg, early: bool) -> Option<u64> {
+        let state = if early { State::Early } else { State::Open };
+        let fits =
+            |conn: &Conn| conn.leg == leg && conn.state == state && conn.active < conn.streams;
+        self.conns.iter().rev().find(|(_, conn)| fits(conn)).map(|(&serial, _)| serial)
+    }
+
+    /// Stands for whatever connection the host's own stack will use.
+    pub(super) fn assume_host_connection(&mut self, cx: &mut Context) -> u64 {
+        let (serial, mut conn) = (cx.next_serial(), Conn::new(cx, Leg::Tcp, Arm::Tcp));
+        conn.open(cx.now, Protocol::Http2, usize::MAX);
+        self.conns.insert(serial, conn);
+        serial
+    }
+
+    pub(crate) fn early_data_ready(&mut self, serial: u64) {
+        if let Some(conn) = self.conns.get_mut(&serial).filter(|conn| conn.is_connecting()) {
+            conn.state = State::Early;
+        }
+    }
+
+    pub(crate) fn retire(&mut self, serial: u64) {
+        if let Some(conn) = self.conns.get_mut(&serial).filter(|conn| conn.is_open()) {
+            conn.state = State::Retired;
+        }
+    }
+
+    fn retire_if(&mut self, unfit: impl Fn(&Conn) -> bool) {
+        for conn in self.conns.values_mut().filter(|conn| conn.is_open() && unfit(conn)) {
+            conn.state = State::Retired;
+        }
+    }
+
+    pub(super) fn retire_leg(&mut self, leg: Leg) {
+        self.retire_if(|conn| conn.leg == leg);
+    }
+
+    pub(crate) fn retire_all(&mut self, _: &mut Context) {
+        self.retire_if(|_| true);
+    }
+
+    /// Gives up the QUIC connections that were made under other settings.
+    pub(crate) fn retire_misfits(&mut self, cx: &mut Context) {
+        let settings = (cx.arm(self.origin.host()), cx.data_saver);
+        let misfit = |conn: &Conn| conn.leg == Leg::Quic && conn.settings != settings;
+        self.retire_if(misfit);
+        if self.conns.values().any(|conn| conn.is_connecting() && misfit(conn)) {
+            self.stop_dial(cx, Leg::Quic);
+        }
+    }
+
+    /// The open connections with no request, and since when.
+    pub(crate) fn idle_connections(&self) -> impl Iterator<Item = (Time, ConnId)> {
+        let idle = self.conns.iter().filter(|(_, conn)| conn.is_open() && conn.active == 0);
+        idle.map(|(&serial, conn)| (conn.used, self.conn_id(serial)))
+    }
+
+    pub(super) fn close(&mut self, cx: &mut Context, serial: u64) {
+        if self.conns.remove(&serial).is_some() {
+            cx.act(Action::Close(self.conn_id(serial)));
+        }
+    }
+
+    /// Closes the connections that are retired and empty, or have been unused for too long.
+    pub(super) fn expire_connections(&mut self, cx: &mut Context) {
+        let mut next = 0;
+        while let Some((&serial, conn)) = self.conns.range(next..).next() {
+            next = serial + 1;
+            let expires = conn.used + cx.config.idle_timeout;
+            let over = match conn.state {
+                _ if conn.active > 0 => false,
+                State::Retired => true,
+                State::Open => self.due(cx, expires),
+                State::Connecting | State::Early => false,
+            };
+            if over {
+                self.close(cx, serial);
+            }
+        }
+    }
+}

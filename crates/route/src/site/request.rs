@@ -1,0 +1,451 @@
+//! The life of a request: sending, and the rules for sending it again or going on with its body.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Method, StatusCode};
+
+use super::{Leg, Site};
+use crate::discovery::Target;
+use crate::resume::{Version, content_length};
+use crate::router::Context;
+use crate::{
+    Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, RequestId, RequestInfo, Time,
+    Verdict, Why,
+};
+
+/// What a request may spend on retries between two signs of progress. A refusal costs 1 and a
+/// lost connection 3, since the request itself may be what kills the server.
+const PATIENCE: u8 = 8;
+/// Smaller bodies say more about the round trip than about the rate.
+const MIN_METERED: u64 = 8 * 1024;
+/// A connection that still delivers at this age was not cut off after its handshake.
+const PROVEN: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Caller,
+    /// Ends as soon as it has a connection.
+    Preconnect,
+    Shadow,
+}
+
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) kind: Kind,
+    method: Method,
+    has_body: bool,
+    one_shot: bool,
+    queued: Time,
+    attempts: u32,
+    patience: u8,
+    /// Why it was last taken off a connection.
+    pub(super) setback: Option<Failure>,
+    /// Why each leg could not connect while it waited.
+    pub(super) dial_failures: [Option<Failure>; 2],
+    /// HTTP/3 let it down.
+    pub(super) fled: bool,
+    /// 0-RTT let it down.
+    too_early: bool,
+    pub(super) flight: Option<Flight>,
+    /// Set once the caller has the head.
+    pub(super) body: Option<Body>,
+}
+
+/// The current attempt.
+#[derive(Debug)]
+pub(super) struct Flight {
+    pub(super) conn: u64,
+    pub(super) leg: Leg,
+    pub(super) sent: Time,
+    early: bool,
+    pub(super) metered: bool,
+    waiting: bool,
+    pub(super) shadowed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Body {
+    pub(super) version: Option<Version>,
+    length: Option<u64>,
+    pub(super) received: u64,
+}
+
+impl Body {
+    pub(super) fn remaining(&self) -> Option<u64> {
+        self.length.map(|length| length.saturating_sub(self.received))
+    }
+}
+
+impl Request {
+    pub(super) fn new(now: Time, kind: Kind) -> Self {
+        Self {
+            kind,
+            method: Method::GET,
+            has_body: false,
+            one_shot: false,
+            queued: now,
+            attempts: 0,
+            patience: PATIENCE,
+            setback: None,
+            dial_failures: [None, None],
+            fled: false,
+            too_early: false,
+            flight: None,
+            body: None,
+        }
+    }
+
+    pub(super) fn has_caller(&self) -> bool {
+        self.kind == Kind::Caller
+    }
+
+    pub(super) fn is_plain_get(&self) -> bool {
+        self.method == Method::GET && !self.has_body
+    }
+
+    /// An attacker can replay 0-RTT, so only safe methods go there (RFC 8470 §4).
+    pub(super) fn may_go_early(&self) -> bool {
+        self.has_caller() && self.method.is_safe() && !self.one_shot && !self.too_early
+    }
+
+    /// Whether it can start again elsewhere, though the server may have processed it.
+    fn is_movable(&self) -> bool {
+        match &self.body {
+            Some(body) => body.version.is_some() || body.remaining() == Some(0),
+            None => self.method.is_idempotent() && !self.one_shot,
+        }
+    }
+}
+
+impl Site {
+    pub(super) fn request_id(&self, serial: u64) -> RequestId {
+        RequestId { site: self.id, serial }
+    }
+
+    /// Queues a request, or with no `info` a wish for a connection.
+    pub(crate) fn submit(&mut self, now: Time, serial: u64, info: Option<&RequestInfo>) {
+        let request = match info {
+            None => Request::new(now, Kind::Preconnect),
+            Some(info) => Request {
+                method: info.method.clone(),
+                has_body: info.has_body,
+                one_shot: info.one_shot,
+                ..Request::new(now, Kind::Caller)
+            },
+        };
+        self.requests.insert(serial, request);
+        self.queue.insert(serial);
+    }
+
+    pub(super) fn send(&mut self, cx: &mut Context, serial: u64, conn: u64, why: Why, arm: Arm) {
+        if !self.requests[&serial].has_caller() {
+            return self.cancel(cx, serial);
+        }
+        let dispatch = self.dispatch(cx, serial, conn, why, arm);
+        cx.act(Action::Send(dispatch));
+    }
+
+    pub(super) fn dispatch(
+        &mut self,
+        cx: &Context,
+        serial: u64,
+        to: u64,
+        why: Why,
+        arm: Arm,
+    ) -> Dispatch {
+        let (id, conn_id) = (self.request_id(serial), self.conn_id(to));
+        let request = self.requests.get_mut(&serial).expect("the caller just saw the request");
+        let conn = self.conns.get_mut(&to).expect("the caller just chose the connection");
+        self.queue.remove(&serial);
+        conn.active += 1;
+        let (leg, early) = (conn.leg, conn.is_connecting());
+        request.attempts += 1;
+        if !early {
+            request.dial_failures = [None, None];
+        }
+        let sent = cx.now;
+        request.flight = Some(Flight {
+            conn: to,
+            leg,
+            sent,
+            early,
+            metered: false,
+            waiting: false,
+            shadowed: false,
+        });
+
+        let is_new = early || conn.started + conn.setup.handshake > request.queued;
+        let elsewhere = conn.target.as_ref().filter(|target| **target != Target::of(&self.origin));
+        let alternative =
+            elsewhere.and_then(|target| Origin::https(&target.host, target.port).ok());
+        Dispatch {
+            attempt: Attempt { request: id, number: request.attempts },
+            conn: conn_id,
+            quic: leg == Leg::Quic,
+            resume: request.body.as_ref().and_then(|b| Some(b.version.as_ref()?.rest(b.received))),
+            alt_used: alternative.map(|alternative| alternative.to_string()),
+            early,
+            why,
+            arm,
+            setup: is_new.then_some(conn.setup),
+        }
+    }
+
+    /// The request and its flight, unless the attempt is over.
+    fn current(&mut self, attempt: Attempt) -> Option<(&mut Request, Leg)> {
+        let request = self.requests.get_mut(&attempt.request.serial)?;
+        let leg = request.flight.as_ref().filter(|_| request.attempts == attempt.number)?.leg;
+        Some((request, leg))
+    }
+
+    pub(crate) fn response(
+        &mut self,
+        cx: &mut Context,
+        attempt: Attempt,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Verdict {
+        let serial = attempt.request.serial;
+        let Some((request, leg)) = self.current(attempt) else { return Verdict::Discard };
+        let early = request.flight.as_ref().is_some_and(|flight| flight.early);
+        let misdirected = status == StatusCode::MISDIRECTED_REQUEST;
+        // Both statuses promise that nothing was done (RFC 8470 §5.2, RFC 7838 §6).
+        if status == StatusCode::TOO_EARLY && early {
+            request.too_early = true;
+            self.requeue(cx, serial);
+            return Verdict::Discard;
+        }
+        if misdirected && leg == Leg::Quic && self.misdirected(cx, serial) {
+            return Verdict::Discard;
+        }
+        if !misdirected {
+            self.discover(cx, headers);
+        }
+        if leg == Leg::Tcp {
+            self.note_tcp_success(cx);
+        }
+
+        let Some((request, _)) = self.current(attempt) else { return Verdict::Discard };
+        let version = Version::of(status, headers).filter(|_| request.is_plain_get());
+        let verdict = if let Some(body) = &request.body {
+            let pair = body.version.as_ref().zip(version.as_ref());
+            let Some(skip) = pair.and_then(|(first, next)| first.joins(body.received, next)) else {
+                let detail = format!(
+                    "the transfer broke after {} bytes, and the server did not send the rest of \
+                     the same version (status {})",
+                    body.received,
+                    status.as_u16()
+                );
+                self.give_up(cx, serial, Failure::new(FailureKind::Changed, detail));
+                return Verdict::Discard;
+            };
+            Verdict::Append { skip }
+        } else {
+            let empty = request.method == Method::HEAD || matches!(status.as_u16(), 204 | 304);
+            let length = version.as_ref().and_then(Version::length).or(content_length(headers));
+            let length = if empty { Some(0) } else { length };
+            request.body = Some(Body { version, length, received: 0 });
+            Verdict::Deliver
+        };
+        let remaining = request.body.as_ref().and_then(Body::remaining);
+        let resumable = request.body.as_ref().is_some_and(|body| body.version.is_some());
+        let metered = request.kind == Kind::Shadow || remaining.is_some_and(|n| n >= MIN_METERED);
+        if let Some(flight) = request.flight.as_mut().filter(|flight| metered && !flight.metered) {
+            flight.metered = true;
+            self.meters[leg as usize].begin_body(cx.now, self.rtt);
+            if leg == Leg::Quic {
+                self.switching.resumable = resumable;
+            }
+        }
+        verdict
+    }
+
+    /// An alternative does not serve this origin. Returns whether the request goes to TCP.
+    fn misdirected(&mut self, cx: &mut Context, serial: u64) -> bool {
+        if self.plan(cx).choice == super::plan::Choice::QuicOnly {
+            return false;
+        }
+        self.forget_alternatives(cx);
+        self.retire_leg(Leg::Quic);
+        self.mark_broken(cx);
+        let request = self.requests.get_mut(&serial);
+        let Some(request) = request.filter(|request| !request.one_shot && !request.fled) else {
+            return false;
+        };
+        request.fled = true;
+        self.requeue(cx, serial);
+        true
+    }
+
+    pub(crate) fn waiting(&mut self, now: Time, attempt: Attempt) {
+        let Some((request, leg)) = self.current(attempt) else { return };
+        if let Some(flight) = request.flight.as_mut().filter(|f| f.metered && !f.waiting) {
+            flight.waiting = true;
+            self.meters[leg as usize].begin_wait(now);
+        }
+    }
+
+    pub(crate) fn data(&mut self, cx: &mut Context, attempt: Attempt, bytes: u64) -> bool {
+        let Some((request, leg)) = self.current(attempt) else { return false };
+        let (Some(body), Some(flight)) = (&mut request.body, &mut request.flight) else {
+            return false;
+        };
+        if body.remaining().is_some_and(|remaining| bytes > remaining) {
+            let failure = Failure::new(FailureKind::Protocol, "the body is longer than announced");
+            self.give_up(cx, attempt.request.serial, failure);
+            self.advance(cx);
+            return false;
+        }
+        body.received = body.received.saturating_add(bytes);
+        if bytes > 0 {
+            request.patience = PATIENCE;
+        }
+        let waited = std::mem::take(&mut flight.waiting);
+        if flight.metered {
+            let meter = &mut self.meters[leg as usize];
+            if waited {
+                meter.end_wait(cx.now);
+            }
+            meter.add(bytes);
+            self.roll_meter(cx, leg);
+        }
+        true
+    }
+
+    pub(crate) fn finished(&mut self, cx: &mut Context, attempt: Attempt) -> bool {
+        let Some((request, leg)) = self.current(attempt) else { return false };
+        if let Some(missing @ 1..) = request.body.as_ref().and_then(Body::remaining) {
+            let detail = format!("the body ended {missing} bytes short");
+            self.failed(cx, attempt, Failure::new(FailureKind::Lost, detail));
+            return false;
+        }
+        let conn = request.flight.as_ref().map(|flight| flight.conn);
+        let age = conn.and_then(|conn| self.conns.get(&conn)).map(|conn| cx.now - conn.started);
+        let broken = self.notes(cx).broken;
+        if leg == Leg::Quic
+            && age > Some(PROVEN)
+            && broken.since > Time::default()
+            && !broken.holds(cx.now)
+        {
+            self.edit_notes(cx).broken = Default::default();
+        }
+        self.cancel(cx, attempt.request.serial);
+        true
+    }
+
+    pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
+        let serial = attempt.request.serial;
+        let Some((request, leg)) = self.current(attempt) else { return };
+        let Some(Flight { conn, early, .. }) = request.flight else { return };
+        // The connection's own fate decides the error when its handshake is what failed.
+        let handshake = matches!(
+            failure.kind,
+            FailureKind::Connect
+                | FailureKind::ConnectTimeout
+                | FailureKind::Certificate
+                | FailureKind::Tls
+        );
+        let (allowed, cost) = match failure.kind {
+            _ if !request.has_caller() || (leg == Leg::Tcp && cx.config.host_tcp) => (false, 0),
+            FailureKind::Unsent => (true, 1),
+            FailureKind::Unprocessed => (!request.one_shot, 1),
+            _ if early && handshake => (true, 1),
+            FailureKind::Lost => (request.is_movable(), 3),
+            FailureKind::Protocol if leg == Leg::Quic => (request.is_movable(), 3),
+            _ => (false, 0),
+        };
+        let retry = allowed && request.patience >= cost;
+        request.patience = request.patience.saturating_sub(cost);
+        request.too_early |= early;
+        let unhealthy = matches!(failure.kind, FailureKind::Lost | FailureKind::Protocol);
+        request.fled |= unhealthy && leg == Leg::Quic;
+        request.setback = Some(failure.clone());
+
+        // A rejection of 0-RTT says nothing against the connection.
+        if failure.kind != FailureKind::Reset && !early {
+            self.retire(conn);
+        }
+        if failure.kind == FailureKind::Protocol && leg == Leg::Quic {
+            self.quic_failed = Some(cx.now);
+        }
+        if retry { self.requeue(cx, serial) } else { self.give_up(cx, serial, failure) }
+    }
+
+    /// Takes the requests that can start again off a connection. With a `failure`, it is QUIC
+    /// that let them down.
+    pub(super) fn evacuate(&mut self, cx: &mut Context, conn: u64, failure: Option<&Failure>) {
+        for serial in self.requests_on(conn) {
+            let Some(request) = self.requests.get_mut(&serial) else { continue };
+            if request.has_caller() && request.is_movable() {
+                request.fled |= failure.is_some();
+                request.setback = failure.cloned().or(request.setback.take());
+                self.requeue(cx, serial);
+            } else if self.conns.get(&conn).is_some_and(|conn| conn.is_connecting()) {
+                // Its head came in 0.5-RTT, and its connection lost the race or failed.
+                let cut = Failure::new(FailureKind::Lost, "the handshake was not completed");
+                self.give_up(cx, serial, cut);
+            }
+        }
+    }
+
+    pub(super) fn requests_on(&self, conn: u64) -> Vec<u64> {
+        if self.conns.get(&conn).is_none_or(|conn| conn.active == 0) {
+            return Vec::new();
+        }
+        let on_it = |request: &Request| request.flight.as_ref().is_some_and(|f| f.conn == conn);
+        self.requests.iter().filter(|(_, request)| on_it(request)).map(|(&s, _)| s).collect()
+    }
+
+    /// Ends the current attempt, and lets the request wait for another connection.
+    pub(super) fn requeue(&mut self, cx: &mut Context, serial: u64) {
+        self.abort(cx, serial);
+        let Some(request) = self.requests.get_mut(&serial) else { return };
+        if request.body.as_ref().and_then(Body::remaining) == Some(0) {
+            self.cancel(cx, serial);
+            return cx.act(Action::Finish(self.request_id(serial)));
+        }
+        request.queued = cx.now;
+        self.queue.insert(serial);
+    }
+
+    pub(super) fn give_up(&mut self, cx: &mut Context, serial: u64, failure: Failure) {
+        self.abort(cx, serial);
+        if self.remove(cx, serial).is_some_and(|request| request.has_caller()) {
+            cx.act(Action::Fail(self.request_id(serial), failure));
+        }
+    }
+
+    pub(super) fn abort(&mut self, cx: &mut Context, serial: u64) {
+        if let Some(number) = self.land(cx.now, serial) {
+            cx.act(Action::Abort(Attempt { request: self.request_id(serial), number }));
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, cx: &Context, serial: u64) {
+        self.remove(cx, serial);
+    }
+
+    pub(super) fn remove(&mut self, cx: &Context, serial: u64) -> Option<Request> {
+        self.land(cx.now, serial);
+        self.queue.remove(&serial);
+        self.requests.remove(&serial)
+    }
+
+    /// Frees what the current attempt held, and returns its number.
+    fn land(&mut self, now: Time, serial: u64) -> Option<u32> {
+        let request = self.requests.get_mut(&serial)?;
+        let flight = request.flight.take()?;
+        let meter = &mut self.meters[flight.leg as usize];
+        if flight.waiting {
+            meter.end_wait(now);
+        }
+        if flight.metered {
+            meter.end_body();
+        }
+        if let Some(conn) = self.conns.get_mut(&flight.conn) {
+            conn.active -= 1;
+            conn.used = now;
+        }
+        Some(request.attempts)
+    }
+}

@@ -1,0 +1,254 @@
+//! Live switching: finding out that TCP delivers more than HTTP/3, whatever the cause.
+//!
+//! A slow link and throttled UDP look alike until something crosses on TCP. So once enough time is
+//! at stake, a part of what HTTP/3 is fetching is fetched over TCP as well. These shadows are only
+//! measured: no caller's request leaves HTTP/3 until TCP has clearly won.
+
+use std::time::Duration;
+
+use super::plan::{Choice, Plan};
+use super::request::{Kind, Request};
+use super::{Leg, Site};
+use crate::meter::Reading;
+use crate::router::Context;
+use crate::{Action, Time, Why};
+
+/// Seconds of waiting, past and foreseen, that make a comparison worth its cost of about one.
+const STAKE: f64 = 12.0;
+/// The same against a stock sender under loss, which TCP often beats.
+const STAKE_UNDER_LOSS: f64 = 4.0;
+/// How many times HTTP/3's rate TCP must deliver. The gap is what prevents flapping.
+const MARGIN: f64 = 1.5;
+/// The same against a sender that tolerates loss, and so is rarely the cause.
+const MARGIN_TOLERANT: f64 = 2.0;
+/// The bounds on the bytes that a comparison fetches twice.
+const BUDGET: (f64, f64) = (64e3, 1e6);
+/// The least time between two changes of mind.
+const DWELL: Duration = Duration::from_secs(30);
+/// A comparison that finds too little to measure ends after this long.
+const LONGEST_COMPARISON: Duration = Duration::from_secs(15);
+const LONGEST_ON_TCP: Duration = Duration::from_secs(3600);
+const LONGEST_SETTLED: Duration = Duration::from_secs(6 * 3600);
+/// A shorter rest arrives sooner than a new request would.
+const WORTH_MOVING: u64 = 4096;
+
+#[derive(Debug, Default)]
+pub(super) struct Switching {
+    pub(super) stock_under_loss: bool,
+    pub(super) loss_tolerant: bool,
+    /// Whether the last sizeable response on HTTP/3 could be shadowed.
+    pub(super) resumable: bool,
+    not_before: Time,
+    comparison: Option<Comparison>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Comparison {
+    ends: Time,
+    /// What HTTP/3 delivered with the link to itself, in bytes per second.
+    baseline: f64,
+    budget: u64,
+    /// The part of the budget that no shadow has asked for yet.
+    unspent: u64,
+    /// Both meters when TCP was ready.
+    start: Option<[Reading; 2]>,
+}
+
+impl Site {
+    fn window(&self) -> Duration {
+        (self.rtt * 6).max(Duration::from_secs(1))
+    }
+
+    pub(super) fn roll_meter(&mut self, cx: &mut Context, leg: Leg) {
+        let length = self.window();
+        let Some(window) = self.meters[leg as usize].roll(cx.now, length) else { return };
+        if self.switching.comparison.is_none() {
+            cx.edit_network().quality.add_rate(window.rate());
+        }
+        if leg == Leg::Tcp {
+            self.review_tcp(cx);
+        }
+    }
+
+    /// Gives HTTP/3 its next turn early if TCP, with plenty to fetch, no longer beats it.
+    fn review_tcp(&mut self, cx: &mut Context) {
+        let (notes, now) = (self.notes(cx), cx.now);
+        let Some(rate) = self.meters[Leg::Tcp as usize].recent_rate() else { return };
+        if notes.tcp_faster.holds(now)
+            && now - notes.tcp_faster.since >= DWELL
+            && rate < notes.quic_rate as f64
+            && self.backlog(Leg::Tcp) as f64 > rate * 2.0
+        {
+            let notes = self.edit_notes(cx);
+            notes.tcp_faster.lift(now);
+            notes.settled.strike(now, LONGEST_SETTLED);
+        }
+    }
+
+    /// The callers' metered bodies on a leg, and how much of each is to come.
+    fn bodies(&self, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
+        self.requests.iter().filter_map(move |(&serial, request)| {
+            request
+                .flight
+                .as_ref()
+                .filter(|f| f.leg == leg && f.metered && request.has_caller())?;
+            Some((serial, request, request.body.as_ref()?.remaining()?))
+        })
+    }
+
+    fn backlog(&self, leg: Leg) -> u64 {
+        self.bodies(leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
+    }
+
+    fn resumable_on_quic(&self) -> Vec<(u64, u64)> {
+        let resumable = self.bodies(Leg::Quic).filter(|(_, request, remaining)| {
+            *remaining >= WORTH_MOVING && request.body.as_ref().is_some_and(|b| b.version.is_some())
+        });
+        resumable.map(|(serial, _, remaining)| (serial, remaining)).collect()
+    }
+
+    /// Starts, feeds and judges a comparison. Returns whether a TCP connection is needed.
+    pub(super) fn compare(&mut self, cx: &mut Context, plan: &Plan) -> bool {
+        if plan.choice != Choice::Race {
+            if self.switching.comparison.is_some() {
+                self.abandon_comparison(cx);
+            }
+            if plan.choice == Choice::TcpFirst(Why::Faster) && self.has_open(Leg::Tcp) {
+                self.leave_quic(cx);
+            }
+            return false;
+        }
+        self.roll_meter(cx, Leg::Quic);
+        let Some(mut comparison) = self.switching.comparison.or_else(|| self.begin_comparison(cx))
+        else {
+            return false;
+        };
+        self.switching.comparison = Some(comparison);
+        if self.due(cx, comparison.ends) {
+            self.abandon_comparison(cx);
+            return false;
+        }
+        if !self.has_open(Leg::Tcp) {
+            return true;
+        }
+        let readings = self.meters.each_mut().map(|meter| meter.read(cx.now));
+        let start = *comparison.start.get_or_insert(readings);
+        match self.tcp_wins(&comparison, readings[0] - start[0], readings[1] - start[1]) {
+            Some(tcp_wins) => self.conclude(cx, tcp_wins, comparison.baseline),
+            None => {
+                self.cast_shadows(cx, plan, &mut comparison.unspent);
+                self.switching.comparison = Some(comparison);
+                self.due(cx, cx.now + Duration::from_millis(50));
+            }
+        }
+        false
+    }
+
+    fn begin_comparison(&self, cx: &Context) -> Option<Comparison> {
+        let meter = &self.meters[Leg::Quic as usize];
+        let baseline = meter.recent_rate().filter(|_| cx.now >= self.switching.not_before)?;
+        let notes = self.notes(cx);
+        // A verdict for HTTP/3 stands only while HTTP/3 keeps up half of what earned it.
+        let settled = notes.settled.holds(cx.now) && baseline * 2.0 >= notes.quic_rate as f64;
+        if settled || self.conns.values().any(|conn| conn.suspicion.is_some() && conn.active > 0) {
+            return None;
+        }
+        let backlog = self.backlog(Leg::Quic);
+        let stake = meter.waited.as_secs_f64() + backlog as f64 / baseline.max(1.0);
+        let lost_before = notes.tcp_faster.since > notes.settled.since;
+        let needed =
+            if self.switching.stock_under_loss || lost_before { STAKE_UNDER_LOSS } else { STAKE };
+        if backlog == 0 || stake < needed * if cx.data_saver { 4.0 } else { 1.0 } {
+            return None;
+        }
+        let budget =
+            (baseline * 2.0 * self.window().as_secs_f64()).clamp(BUDGET.0, BUDGET.1) as u64;
+        let ends = cx.now + LONGEST_COMPARISON;
+        Some(Comparison { ends, baseline, budget, unspent: budget, start: None })
+    }
+
+    /// The verdict, from what each leg has delivered since TCP was ready.
+    fn tcp_wins(&self, comparison: &Comparison, quic: Reading, tcp: Reading) -> Option<bool> {
+        let margin = if self.switching.loss_tolerant { MARGIN_TOLERANT } else { MARGIN };
+        // If HTTP/3 does better beside TCP than it did alone, the baseline caught a bad moment.
+        let beside = if quic.time >= self.rtt * 2 { quic.rate() } else { 0.0 };
+        let bar = comparison.baseline.max(beside).max(1e3) * margin;
+        if tcp.bytes >= comparison.budget / 2 && tcp.rate() >= bar {
+            return Some(true);
+        }
+        let allowed = Duration::from_secs_f64(comparison.budget as f64 / bar);
+        // When the two only share what HTTP/3 had alone, the link is the limit.
+        let shared = tcp.time >= (allowed / 2).max(self.rtt * 4)
+            && tcp.rate() + beside < comparison.baseline * 1.2;
+        (shared || tcp.time >= allowed || tcp.bytes >= comparison.budget).then_some(false)
+    }
+
+    fn cast_shadows(&mut self, cx: &mut Context, plan: &Plan, unspent: &mut u64) {
+        for (original, remaining) in self.resumable_on_quic() {
+            let Some(conn) = self.free_connection(Leg::Tcp, false).filter(|_| *unspent > 0) else {
+                return;
+            };
+            let Some(Request { flight: Some(flight), body: Some(body), .. }) =
+                self.requests.get_mut(&original)
+            else {
+                continue;
+            };
+            let fresh = !std::mem::replace(&mut flight.shadowed, true);
+            let Some(version) = body.version.as_ref().filter(|_| fresh) else { continue };
+            let bytes = remaining.min(*unspent);
+            let part = version.rest(body.received).limited(bytes);
+            *unspent -= bytes;
+
+            let serial = cx.next_serial();
+            self.requests.insert(serial, Request::new(cx.now, Kind::Shadow));
+            let mut dispatch = self.dispatch(cx, serial, conn, Why::Trial, plan.arm);
+            dispatch.resume = Some(part);
+            cx.act(Action::Shadow { of: self.request_id(original), dispatch });
+        }
+    }
+
+    /// With no validator there is no "rest" to ask for, so whole requests stand in for shadows.
+    pub(super) fn diverts(&self, request: &Request) -> bool {
+        let running =
+            self.switching.comparison.is_some_and(|comparison| comparison.start.is_some());
+        running && !self.switching.resumable && request.is_plain_get()
+    }
+
+    fn conclude(&mut self, cx: &mut Context, tcp_wins: bool, quic_rate: f64) {
+        self.abandon_comparison(cx);
+        self.meters[Leg::Quic as usize].waited = Duration::ZERO;
+        let now = cx.now;
+        let notes = self.edit_notes(cx);
+        notes.quic_rate = quic_rate as u64;
+        if tcp_wins {
+            notes.tcp_faster.strike(now, LONGEST_ON_TCP);
+            notes.settled = Default::default();
+            // The plan that the rest of this pass works from is out of date.
+            self.due(cx, now + Duration::from_micros(1));
+        } else {
+            notes.settled.strike(now, LONGEST_SETTLED);
+        }
+    }
+
+    fn leave_quic(&mut self, cx: &mut Context) {
+        for (serial, _) in self.resumable_on_quic() {
+            // One that TCP has failed stays where it is.
+            if self.requests.get(&serial).is_some_and(|request| request.setback.is_none()) {
+                self.requeue(cx, serial);
+            }
+        }
+    }
+
+    pub(super) fn abandon_comparison(&mut self, cx: &mut Context) {
+        if self.switching.comparison.take().is_none() {
+            return;
+        }
+        self.switching.not_before = cx.now + DWELL;
+        self.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
+        let shadows = self.requests.iter().filter(|(_, request)| request.kind == Kind::Shadow);
+        for serial in shadows.map(|(&serial, _)| serial).collect::<Vec<_>>() {
+            self.abort(cx, serial);
+            self.cancel(cx, serial);
+        }
+    }
+}
