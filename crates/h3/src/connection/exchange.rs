@@ -1,0 +1,293 @@
+//! A request and its response: the calls that both ends make on one.
+
+use bytes::Bytes;
+use fulmar_transport::{Quic, Side, StreamEvent, StreamId, WriteError};
+use http::HeaderMap;
+
+use super::{Connection, Phase, RequestId};
+use crate::error::{Code, Error};
+use crate::event::Event;
+use crate::frame;
+use crate::inbox::{Expect, Inbox, Part};
+use crate::message::{self, Fault};
+use crate::outbox::Outbox;
+use crate::priority::Priority;
+
+#[derive(Debug)]
+pub(super) struct Exchange {
+    pub(super) expect: Expect,
+    /// A client's request has none while it waits for the handshake or the stream limit.
+    pub(super) stream: Option<(StreamId, Inbox)>,
+    pub(super) outbox: Outbox,
+    /// The last PRIORITY_UPDATE, and on a server also what the headers said.
+    pub(super) priority: Option<Priority>,
+    /// The request went or came in 0-RTT. Before it has a stream: it may go in 0-RTT.
+    pub(super) early: bool,
+    /// Our head is sent, so a body may follow.
+    pub(super) head_sent: bool,
+    /// The application knows of this request and hasn't released it.
+    pub(super) held: bool,
+    /// The peer has all of our message.
+    pub(super) delivered: bool,
+    /// The server wants no more of the request, and may still answer.
+    pub(super) stopped: Option<Code>,
+    /// Both directions are over.
+    pub(super) failure: Option<Error>,
+}
+
+impl Exchange {
+    pub(super) fn new(expect: Expect) -> Self {
+        Self {
+            expect,
+            stream: None,
+            outbox: Outbox::default(),
+            priority: None,
+            early: false,
+            head_sent: false,
+            held: false,
+            delivered: false,
+            stopped: None,
+            failure: None,
+        }
+    }
+
+    pub(super) fn stream_id(&self) -> Option<StreamId> {
+        self.stream.as_ref().map(|(stream, _)| *stream)
+    }
+
+    fn inbox_is(&self, test: fn(&Inbox) -> bool) -> bool {
+        self.stream.as_ref().is_some_and(|(_, inbox)| test(inbox))
+    }
+}
+
+impl<Q: Quic> Connection<'_, Q> {
+    /// The next part of the peer's message, or `None` until [`Event::Readable`].
+    ///
+    /// Flow credit is returned only for what is read, so a slow reader slows the sender.
+    pub fn read(&mut self, id: RequestId) -> Result<Option<Part>, Error> {
+        let closed = self.state.is_closed();
+        let exchange = self.state.exchanges.get_mut(&id).ok_or(Error::Cancelled)?;
+        let part = match (&mut exchange.stream, exchange.failure) {
+            (Some((_, inbox)), _) if inbox.has_ended() => Ok(Part::End),
+            (_, Some(error)) => return Err(error),
+            (Some((_, inbox)), None) => inbox.part(self.quic),
+            (None, None) => Err(Fault::Blocked),
+        };
+        match part {
+            Ok(part) => Ok(Some(part)),
+            Err(Fault::Blocked) if closed => Err(Error::ConnectionClosed),
+            Err(Fault::Blocked) => Ok(None),
+            Err(Fault::Stream(error)) => Err(self.fail_reading(id, error)),
+            Err(Fault::Connection(violation)) => {
+                self.violate(violation);
+                Err(Error::ConnectionClosed)
+            }
+        }
+    }
+
+    /// Whether the peer's message is known to have no more parts.
+    pub fn has_ended(&self, id: RequestId) -> bool {
+        self.state.exchanges.get(&id).is_some_and(|exchange| exchange.inbox_is(Inbox::has_ended))
+    }
+
+    /// On a server: whether the request came before the handshake was complete, and so may be a
+    /// replay (RFC 8470). On a client that has a response: whether it answers a 0-RTT request.
+    pub fn is_early(&self, id: RequestId) -> bool {
+        self.state.exchanges.get(&id).is_some_and(|exchange| exchange.early)
+    }
+
+    /// Whether the transport has taken all that was sent. Fails if no more can be sent.
+    pub fn is_writable(&mut self, id: RequestId) -> Result<bool, Error> {
+        self.sending(id).map(|exchange| exchange.outbox.is_empty())
+    }
+
+    /// Sends some of the body, without copying it.
+    pub fn send_data(&mut self, id: RequestId, data: Bytes) -> Result<(), Error> {
+        let outbox = self.body(id)?;
+        if !data.is_empty() {
+            outbox.push(frame::encode(frame::DATA, data.len(), &[]));
+            outbox.push(data);
+            self.flush(id);
+        }
+        Ok(())
+    }
+
+    /// Ends our message with trailers.
+    pub fn send_trailers(&mut self, id: RequestId, trailers: &HeaderMap) -> Result<(), Error> {
+        let frame = message::encode(&[], trailers, self.state.peer_field_limit)?;
+        self.body(id)?.push(frame);
+        self.finish(id)
+    }
+
+    /// Ends our message.
+    pub fn finish(&mut self, id: RequestId) -> Result<(), Error> {
+        self.body(id)?.finish();
+        self.flush(id);
+        Ok(())
+    }
+
+    /// Abandons both directions, and tells the peer `code`.
+    pub fn abort(&mut self, id: RequestId, code: Code) {
+        self.fail(id, Error::Cancelled, code);
+    }
+
+    /// Forgets the request. If the response is unfinished, that cancels it; a finished one is
+    /// still delivered.
+    pub fn release(&mut self, id: RequestId) {
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
+        exchange.held = false;
+        let ended = exchange.inbox_is(Inbox::has_ended);
+        if !exchange.outbox.is_finishing() || (self.state.side == Side::Client && !ended) {
+            self.abort(id, Code::H3_REQUEST_CANCELLED);
+        } else if let (false, Some(stream)) = (ended, exchange.stream_id()) {
+            // RFC 9114 §4.1: a whole response needs no more of its request.
+            self.quic.stop(stream, Code::H3_NO_ERROR.0);
+        }
+        self.collect(id);
+    }
+
+    pub(super) fn sending(&mut self, id: RequestId) -> Result<&mut Exchange, Error> {
+        let closed = self.state.is_closed().then_some(Error::ConnectionClosed);
+        let exchange = self.state.exchanges.get_mut(&id).ok_or(Error::Cancelled)?;
+        match exchange.failure.or(exchange.stopped.map(Error::Stopped)).or(closed) {
+            Some(error) => Err(error),
+            None => Ok(exchange),
+        }
+    }
+
+    fn body(&mut self, id: RequestId) -> Result<&mut Outbox, Error> {
+        let exchange = self.sending(id)?;
+        if !exchange.head_sent || exchange.outbox.is_finishing() {
+            return Err(Error::Invalid("a body before the head or after the end"));
+        }
+        Ok(&mut exchange.outbox)
+    }
+
+    /// Writes what is queued, and says whether all of it went.
+    pub(super) fn flush(&mut self, id: RequestId) -> bool {
+        let early = self.state.side == Side::Client && self.state.phase == Phase::Handshaking;
+        let quic = &mut *self.quic;
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return false };
+        let Some(stream) = exchange.stream_id() else { return false };
+        let result = exchange.outbox.flush(quic, stream, early);
+        if let Err(WriteError::Stopped(code)) = result {
+            self.handle_stopped(id, Code(code));
+        }
+        result.is_ok()
+    }
+
+    pub(super) fn handle_request_stream(&mut self, id: RequestId, event: StreamEvent) {
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
+        let held = exchange.held;
+        match event {
+            StreamEvent::Readable(_) if held => self.push_event(Event::Readable(id)),
+            StreamEvent::Readable(_) if !exchange.head_sent => self.read_request(id),
+            StreamEvent::Writable(_) => {
+                let drained = self.flush(id);
+                if drained && held {
+                    self.push_event(Event::Writable(id));
+                }
+            }
+            StreamEvent::Delivered(_) => {
+                exchange.delivered = true;
+                self.collect(id);
+            }
+            StreamEvent::Stopped(_, code) => self.handle_stopped(id, Code(code)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn push_event(&mut self, event: Event) {
+        self.state.events.push_back(event);
+    }
+
+    fn handle_stopped(&mut self, id: RequestId, code: Code) {
+        if self.state.side == Side::Server {
+            self.count_abandoned(id);
+            return self.fail(id, Error::Stopped(code), Code::H3_REQUEST_CANCELLED);
+        }
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
+        exchange.stopped = Some(code);
+        exchange.outbox = Outbox::default();
+        if let Some(stream) = exchange.stream_id() {
+            self.quic.reset(stream, code.0);
+        }
+        self.notify(id);
+        self.collect(id);
+    }
+
+    /// Ends a request whose incoming message is at fault, and gives the error to report.
+    pub(super) fn fail_reading(&mut self, id: RequestId, error: Error) -> Error {
+        let answered = self.state.exchanges.get(&id).is_some_and(|e| e.inbox_is(Inbox::has_head));
+        let client = self.state.side == Side::Client;
+        let (error, code) = match error {
+            Error::Reset(Code::H3_REQUEST_REJECTED) if client && !answered => {
+                (Error::Unprocessed, Code::H3_REQUEST_CANCELLED)
+            }
+            Error::Reset(_) if client => (error, Code::H3_REQUEST_CANCELLED),
+            Error::Reset(_) => (error, Code::H3_REQUEST_INCOMPLETE),
+            Error::FieldsTooLarge(_) => (error, Code::H3_EXCESSIVE_LOAD),
+            _ => (error, Code::H3_MESSAGE_ERROR),
+        };
+        self.count_abandoned(id);
+        self.fail(id, error, code);
+        error
+    }
+
+    fn count_abandoned(&mut self, id: RequestId) {
+        let live = self.state.exchanges.get(&id).is_some_and(|e| e.failure.is_none());
+        let counts = live && self.state.side == Side::Server;
+        self.state.abandoned = self.state.abandoned.saturating_add(counts.into());
+    }
+
+    pub(super) fn fail(&mut self, id: RequestId, error: Error, code: Code) {
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
+        if exchange.failure.is_none() {
+            exchange.failure = Some(error);
+            exchange.outbox = Outbox::default();
+            match exchange.stream_id() {
+                Some(stream) => {
+                    self.quic.reset(stream, code.0);
+                    self.quic.stop(stream, code.0);
+                }
+                None => self.state.unopened.retain(|&waiting| waiting != id),
+            }
+            self.notify(id);
+        }
+        self.collect(id);
+    }
+
+    /// Makes whoever waits on either direction look again.
+    pub(super) fn notify(&mut self, id: RequestId) {
+        if self.state.exchanges.get(&id).is_some_and(|exchange| exchange.held) {
+            self.state.events.extend([Event::Readable(id), Event::Writable(id)]);
+        }
+    }
+
+    /// Drops a request that neither the application nor the peer needs any more.
+    pub(super) fn collect(&mut self, id: RequestId) {
+        let Some(exchange) = self.state.exchanges.get(&id) else { return };
+        let over = exchange.delivered || exchange.stopped.is_some() || exchange.failure.is_some();
+        if !exchange.held && (over || self.state.is_closed()) {
+            if let Some(stream) = exchange.stream_id() {
+                self.state.by_stream.remove(&stream);
+            }
+            self.state.exchanges.remove(&id);
+        }
+    }
+
+    pub(super) fn insert(&mut self, exchange: Exchange) -> RequestId {
+        let id = RequestId(self.state.next_request);
+        self.state.next_request += 1;
+        self.state.exchanges.insert(id, Box::new(exchange));
+        id
+    }
+
+    pub(super) fn attach(&mut self, id: RequestId, stream: StreamId) {
+        if let Some(exchange) = self.state.exchanges.get_mut(&id) {
+            let inbox = Inbox::new(stream, exchange.expect, self.state.field_limit);
+            exchange.stream = Some((stream, inbox));
+            self.state.by_stream.insert(stream, id);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What a connection tells the application.
+
+use std::time::Duration;
+
+use fulmar_transport::CloseReason;
+use http::Request;
+
+use crate::connection::RequestId;
+use crate::error::Violation;
+
+/// Something that happened to a connection. Events are edges, so act until blocked.
+#[derive(Debug)]
+pub enum Event {
+    /// A server has read a client's hello. Requests in early data may follow.
+    Accepted,
+    /// The handshake is complete.
+    Connected,
+    /// A client sent this request. Its body, if any, may be readable already.
+    Request(RequestId, Box<Request<()>>),
+    /// [`Connection::read`](crate::Connection::read) may give a part or an error.
+    Readable(RequestId),
+    /// [`Connection::is_writable`](crate::Connection::is_writable) may now be true, or an error.
+    Writable(RequestId),
+    /// The server takes no more requests on this connection.
+    GoAway,
+    /// A response is due and the server has gone quiet, as the transport reports it.
+    Silent {
+        /// Time since anything arrived.
+        silent_for: Duration,
+        /// PINGs unanswered since then.
+        unanswered: u32,
+    },
+    /// Something arrived after [`Silent`](Self::Silent).
+    Heard,
+    /// The connection ended. What had arrived can be read until it is released.
+    Closed(Closed),
+}
+
+/// Why a connection ended.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Closed {
+    /// Either end closed it, or QUIC failed.
+    #[error(transparent)]
+    Transport(CloseReason),
+    /// This end closed it for something that the peer did.
+    #[error(transparent)]
+    Violation(Violation),
+}

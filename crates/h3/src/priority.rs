@@ -1,0 +1,97 @@
+//! Priorities (RFC 9218).
+
+use std::fmt;
+
+use http::{HeaderMap, HeaderName};
+
+pub(crate) static HEADER: HeaderName = HeaderName::from_static("priority");
+
+/// How soon a response is wanted. Its `Display` form is the value of a `priority` header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Priority {
+    urgency: u8,
+    incremental: bool,
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self { urgency: 3, incremental: false }
+    }
+}
+
+impl Priority {
+    /// `urgency` runs from 0, the most urgent, to 7, and more counts as 7. Responses of one
+    /// urgency share the link if they are `incremental`, and otherwise go one after another.
+    pub fn new(urgency: u8, incremental: bool) -> Self {
+        Self { urgency: urgency.min(7), incremental }
+    }
+
+    /// From 0, the most urgent, to 7.
+    pub fn urgency(self) -> u8 {
+        self.urgency
+    }
+
+    /// Whether part of the response is of use without the rest.
+    pub fn is_incremental(self) -> bool {
+        self.incremental
+    }
+
+    /// The transport's rank, where higher goes first and the default is zero.
+    pub(crate) fn rank(self) -> i32 {
+        i32::from(Self::default().urgency) - i32::from(self.urgency)
+    }
+
+    /// This priority, with the parameters that `headers` name replaced (§8).
+    pub(crate) fn with_headers(self, headers: &HeaderMap) -> Self {
+        let values = headers.get_all(&HEADER).into_iter();
+        values.fold(self, |priority, value| priority.with_field(value.as_bytes()))
+    }
+
+    /// Unknown members, and values of the wrong type or range, are ignored (§4).
+    pub(crate) fn with_field(mut self, field: &[u8]) -> Self {
+        let (mut quoted, mut escaped) = (false, false);
+        let members = field.split(|&byte| {
+            quoted ^= byte == b'"' && !escaped;
+            escaped = quoted && byte == b'\\' && !escaped;
+            byte == b',' && !quoted
+        });
+        for member in members {
+            match member.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii() {
+                [b'u', b'=', digit @ b'0'..=b'7'] => self.urgency = digit - b'0',
+                b"i" | b"i=?1" => self.incremental = true,
+                b"i=?0" => self.incremental = false,
+                _ => {}
+            }
+        }
+        self
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "u={}{}", self.urgency, if self.incremental { ", i" } else { "" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Priority;
+
+    #[test]
+    fn fields_are_read_as_dictionaries() {
+        for (field, urgency, incremental) in [
+            ("", 3, false),
+            ("u=0", 0, false),
+            ("u=5, i", 5, true),
+            ("i=?1,u=1;x=y", 1, true),
+            ("u=1, u=6, i, i=?0", 6, false),
+            ("u=8, i=1", 3, false),
+            ("u=-1, ui", 3, false),
+            (r#"x="a\", u=0, i,", u=4"#, 4, false),
+        ] {
+            let priority = Priority::default().with_field(field.as_bytes());
+            assert_eq!(priority, Priority::new(urgency, incremental), "{field}");
+            assert_eq!(Priority::default().with_field(priority.to_string().as_bytes()), priority);
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! HTTP/3 over an in-memory transport, and over the real one in virtual time.
+
+mod endpoints;
+mod exchanges;
+mod malformed;
+mod memory;
+mod qpack;
