@@ -1,5 +1,7 @@
 //! Two endpoints over the real transport, counting flights.
 
+#![allow(deprecated, reason = "rustls deprecates ring for its lack of post-quantum key exchange")]
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

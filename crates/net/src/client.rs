@@ -1,0 +1,170 @@
+//! A client's connection, on a socket of its own.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use fulmar_h3 as h3;
+use fulmar_transport::{self as transport, Config, Side, Stats};
+use http::Request;
+
+use crate::driver::{Driver, Role};
+use crate::error::{Closed, ConnectError, Error};
+use crate::receiver::Receiver;
+use crate::sender::Sender;
+use crate::shared::{Core, Exchange, Lease, Shared, Status, random_seed};
+use crate::socket::Socket;
+
+/// After a sleep this long the server or a NAT may have forgotten the connection. Finding out
+/// costs a timeout, and a new connection with 0-RTT costs nothing.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+/// An HTTP/3 connection to a server. It closes when the last clone and the last request are dropped.
+#[derive(Clone)]
+pub struct Connection {
+    lease: Arc<Lease>,
+    /// Both clocks at the last request. Only the wall clock runs while a device sleeps.
+    clocks: Arc<Mutex<(Instant, SystemTime)>>,
+}
+
+impl Connection {
+    /// Opens a socket and starts the handshake, in a task of the current tokio runtime.
+    /// `tls` must offer [`fulmar_h3::ALPN`].
+    pub fn connect(
+        remote: SocketAddr,
+        name: &str,
+        tls: Arc<rustls::ClientConfig>,
+        config: &Config,
+    ) -> Result<Self, ConnectError> {
+        let remote = match remote.ip().to_canonical() {
+            ip if ip.is_ipv4() => SocketAddr::new(ip, remote.port()),
+            _ => remote,
+        };
+        Self::connect_from(Socket::towards(remote)?, remote, name, tls, config)
+    }
+
+    fn connect_from(
+        socket: Socket,
+        remote: SocketAddr,
+        name: &str,
+        tls: Arc<rustls::ClientConfig>,
+        config: &Config,
+    ) -> Result<Self, ConnectError> {
+        let now = Instant::now();
+        let mut endpoint = h3::Endpoint::client(random_seed()?);
+        let handle = endpoint.connect(now, remote, name, tls, config)?;
+        let shared = Shared::new(endpoint, None);
+        shared.lock().insert(handle);
+        let lease = Lease::new(&shared, &shared.lock(), handle);
+        Driver::spawn(shared, socket, Role::Client { remote, heard: false, replaced: None });
+        Ok(Self { lease, clocks: Arc::new(Mutex::new((now, SystemTime::now()))) })
+    }
+
+    /// Starts a request, which has no body if `end`. Before the handshake is complete it goes in
+    /// 0-RTT if it may, and otherwise with the client's Finished.
+    pub fn request(&self, head: &Request<()>, end: bool) -> Result<(Sender, Receiver), Error> {
+        let mut core = self.lease.shared.lock();
+        self.notice_sleep(&mut core);
+        if self.lease.status.borrow().going_away {
+            return Err(Error::Request(h3::Error::Unprocessed));
+        }
+        let id = self.lease.act_in(&mut core, |h3| {
+            let id = h3.send_request(head)?;
+            if end {
+                // If this fails, so will reading the response.
+                let _ = h3.finish(id);
+            }
+            Ok(id)
+        });
+        drop(core);
+        let exchange =
+            Arc::new(Exchange { lease: self.lease.clone(), id: id.map_err(Error::Request)? });
+        Ok((Sender::new(exchange.clone(), end), Receiver::new(exchange, Side::Client, false)))
+    }
+
+    /// The process may have been frozen or the device asleep, with our task yet to run since.
+    fn notice_sleep(&self, core: &mut Core) {
+        let (now, wall) = (Instant::now(), SystemTime::now());
+        core.endpoint.handle_timeout(now);
+        core.dispatch();
+        core.nudge();
+        let mut clocks = self.clocks.lock().unwrap_or_else(PoisonError::into_inner);
+        let (then, wall_then) = std::mem::replace(&mut *clocks, (now, wall));
+        let slept = wall.duration_since(wall_then).unwrap_or_default().saturating_sub(now - then);
+        if let (true, Some(slot)) = (slept > LONGEST_SLEEP, core.slots.get(&self.lease.handle)) {
+            slot.status.send_modify(|status| status.going_away = true);
+        }
+    }
+
+    /// Where the connection stands now.
+    pub fn status(&self) -> Status {
+        self.lease.status.borrow().clone()
+    }
+
+    /// Waits until the status differs from `seen`. A closed connection answers at once.
+    pub async fn changed(&self, seen: &Status) -> Status {
+        self.lease.status_when(|status| status != seen).await
+    }
+
+    /// Waits for the handshake to complete.
+    pub async fn handshake(&self) -> Result<(), Closed> {
+        self.lease.handshake().await
+    }
+
+    /// Waits for the connection to end.
+    pub async fn closed(&self) -> Closed {
+        loop {
+            if let Some(cause) = self.lease.status_when(|_| false).await.closed {
+                return cause;
+            }
+        }
+    }
+
+    /// Whether a ticket lets safe requests leave before the handshake is complete.
+    pub fn has_early_data(&self) -> bool {
+        self.inspect(transport::Connection::has_early_data)
+    }
+
+    /// The transport's estimates and counters.
+    pub fn stats(&self) -> Stats {
+        self.inspect(transport::Connection::stats)
+    }
+
+    /// Looks at the transport, under the connection's lock: `look` must not use any handle.
+    pub fn inspect<T>(&self, look: impl FnOnce(&transport::Connection) -> T) -> T {
+        self.lease.inspect(look)
+    }
+
+    /// Requests that wait for the handshake, or for the server to allow more streams.
+    pub fn waiting_requests(&self) -> usize {
+        self.lease.act(|h3| h3.waiting_requests())
+    }
+
+    /// Asks the server for an acknowledgement.
+    pub fn ping(&self) {
+        self.lease.act(|h3| h3.quic().ping());
+    }
+
+    /// Moves to a new socket. Requests go on, and the path model starts afresh.
+    pub fn network_changed(&self) {
+        let mut core = self.lease.shared.lock();
+        core.rebind = true;
+        core.nudge();
+    }
+
+    /// Closes at once, and fails the requests in flight. A program about to exit should wait for
+    /// [`closed`](Self::closed), so that the server is told.
+    pub fn close(&self) {
+        self.lease.act(|h3| h3.close());
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(&self.status()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,237 @@
+//! The task that moves datagrams between one socket and its endpoint, and keeps its timer.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use fulmar_transport::{Datagram, Transmit};
+use tokio::io::Ready;
+use tokio::time::Sleep;
+
+use crate::error::Closed;
+use crate::shared::{Core, Shared};
+use crate::socket::{self, Socket};
+
+/// Datagrams taken in, and messages sent, before the other direction and other tasks get a turn.
+/// More saves acknowledgements and wake-ups; less keeps the round-trip samples true.
+const RECEIVES_PER_TURN: usize = 256;
+const SENDS_PER_TURN: usize = 32;
+
+/// A socket that dies this soon after replacing a dead one is not replaced again.
+const SHORTEST_SOCKET_LIFE: Duration = Duration::from_secs(1);
+
+/// Keeps a datagram, or takes it away to another endpoint.
+pub(crate) type Steer = Box<dyn FnMut(Datagram) -> Option<Datagram> + Send + Sync>;
+
+pub(crate) enum Role {
+    Client { remote: SocketAddr, heard: bool, replaced: Option<Instant> },
+    Server(Steer),
+}
+
+pub(crate) struct Driver {
+    shared: Arc<Shared>,
+    socket: Socket,
+    role: Role,
+    datagrams: Vec<Datagram>,
+    outgoing: Vec<u8>,
+    /// What `outgoing` holds, if the socket had no room for it.
+    unsent: Option<Transmit>,
+}
+
+impl Driver {
+    pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket, role: Role) {
+        let (datagrams, outgoing) = Default::default();
+        let mut driver = Self { shared, socket, role, datagrams, outgoing, unsent: None };
+        tokio::spawn(async move {
+            if let Err(cause) = driver.run().await {
+                driver.shared.lock().fail(&cause);
+            }
+        });
+    }
+
+    async fn run(&mut self) -> Result<(), Closed> {
+        let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let mut ready = Ready::EMPTY;
+        loop {
+            if self.take_in(ready)? {
+                // What those tasks write now shares packets with what is already due, and keeps
+                // the transport from taking a pause for the end of the data.
+                tokio::task::yield_now().await;
+            }
+            let deadline = match self.transmit()? {
+                Next::Wait(deadline) => deadline,
+                Next::Continue => {
+                    tokio::task::yield_now().await;
+                    None
+                }
+                Next::Exit => return Ok(()),
+            };
+            ready = self.wait(timer.as_mut(), deadline).await?;
+        }
+    }
+
+    /// Waits for the socket, the deadline, or a handle's use of the endpoint.
+    async fn wait(
+        &self,
+        mut timer: Pin<&mut Sleep>,
+        deadline: Option<Instant>,
+    ) -> Result<Ready, Closed> {
+        if let Some(deadline) = deadline.map(Into::into).filter(|&new| new != timer.deadline()) {
+            timer.as_mut().reset(deadline);
+        }
+        let mut socket = pin!(self.socket.ready(self.unsent.is_some()));
+        // Tokio's wait for readiness never yields by itself, even under a flood.
+        tokio::task::coop::consume_budget().await;
+        poll_fn(|cx| {
+            if let Poll::Ready(ready) = socket.as_mut().poll(cx) {
+                return Poll::Ready(ready.map_err(|error| Closed::Socket(error.kind())));
+            }
+            let mut core = self.shared.lock();
+            if core.used || (deadline.is_some() && timer.as_mut().poll(cx).is_ready()) {
+                return Poll::Ready(Ok(Ready::EMPTY));
+            }
+            core.driver = Some(cx.waker().clone());
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Feeds the endpoint what has arrived, then the time. Says whether that woke a task that
+    /// may have more to send.
+    fn take_in(&mut self, ready: Ready) -> Result<bool, Closed> {
+        if ready.is_error()
+            && let Some(error) = self.socket.take_errors()
+        {
+            self.recover(&error)?;
+        }
+        if ready.is_read_closed() {
+            self.recover(&io::ErrorKind::NotConnected.into())?;
+        }
+        while ready.is_readable() && self.datagrams.len() < RECEIVES_PER_TURN {
+            if let Err(error) = self.socket.receive(&mut self.datagrams) {
+                self.recover(&error)?;
+                break;
+            }
+        }
+        match &mut self.role {
+            Role::Client { heard, .. } => {
+                *heard |= !self.datagrams.is_empty();
+                // The system picks a client's source address afresh for each datagram.
+                self.datagrams.iter_mut().for_each(|datagram| datagram.local_ip = None);
+            }
+            // This takes other endpoints' locks, so it comes before ours.
+            Role::Server(steer) => {
+                let all = std::mem::take(&mut self.datagrams);
+                self.datagrams = all.into_iter().filter_map(steer).collect();
+            }
+        }
+
+        let mut core = self.shared.lock();
+        core.driver = None;
+        let now = Instant::now();
+        for datagram in self.datagrams.drain(..) {
+            core.endpoint.receive(now, datagram);
+        }
+        core.endpoint.handle_timeout(now);
+        core.dispatch();
+        Ok(std::mem::take(&mut core.writers_woken))
+    }
+
+    fn transmit(&mut self) -> Result<Next, Closed> {
+        if std::mem::take(&mut self.shared.lock().rebind) {
+            // With no new socket to be had, the old one may still work.
+            let _ = self.rebind();
+        }
+        for _ in 0..SENDS_PER_TURN {
+            let transmit = match self.unsent.take() {
+                Some(transmit) => transmit,
+                None => {
+                    let mut core = self.shared.lock();
+                    let segments = self.socket.max_segments();
+                    match core.endpoint.poll_transmit(Instant::now(), segments, &mut self.outgoing)
+                    {
+                        Some(transmit) => transmit,
+                        None => return Ok(rest(&mut core)),
+                    }
+                }
+            };
+            let mut sent = self.socket.send(&transmit, &self.outgoing);
+            if let Err(error) = &sent
+                && self.recover(error)?
+            {
+                sent = self.socket.send(&transmit, &self.outgoing);
+            }
+            // Any other failure is a lost packet, which QUIC mends.
+            if sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                self.unsent = Some(transmit);
+                self.shared.lock().used = false;
+                return Ok(Next::Wait(None));
+            }
+        }
+        self.shared.lock().used = true;
+        Ok(Next::Continue)
+    }
+
+    /// Deals with an error of the socket, and says whether the call is worth repeating.
+    fn recover(&mut self, error: &io::Error) -> Result<bool, Closed> {
+        match &mut self.role {
+            Role::Client { replaced, .. } if socket::is_defunct(error) => {
+                let last = replaced.replace(Instant::now());
+                if last.is_some_and(|last| last.elapsed() < SHORTEST_SOCKET_LIFE) {
+                    return Err(Closed::Socket(error.kind()));
+                }
+                self.rebind().map(|()| true).map_err(|error| Closed::Socket(error.kind()))
+            }
+            Role::Client { heard: false, .. } if socket::is_unreachable(error) => {
+                Err(Closed::Unreachable(error.kind()))
+            }
+            // Anyone can forge ICMP, and a network may come back. But an error left by an
+            // earlier datagram has just cost this one.
+            Role::Client { .. } => Ok(socket::is_unreachable(error)),
+            Role::Server(_) if socket::is_defunct(error) => Err(Closed::Socket(error.kind())),
+            Role::Server(_) => Ok(false),
+        }
+    }
+
+    /// Moves a client to a new socket, and its connection to a new path.
+    fn rebind(&mut self) -> io::Result<()> {
+        let Role::Client { remote, .. } = self.role else { return Ok(()) };
+        self.socket = Socket::towards(remote)?;
+        let core = &mut *self.shared.lock();
+        for &handle in core.slots.keys() {
+            if let Some(mut connection) = core.endpoint.connection(handle) {
+                connection.quic().network_changed(Instant::now());
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Next {
+    Wait(Option<Instant>),
+    Continue,
+    Exit,
+}
+
+/// What to do once there is nothing to send.
+fn rest(core: &mut Core) -> Next {
+    let deadline = core.endpoint.poll_timeout();
+    core.used = false;
+    core.dispatch();
+    let over = || core.slots.values().all(|slot| slot.status.borrow().closed.is_some());
+    if core.arrivals.is_none() && deadline.is_none() && over() {
+        return Next::Exit;
+    }
+    Next::Wait(deadline)
+}
+
+impl Drop for Driver {
+    /// If the runtime shuts down, handles that live elsewhere must not wait for ever.
+    fn drop(&mut self) {
+        self.shared.lock().fail(&Closed::Socket(io::ErrorKind::ConnectionAborted));
+    }
+}

@@ -1,0 +1,22 @@
+//! Drives HTTP/3 from UDP sockets and timers, on tokio.
+//!
+//! Each socket has one task, and one lock around its [`fulmar_h3::Endpoint`]. Handles call into
+//! the endpoint directly, so no packet or chunk passes through a channel.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod driver;
+mod error;
+mod receiver;
+mod sender;
+mod server;
+mod shared;
+mod socket;
+
+pub use client::Connection;
+pub use error::{Closed, ConnectError, Error, SendBodyError};
+pub use receiver::{PriorityHandle, Receiver};
+pub use sender::Sender;
+pub use server::{Accepted, Handshake, Inlet, Server};
+pub use shared::{Silence, Status};

@@ -1,0 +1,286 @@
+//! A UDP socket with batching, segmentation offload and ECN where the system has them.
+
+use std::io::{self, IoSliceMut};
+use std::net::{self, SocketAddr};
+
+use bytes::BytesMut;
+use fulmar_transport::{Datagram, Ecn, Transmit};
+use quinn_udp::{BATCH_SIZE, EcnCodepoint, RecvMeta, UdpSocketState};
+use socket2::SockRef;
+use tokio::io::{Interest, Ready};
+use tokio::net::UdpSocket;
+
+/// The most that the kernel coalesces into one message.
+const MESSAGE_SIZE: usize = 1 << 16;
+
+/// As many full datagrams as fit in one message.
+const MAX_SEGMENTS: usize = 44;
+
+/// How much one socket is asked to carry.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Capacity {
+    /// Messages taken by one system call.
+    batch: usize,
+    /// The kernel's buffer each way. The system's own limit may cut it down.
+    kernel_buffer: usize,
+}
+
+impl Capacity {
+    pub(crate) const CLIENT: Self = Self { batch: 8, kernel_buffer: 2 << 20 };
+    pub(crate) const SERVER: Self = Self { batch: BATCH_SIZE, kernel_buffer: 7 << 20 };
+}
+
+#[derive(Debug)]
+pub(crate) struct Socket {
+    io: UdpSocket,
+    /// `None` if the system refused the socket options. It then runs as plain UDP, without ECN.
+    options: Option<UdpSocketState>,
+    max_segments: usize,
+    /// Room for one batch. Pages that no datagram reaches are never touched.
+    space: Vec<u8>,
+}
+
+impl Socket {
+    pub(crate) fn new(socket: net::UdpSocket, capacity: Capacity) -> io::Result<Self> {
+        let options = UdpSocketState::new((&socket).into()).ok();
+        // quinn-udp asks for timestamps, which we don't use. With them, a coalesced message's
+        // ancillary data overflows its buffer and loses the ECN mark, which turns ECN off.
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        {
+            use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestampns};
+            let _ = setsockopt(&socket, ReceiveTimestampns, &false);
+        }
+        Self::with_options(socket, options, capacity)
+    }
+
+    fn with_options(
+        socket: net::UdpSocket,
+        options: Option<UdpSocketState>,
+        capacity: Capacity,
+    ) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        // Smaller buffers only cost speed.
+        let _ = SockRef::from(&socket).set_recv_buffer_size(capacity.kernel_buffer);
+        let _ = SockRef::from(&socket).set_send_buffer_size(capacity.kernel_buffer);
+        Ok(Self {
+            io: UdpSocket::from_std(socket)?,
+            max_segments: options.as_ref().map_or(1, |o| o.max_gso_segments().min(MAX_SEGMENTS)),
+            options,
+            space: vec![0; capacity.batch.min(BATCH_SIZE) * MESSAGE_SIZE],
+        })
+    }
+
+    /// A socket that can reach `remote`. It stays unconnected, so that the system picks a new
+    /// source address by itself when the route changes.
+    pub(crate) fn towards(remote: SocketAddr) -> io::Result<Self> {
+        let any: SocketAddr = match remote {
+            SocketAddr::V4(_) => (net::Ipv4Addr::UNSPECIFIED, 0).into(),
+            SocketAddr::V6(_) => (net::Ipv6Addr::UNSPECIFIED, 0).into(),
+        };
+        let socket = Self::new(net::UdpSocket::bind(any)?, Capacity::CLIENT)?;
+        if let Some(options) = &socket.options {
+            // Without ICMP errors, a closed port only takes longer to give up on.
+            let _ = options.enable_transport_errors((&socket.io).into());
+        }
+        Ok(socket)
+    }
+
+    pub(crate) fn max_segments(&self) -> usize {
+        self.max_segments
+    }
+
+    /// Waits for a datagram or an error, or also for room to send.
+    pub(crate) async fn ready(&self, to_send: bool) -> io::Result<Ready> {
+        let input = Interest::READABLE | Interest::ERROR;
+        self.io.ready(if to_send { input | Interest::WRITABLE } else { input }).await
+    }
+
+    /// Appends one batch to `datagrams`. Fails with `WouldBlock` once the socket is drained.
+    pub(crate) fn receive(&mut self, datagrams: &mut Vec<Datagram>) -> io::Result<()> {
+        let mut metas = [RecvMeta::default(); BATCH_SIZE];
+        let batch = self.space.len() / MESSAGE_SIZE;
+        let mut slots = self.space.chunks_mut(MESSAGE_SIZE);
+        let mut buffers: [_; BATCH_SIZE] =
+            std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
+        let mut count = 0;
+        let result = match &self.options {
+            Some(options) => self.io.try_io(Interest::READABLE, || {
+                count = options.recv((&self.io).into(), &mut buffers[..batch], &mut metas)?;
+                // A short batch emptied the socket, which saves the call that would say so.
+                if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            }),
+            None => self.io.try_recv_from(&mut buffers[0]).map(|(length, remote)| {
+                (metas[0].len, metas[0].stride, metas[0].addr, count) = (length, length, remote, 1);
+            }),
+        };
+        // Nothing can be sent to port 0, and the error would be taken for a broken offload.
+        for (meta, buffer) in metas[..count].iter().zip(&buffers).filter(|m| m.0.addr.port() != 0) {
+            // One allocation of its own for each message: stream data goes on pointing into it,
+            // and must not keep other peers' datagrams alive.
+            let mut message = BytesMut::from(&buffer[..meta.len]);
+            while !message.is_empty() {
+                let payload = match meta.stride {
+                    stride if (1..message.len()).contains(&stride) => message.split_to(stride),
+                    _ => std::mem::take(&mut message),
+                };
+                let ecn = meta.ecn.and_then(|ecn| Ecn::from_bits(ecn as u8));
+                datagrams.push(Datagram { remote: meta.addr, local_ip: meta.dst_ip, ecn, payload });
+            }
+        }
+        result
+    }
+
+    /// Clears the socket's ICMP errors, and gives the last that says the peer can't be reached.
+    pub(crate) fn take_errors(&self) -> Option<io::Error> {
+        let mut unreachable = None;
+        let _ = self.io.try_io(Interest::ERROR, || {
+            let next = || self.options.as_ref()?.recv_transport_error((&self.io).into()).ok()?;
+            let errors =
+                std::iter::from_fn(next).map(|e| io::Error::from_raw_os_error(e.raw_errno));
+            unreachable = errors.filter(is_unreachable).last();
+            Err::<(), _>(io::ErrorKind::WouldBlock.into())
+        });
+        unreachable
+    }
+
+    pub(crate) fn send(&mut self, transmit: &Transmit, contents: &[u8]) -> io::Result<()> {
+        let send = |contents: &[u8]| match &self.options {
+            Some(options) => {
+                let message = quinn_udp::Transmit {
+                    destination: transmit.remote,
+                    ecn: transmit.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8)),
+                    contents,
+                    segment_size: Some(transmit.segment_size),
+                    src_ip: transmit.local_ip,
+                };
+                options.try_send((&self.io).into(), &message)
+            }
+            None => SockRef::from(&self.io).send_to(contents, &transmit.remote.into()).map(drop),
+        };
+        // Tokio takes a new socket for unwritable until it has polled it, so try before asking.
+        let result = send_segments(&mut self.max_segments, contents, transmit.segment_size, send);
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let again = || send(contents);
+                self.io.try_io(Interest::WRITABLE, again)
+            }
+            result => result,
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn io(&self) -> &UdpSocket {
+        &self.io
+    }
+}
+
+/// Sends datagrams in one call. Some drivers refuse that only when it is tried, with EIO or EINVAL:
+/// then they go singly, and if that works, offload stays off.
+fn send_segments(
+    max_segments: &mut usize,
+    contents: &[u8],
+    size: usize,
+    mut send: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    match send(contents) {
+        Err(error)
+            if contents.len() > size
+                && matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL)) =>
+        {
+            contents.chunks(size.max(1)).try_for_each(send)?;
+            *max_segments = 1;
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+pub(crate) fn is_unreachable(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(
+        error.kind(),
+        ConnectionRefused | HostUnreachable | NetworkUnreachable | AddrNotAvailable | NetworkDown
+    )
+}
+
+/// Whether the system has taken the socket away, as phones do to a suspended app.
+pub(crate) fn is_defunct(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), BrokenPipe | NotConnected | ConnectionAborted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bind(address: &str) -> net::UdpSocket {
+        net::UdpSocket::bind(address).unwrap()
+    }
+
+    fn transmit(remote: SocketAddr) -> Transmit {
+        Transmit { remote, local_ip: None, ecn: Some(Ecn::Ect0), segment_size: 4 }
+    }
+
+    async fn receive(socket: &mut Socket, count: usize) -> Vec<Datagram> {
+        let mut datagrams = Vec::new();
+        while datagrams.len() < count {
+            socket.ready(false).await.unwrap();
+            let _ = socket.receive(&mut datagrams);
+        }
+        datagrams
+    }
+
+    #[test]
+    fn a_refused_segmented_send_goes_singly_and_turns_offload_off() {
+        for errno in [libc::EIO, libc::EINVAL] {
+            let (mut max_segments, mut sent) = (44, Vec::new());
+            let driver = |contents: &[u8]| match contents.len() {
+                ..=4 => {
+                    sent.push(contents.to_vec());
+                    Ok(())
+                }
+                _ => Err(io::Error::from_raw_os_error(errno)),
+            };
+            send_segments(&mut max_segments, b"aaaabbbbcc", 4, driver).unwrap();
+            assert_eq!(sent, [&b"aaaa"[..], b"bbbb", b"cc"]);
+            assert_eq!(max_segments, 1);
+        }
+    }
+
+    #[test]
+    fn an_address_that_fails_either_way_leaves_offload_on() {
+        let mut max_segments = 44;
+        let refuse = |_: &[u8]| Err(io::Error::from_raw_os_error(libc::EINVAL));
+        assert!(send_segments(&mut max_segments, b"aaaabbbb", 4, refuse).is_err());
+        assert_eq!(max_segments, 44);
+    }
+
+    #[tokio::test]
+    async fn a_socket_whose_options_were_refused_runs_without_ecn() {
+        let mut plain = Socket::with_options(bind("127.0.0.1:0"), None, Capacity::CLIENT).unwrap();
+        let mut full = Socket::new(bind("127.0.0.1:0"), Capacity::SERVER).unwrap();
+        assert_eq!(plain.max_segments(), 1);
+        plain.send(&transmit(full.io.local_addr().unwrap()), b"ping").unwrap();
+        let ping = receive(&mut full, 1).await.remove(0);
+        assert_eq!((&ping.payload[..], ping.ecn), (&b"ping"[..], None));
+        full.send(&transmit(ping.remote), b"pong").unwrap();
+        assert_eq!(&receive(&mut plain, 1).await[0].payload[..], b"pong");
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn segments_arrive_apart_marked_and_with_the_address_written_to() {
+        let mut server = Socket::new(bind("0.0.0.0:0"), Capacity::SERVER).unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 9], server.io.local_addr().unwrap().port()));
+        let mut client = Socket::towards(address).unwrap();
+        client.send(&transmit(address), b"aaaabbbbcc").unwrap();
+        let datagrams = receive(&mut server, 3).await;
+        let payloads: Vec<_> = datagrams.iter().map(|datagram| &datagram.payload[..]).collect();
+        assert_eq!(payloads, [&b"aaaa"[..], b"bbbb", b"cc"]);
+        assert!(datagrams.iter().all(|datagram| datagram.ecn == Some(Ecn::Ect0)));
+
+        let Datagram { remote, local_ip, .. } = datagrams[0];
+        server.send(&Transmit { local_ip, ..transmit(remote) }, b"pong").unwrap();
+        assert_eq!(receive(&mut client, 1).await[0].remote, address);
+    }
+}
