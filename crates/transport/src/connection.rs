@@ -1,16 +1,21 @@
 //! One connection: the engine, with our sender and receiver around it.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustls::pki_types::CertificateDer;
 
 use crate::config::Config;
-use crate::datagram::{Datagram, Ecn, Transmit};
-use crate::engine::{self, Delivery, Poll};
+use crate::datagram::{Transmit, has_short_header};
+use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
+use crate::liveness::Liveness;
+use crate::packet::Space;
+use crate::receiver::{Receiver, Wire};
+use crate::repair::{Channel, Decoder, Message, Offer};
+use crate::sender::Sender;
 use crate::stats::Stats;
 use crate::stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
 
@@ -41,39 +46,49 @@ pub enum Event {
     Closed(CloseReason),
 }
 
-/// A datagram as it came off the wire.
-pub(crate) struct Wire<'a> {
-    pub(crate) bytes: &'a [u8],
-    pub(crate) remote: SocketAddr,
-    pub(crate) local_ip: Option<IpAddr>,
-    pub(crate) ecn: Option<Ecn>,
-    /// The length of our connection IDs.
-    pub(crate) id_len: usize,
-    /// It was held back or rebuilt here, and has been counted.
-    pub(crate) replayed: bool,
-}
-
 /// One QUIC connection. Its streams are reached through [`Quic`].
 pub struct Connection {
     pub(crate) engine: engine::Connection,
+    sender: Sender,
+    pub(crate) receiver: Receiver,
+    liveness: Liveness,
+    offer: Option<Offer>,
+    /// Whether datagrams that overtake the handshake are kept, which goes with copies.
+    holds: bool,
+    /// The keys of repair, once the handshake has given them.
+    channel: Option<Box<Channel>>,
+    remote: SocketAddr,
     events: VecDeque<Event>,
     /// Closing needs the time, so it waits for the next poll.
     closing: Option<(u64, String)>,
+    opened: Vec<Opened>,
     stats: Stats,
 }
 
 impl Connection {
-    pub(crate) fn client(_: Instant, engine: engine::Connection, _: &Config) -> Self {
-        Self { engine, events: VecDeque::new(), closing: None, stats: Stats::default() }
-    }
-
-    pub(crate) fn server(
+    /// `unvalidated` is the size of a client's first datagram, if its address is unproven.
+    pub(crate) fn new(
         now: Instant,
         engine: engine::Connection,
         config: &Config,
-        _: Option<usize>,
+        unvalidated: Option<usize>,
     ) -> Self {
-        Self::client(now, engine, config)
+        let mut receiver = Receiver::default();
+        receiver.decoder = (config.repair && !config.data_saver).then(Decoder::default);
+        Self {
+            remote: engine.remote(),
+            engine,
+            sender: Sender::new(now, config, unvalidated),
+            receiver,
+            liveness: Liveness::default(),
+            offer: Offer::of(config),
+            holds: config.copies,
+            channel: None,
+            events: VecDeque::new(),
+            closing: None,
+            opened: Vec::new(),
+            stats: Stats::default(),
+        }
     }
 
     /// Which end this is.
@@ -118,7 +133,9 @@ impl Connection {
 
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
-        self.stats
+        let mut stats = Stats { mtu: self.engine.mtu() as u16, ..self.stats };
+        self.sender.fill(&self.engine, &mut stats);
+        stats
     }
 
     /// Asks the peer for an acknowledgement.
@@ -131,53 +148,150 @@ impl Connection {
         self.engine.update_keys();
     }
 
+    /// Changes [`Config::send_buffer`], so that a server can share out its memory.
+    pub fn set_send_buffer(&mut self, bytes: u32) {
+        self.engine.set_send_buffer(bytes.into());
+    }
+
     /// Tells a client that it now sends from another address. The path model starts afresh.
     pub fn network_changed(&mut self, now: Instant) {
         self.engine.network_changed(now);
+        self.sender.restart(now, &mut self.engine, false);
     }
 
-    pub(crate) fn receive(&mut self, _: Instant, delivery: Delivery, _: &Wire<'_>) {
-        self.engine.receive(delivery, &mut Vec::new());
+    pub(crate) fn receive(&mut self, now: Instant, delivery: Delivery, wire: &Wire<'_>) {
+        if !wire.replayed {
+            self.stats.datagrams_received += 1;
+            self.stats.bytes_received += wire.bytes.len() as u64;
+            if wire.remote == self.remote {
+                self.sender.on_datagram(wire.bytes.len());
+            }
+        }
+        let (handshaking, short) = (self.is_handshaking(), has_short_header(wire.bytes));
+        if handshaking && short && self.holds {
+            return self.receiver.hold(wire);
+        }
+
+        self.engine.receive(delivery, &mut self.opened);
+        let remote = self.engine.remote();
+        if remote != self.remote {
+            // A new port alone is a NAT's doing, on the same network (RFC 9000 §9.4).
+            self.sender.restart(now, &mut self.engine, remote.ip() == self.remote.ip());
+            self.remote = remote;
+        }
+        for packet in &self.opened {
+            self.sender.on_packet(now, packet, &mut self.engine);
+            self.events.extend(self.liveness.on_arrival(now, packet.contents.awaited));
+            if packet.space == Space::Data && !wire.replayed {
+                self.sender.inbound.on_packet(packet.number);
+            }
+            if short {
+                self.receiver.on_packet(now, wire, packet, &mut self.stats);
+            }
+        }
+
+        match (handshaking, self.opened.is_empty()) {
+            (true, true) if self.holds => self.receiver.hold(wire),
+            (true, false) => self.on_handshake_progress(),
+            (false, true) if short => self.receive_repair(now, wire),
+            _ => {}
+        }
     }
 
-    pub(crate) fn poll_replay(&mut self) -> Option<Datagram> {
-        None
+    fn on_handshake_progress(&mut self) {
+        let handshaking = self.is_handshaking();
+        self.receiver.release(handshaking);
+        if !handshaking && self.receiver.decoder.is_some() {
+            self.channel = Channel::new(&self.engine).map(Box::new);
+        }
+    }
+
+    fn receive_repair(&mut self, now: Instant, wire: &Wire<'_>) {
+        match self.channel.as_ref().and_then(|channel| channel.open(wire.id_len, wire.bytes)) {
+            Some(Message::Report(report)) => self.sender.on_report(&report, &mut self.engine),
+            Some(Message::Symbol(symbol)) => {
+                self.receiver.on_symbol(now, wire, symbol, &mut self.stats)
+            }
+            None => {}
+        }
     }
 
     pub(crate) fn poll_transmit(
         &mut self,
         now: Instant,
-        max: usize,
+        max_segments: usize,
         buf: &mut Vec<u8>,
     ) -> Option<Transmit> {
         if let Some((code, reason)) = self.closing.take() {
             self.engine.close(now, code, reason);
         }
-        match self.engine.poll_transmit(now, max, buf, &mut Vec::new()) {
-            Poll::Sent(transmit) => Some(transmit),
-            _ => None,
+        if self.is_watching() && self.liveness.poll_ping(now, self.sender.path.rtt.smoothed()) {
+            self.engine.ping();
+            self.sender.permit_probe(now);
         }
+        // A report goes before the ACK of the packets that it says were rebuilt.
+        let transmit = self.send_report(buf).or_else(|| {
+            let channel = self.channel.as_deref_mut();
+            self.sender.poll_transmit(
+                now,
+                &mut self.engine,
+                channel,
+                max_segments,
+                buf,
+                &mut self.stats,
+            )
+        })?;
+        self.stats.bytes_sent += buf.len() as u64;
+        self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
+        Some(transmit)
     }
 
-    pub(crate) fn poll_timeout(&mut self) -> Option<Instant> {
-        self.engine.poll_timeout()
+    fn send_report(&mut self, buf: &mut Vec<u8>) -> Option<Transmit> {
+        let report = self.receiver.decoder.as_mut()?.poll_report()?;
+        let (route, peer_id) = self.sender.route()?;
+        self.channel.as_mut()?.seal(peer_id, &Message::Report(report), buf)?;
+        self.stats.repair_bytes_sent += buf.len() as u64;
+        Some(Transmit { segment_size: buf.len(), ..route })
+    }
+
+    /// Whether silence means anything. The handshake has timers of its own.
+    fn is_watching(&self) -> bool {
+        !self.is_handshaking() && !self.is_closed()
+    }
+
+    /// The next timer, once everything that could be sent at `now` has been.
+    pub(crate) fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
+        let timers = [
+            self.engine.poll_timeout(),
+            self.sender.poll_timeout(now),
+            self.receiver.decoder.as_ref().and_then(Decoder::poll_timeout),
+            self.liveness
+                .poll_timeout(self.sender.path.rtt.smoothed())
+                .filter(|_| self.is_watching()),
+        ];
+        timers.into_iter().flatten().min()
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         self.engine.handle_timeout(now);
+        if let Some(decoder) = &mut self.receiver.decoder {
+            decoder.handle_timeout(now);
+        }
+        while let Some(event) = self.liveness.poll_event(now, self.sender.path.rtt.smoothed()) {
+            self.events.push_back(event);
+        }
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        let event = self.events.pop_front();
-        if event.is_some() {
-            return event;
+        if let Some(event) = self.events.pop_front() {
+            return Some(event);
         }
         let event = self.engine.poll_event()?;
-        if event == Event::Connected
-            && self.side() == Side::Client
-            && self.has_early_data()
-            && !self.early_data_accepted()
-        {
+        let refused =
+            || self.side() == Side::Client && self.has_early_data() && !self.early_data_accepted();
+        if event == Event::Connected && refused() {
+            self.sender.on_early_data_rejected();
+            self.liveness = Liveness::default();
             self.events.push_back(event);
             return Some(Event::EarlyDataRejected);
         }
@@ -187,11 +301,19 @@ impl Connection {
 
 impl Quic for Connection {
     fn open(&mut self, dir: Dir) -> Option<StreamId> {
-        self.engine.open(dir)
+        let id = self.engine.open(dir)?;
+        if dir == Dir::Bi {
+            self.liveness.expect(id);
+        }
+        Some(id)
     }
 
     fn read(&mut self, id: StreamId, max: usize) -> Result<Option<Bytes>, ReadError> {
-        self.engine.read(id, max)
+        let read = self.engine.read(id, max);
+        if !matches!(read, Ok(Some(_)) | Err(ReadError::Blocked)) {
+            self.liveness.settle(id);
+        }
+        read
     }
 
     fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
@@ -208,6 +330,7 @@ impl Quic for Connection {
 
     fn stop(&mut self, id: StreamId, code: u64) {
         self.engine.stop(id, code);
+        self.liveness.settle(id);
     }
 
     fn set_priority(&mut self, id: StreamId, priority: i32, incremental: bool) {
@@ -222,8 +345,17 @@ impl Quic for Connection {
     }
 
     fn repair_offer(&self) -> Option<u64> {
-        None
+        self.offer.map(Offer::encode)
     }
 
-    fn set_peer_repair_offer(&mut self, _: Option<u64>) {}
+    fn set_peer_repair_offer(&mut self, offer: Option<u64>) {
+        let offer = Offer::decode(offer.unwrap_or(0));
+        if offer.is_some_and(|offer| offer.save_data) {
+            self.sender.stop_copies();
+        }
+        match offer.filter(|offer| !offer.save_data && self.receiver.decoder.is_some()) {
+            Some(offer) => self.sender.start_repair(offer.loss),
+            None => (self.receiver.decoder, self.channel) = (None, None),
+        }
+    }
 }

@@ -12,6 +12,7 @@ use crate::datagram::{Datagram, Transmit};
 use crate::engine::{self, Routed};
 use crate::error::SetupError;
 use crate::listener::Listener;
+use crate::receiver::Wire;
 
 /// Stateless answers that may wait for the socket. Past it they are dropped, as a full link would.
 const MAX_ANSWERS: usize = 256;
@@ -92,7 +93,7 @@ impl Endpoint {
         config: &Config,
     ) -> Result<Handle, SetupError> {
         let engine = self.engine.connect(now, remote, name, tls, config)?;
-        Ok(self.insert(Connection::client(now, engine, config), true))
+        Ok(self.insert(Connection::new(now, engine, config, None), true))
     }
 
     /// The connection, until it is released.
@@ -122,7 +123,7 @@ impl Endpoint {
     pub fn receive(&mut self, now: Instant, datagram: Datagram) {
         let Some(handle) = self.deliver(now, datagram, false) else { return };
         while let Some(datagram) =
-            self.slots.get_mut(&handle).and_then(|slot| slot.connection.poll_replay())
+            self.slots.get_mut(&handle).and_then(|slot| slot.connection.receiver.poll_replay())
         {
             self.deliver(now, datagram, true);
         }
@@ -137,14 +138,7 @@ impl Endpoint {
                 let handle = *self.by_key.get(&key)?;
                 let slot = self.slots.get_mut(&handle)?;
                 let id_len = self.engine.id_len();
-                let wire = crate::connection::Wire {
-                    bytes: &self.wire,
-                    remote,
-                    local_ip,
-                    ecn,
-                    id_len,
-                    replayed,
-                };
+                let wire = Wire { bytes: &self.wire, remote, local_ip, ecn, id_len, replayed };
                 slot.connection.receive(now, delivery, &wire);
                 self.attend(handle);
                 self.wake(handle).map(|_| handle)
@@ -152,7 +146,7 @@ impl Endpoint {
             Routed::Accepted(engine, validated) => {
                 let config = &self.engine.listener()?.config;
                 let received = (!validated).then_some(self.wire.len());
-                Some(self.insert(Connection::server(now, *engine, config, received), false))
+                Some(self.insert(Connection::new(now, *engine, config, received), false))
             }
             Routed::Answered(transmit, bytes) if self.answers.len() < MAX_ANSWERS => {
                 self.answers.push_back((transmit, bytes));
@@ -201,7 +195,7 @@ impl Endpoint {
                 return Some(transmit);
             }
             slot.queued_to_transmit = false;
-            let timer = slot.connection.poll_timeout();
+            let timer = slot.connection.poll_timeout(now);
             if timer != slot.timer {
                 if let Some(old) = mem::replace(&mut slot.timer, timer) {
                     self.timers.remove(&(old, handle));

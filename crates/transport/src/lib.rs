@@ -1,7 +1,6 @@
 //! QUIC connections that stay fast under loss.
 //!
 //! Nothing here reads a clock or a socket: time is an argument and output is polled.
-#![allow(dead_code, unused_imports)]
 
 mod config;
 mod connection;
@@ -11,9 +10,13 @@ mod endpoint;
 mod engine;
 mod error;
 mod listener;
+mod liveness;
 mod packet;
 mod path;
 mod rate;
+mod receiver;
+mod repair;
+mod sender;
 mod stats;
 mod stream;
 
@@ -21,12 +24,14 @@ mod stream;
 pub use config::QlogOpener;
 pub use config::{Config, Congestion, PathHint, UnknownController};
 pub use connection::{Connection, Event};
-pub use controller::{Controller, Feedback};
+pub use controller::{Controller, Feedback, Limit};
 pub use datagram::{Datagram, Ecn, Transmit};
 pub use endpoint::{Endpoint, Handle};
 pub use error::{CloseReason, SetupError};
 pub use listener::{Admission, Arrival, Listener};
 pub use rate::Rate;
+#[doc(hidden)]
+pub use repair::field::Kernel;
 pub use stats::Stats;
 pub use stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
 

@@ -52,6 +52,10 @@ pub(crate) struct Contents {
     pub(crate) awaited: bool,
     /// It ends a stream.
     pub(crate) fin: bool,
+    /// It has HANDSHAKE_DONE.
+    pub(crate) confirms: bool,
+    /// The offset at which its handshake data ends.
+    pub(crate) crypto_end: u64,
     /// Bytes of stream data.
     pub(crate) stream_bytes: u64,
     pub(crate) ack: Option<AckFrame>,
@@ -74,6 +78,7 @@ impl Contents {
     fn read_frame(&mut self, reader: &mut Reader<'_>) -> Option<()> {
         let kind = reader.varint()?;
         self.ack_eliciting |= !matches!(kind, PADDING | ACK | ACK_ECN);
+        self.confirms |= kind == HANDSHAKE_DONE;
         match kind {
             PADDING => reader.skip(reader.0.iter().take_while(|&&byte| byte == 0).count() as u64),
             ACK | ACK_ECN => {
@@ -82,8 +87,9 @@ impl Contents {
             }
             CRYPTO => {
                 self.awaited = true;
-                reader.varint()?;
-                reader.skip_prefixed()
+                let (offset, len) = (reader.varint()?, reader.varint()?);
+                self.crypto_end = self.crypto_end.max(offset + len);
+                reader.skip(len)
             }
             STREAM..=STREAM_LAST => {
                 self.awaited = true;
@@ -116,12 +122,13 @@ const STREAM_LAST: u64 = 0x0f;
 const NEW_CONNECTION_ID: u64 = 0x18;
 const PATH_CHALLENGE: u64 = 0x1a;
 const PATH_RESPONSE: u64 = 0x1b;
+const HANDSHAKE_DONE: u64 = 0x1e;
 
 /// How many integers make up a frame that holds nothing else.
 fn integer_fields(kind: u64) -> Option<usize> {
     match kind {
-        // PING, HANDSHAKE_DONE, IMMEDIATE_ACK
-        0x01 | 0x1e | 0x1f => Some(0),
+        // PING, IMMEDIATE_ACK
+        0x01 | 0x1f | HANDSHAKE_DONE => Some(0),
         // MAX_DATA, MAX_STREAMS, DATA_BLOCKED, STREAMS_BLOCKED, RETIRE_CONNECTION_ID
         0x10 | 0x12 | 0x13 | 0x14 | 0x16 | 0x17 | 0x19 => Some(1),
         // STOP_SENDING, MAX_STREAM_DATA, STREAM_DATA_BLOCKED
@@ -132,6 +139,14 @@ fn integer_fields(kind: u64) -> Option<usize> {
         0xaf => Some(4),
         _ => None,
     }
+}
+
+/// The `ack_delay_exponent` among encoded transport parameters (RFC 9000 §18).
+pub(crate) fn ack_delay_exponent(parameters: &[u8]) -> u64 {
+    let mut reader = Reader(parameters);
+    let mut next = || Some((reader.varint()?, reader.varint().and_then(|len| reader.take(len))?));
+    let value = std::iter::from_fn(&mut next).find(|&(id, _)| id == 0x0a);
+    value.and_then(|(_, value)| Reader(value).varint()).unwrap_or(3)
 }
 
 /// Takes fields off the front of a slice. `None` means that it ended too soon.

@@ -1,24 +1,12 @@
 //! Congestion control: how fast to send, and how much may be in flight.
 
+mod goodput;
+
 use std::time::{Duration, Instant};
 
-use crate::rate::Rate;
+pub(crate) use goodput::Goodput;
 
-/// What one acknowledgement showed.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Feedback {
-    /// When it arrived.
-    pub now: Instant,
-    /// When the newest packet that it acknowledges was sent.
-    pub sent: Instant,
-    /// Bytes newly known to have arrived.
-    pub delivered: u64,
-    /// Bytes newly known to be lost. A packet that repair rebuilt is lost (RFC 9265 §4).
-    pub lost: u64,
-    /// The smoothed round trip.
-    pub rtt: Duration,
-}
+use crate::rate::Rate;
 
 /// A congestion controller. One pacer meters data, copies and repair by its two answers.
 pub trait Controller: Send + 'static {
@@ -28,6 +16,50 @@ pub trait Controller: Send + 'static {
     /// How fast to send.
     fn pacing_rate(&self) -> Rate;
 
-    /// How many bytes may be in flight.
+    /// How many bytes may follow the newest packet that is known to have arrived. Two packets
+    /// always may.
     fn window(&self) -> u64;
+}
+
+/// What one acknowledgement showed.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Feedback {
+    /// When it arrived.
+    pub now: Instant,
+    /// When the newest packet that it acknowledges was sent.
+    pub sent: Instant,
+    /// Whether a round trip has passed since this was last true.
+    pub new_round: bool,
+    /// What held the sender back when that packet left.
+    pub limit: Limit,
+    /// Bytes newly known to have arrived.
+    pub delivered: u64,
+    /// Bytes newly known to be lost. A packet that repair rebuilt is lost (RFC 9265 §4).
+    pub lost: u64,
+    /// The path marked a packet (ECN), or is losing more than it does when left alone.
+    pub congested: bool,
+    /// The share of packets that the path loses without being congested.
+    pub radio_loss: f64,
+    /// The least of the last few round trips, if this acknowledgement timed one.
+    pub rtt: Option<Duration>,
+    /// The mean step between one round trip and the next.
+    pub jitter: Duration,
+    /// The rate at which the latest flight crossed the link, radio losses included. It is the
+    /// link's own rate if that flight queued, and a lower bound if not.
+    pub link_rate: Option<Rate>,
+    /// The rate at which that flight arrived.
+    pub goodput: Option<Rate>,
+}
+
+/// What held a sender back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Limit {
+    /// It had no more to send.
+    Application,
+    /// [`Controller::pacing_rate`].
+    Pacer,
+    /// [`Controller::window`].
+    Window,
 }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use noq_proto::crypto::rustls::HandshakeData;
 use noq_proto::{ConnectionError, PathId, TransportErrorCode, VarInt};
@@ -16,7 +16,11 @@ use super::tap::{Opened, Sealed, Shield, Tap};
 use crate::connection::Event;
 use crate::datagram::{Ecn, Transmit};
 use crate::error::CloseReason;
+use crate::packet::{AckFrame, ack_delay_exponent};
 use crate::stream::{Side, StreamEvent, StreamId};
+
+/// No peer may hold an ACK longer (RFC 9000 §18.2).
+const MAX_ACK_DELAY: Duration = Duration::from_millis(1 << 14);
 
 /// What came of asking the engine for datagrams.
 pub(crate) enum Poll {
@@ -33,6 +37,7 @@ pub(crate) struct Connection {
     tap: Tap,
     gate: Option<Gate>,
     first_remote: SocketAddr,
+    ack_delay_exponent: Option<u64>,
     /// The direction in which the peer has opened streams that we have yet to announce.
     accepting: Option<noq_proto::Dir>,
 }
@@ -45,7 +50,7 @@ impl Connection {
         gate: Option<Gate>,
         first_remote: SocketAddr,
     ) -> Self {
-        Self { inner, key, tap, gate, first_remote, accepting: None }
+        Self { inner, key, tap, gate, first_remote, ack_delay_exponent: None, accepting: None }
     }
 
     pub(crate) fn key(&self) -> Key {
@@ -81,6 +86,18 @@ impl Connection {
             None if self.gate.as_ref().is_some_and(Gate::was_pushed) => Poll::Held,
             None => Poll::Dry,
         }
+    }
+
+    /// How long the peer says that it held this 1-RTT ACK.
+    pub(crate) fn ack_delay(&mut self, ack: &AckFrame) -> Duration {
+        let exponent = *self.ack_delay_exponent.get_or_insert_with(|| {
+            let mut encoded = Vec::new();
+            if let Ok(Some(parameters)) = self.inner.crypto_session().transport_parameters() {
+                parameters.write(&mut encoded);
+            }
+            ack_delay_exponent(&encoded).min(20)
+        });
+        Duration::from_micros(ack.delay.saturating_mul(1 << exponent)).min(MAX_ACK_DELAY)
     }
 
     pub(crate) fn set_shields(&mut self, shields: Vec<Shield>) {

@@ -1,0 +1,84 @@
+//! Notices that a server has gone quiet while a response is due.
+//!
+//! A client that only acknowledges has no timer in QUIC. Without these PINGs neither a black hole
+//! nor a changed address would ever be found.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::connection::Event;
+use crate::stream::StreamId;
+
+/// A server that answers PINGs and sends no data is only slow, and is asked ever less often, down
+/// to this. It is well inside the idle timeout, which keeps a long poll alive.
+const SLOWEST: Duration = Duration::from_secs(8);
+
+/// A peer may hold its ACK for 25 ms (RFC 9000 §18.2).
+const ANSWER_DELAY: Duration = Duration::from_millis(30);
+
+#[derive(Debug, Default)]
+pub(crate) struct Liveness {
+    /// Requests whose response has not been read to its end.
+    due: BTreeSet<StreamId>,
+    /// When something last arrived, or a response first fell due.
+    quiet_since: Option<Instant>,
+    /// Silences in a row that ended in a bare answer.
+    idle_answers: u32,
+    /// PINGs of this silence that could still be answered in time.
+    pending: VecDeque<Instant>,
+    last_ping: Option<Instant>,
+    unanswered: u32,
+}
+
+impl Liveness {
+    pub(crate) fn expect(&mut self, id: StreamId) {
+        self.due.insert(id);
+        self.idle_answers = 0;
+    }
+
+    pub(crate) fn settle(&mut self, id: StreamId) {
+        if self.due.remove(&id) && self.due.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    pub(crate) fn on_arrival(&mut self, now: Instant, has_data: bool) -> Option<Event> {
+        let answered = u32::from(self.last_ping.take().is_some());
+        self.idle_answers = if has_data { 0 } else { (self.idle_answers + answered).min(16) };
+        self.quiet_since = self.quiet_since.map(|_| now);
+        self.pending.clear();
+        (std::mem::take(&mut self.unanswered) > 0).then_some(Event::Heard)
+    }
+
+    /// Whether a PING is to be sent now.
+    pub(crate) fn poll_ping(&mut self, now: Instant, rtt: Duration) -> bool {
+        if !self.due.is_empty() {
+            self.quiet_since.get_or_insert(now);
+        }
+        let due = self.next_ping(rtt).is_some_and(|time| time <= now);
+        if due {
+            self.last_ping = Some(now);
+            self.pending.push_back(now);
+        }
+        due
+    }
+
+    pub(crate) fn poll_event(&mut self, now: Instant, rtt: Duration) -> Option<Event> {
+        self.pending.pop_front_if(|sent| *sent + rtt + ANSWER_DELAY <= now)?;
+        self.unanswered += 1;
+        Some(Event::Silent { silent_for: now - self.quiet_since?, unanswered: self.unanswered })
+    }
+
+    pub(crate) fn poll_timeout(&self, rtt: Duration) -> Option<Instant> {
+        let overdue = self.pending.front().map(|&sent| sent + rtt + ANSWER_DELAY);
+        overdue.into_iter().chain(self.next_ping(rtt)).min()
+    }
+
+    fn next_ping(&self, rtt: Duration) -> Option<Instant> {
+        let since = self.quiet_since?;
+        Some(match self.last_ping {
+            None => since + ((rtt * 2 + ANSWER_DELAY) * (1 << self.idle_answers)).min(SLOWEST),
+            Some(last) => last + (rtt / 2).max(ANSWER_DELAY).max((last - since) / 8),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Sends the few datagrams that everything waits for again, without waiting for a timeout.
+
+use std::time::{Duration, Instant};
+
+use crate::packet::{AckFrame, Space};
+
+/// Datagrams that may wait to be copied. A handshake needs a handful, and so does a round trip of
+/// small messages.
+const MAX_WAITING: usize = 32;
+
+/// The most copies that follow an original closely.
+const MAX_CLOSE_COPIES: u32 = 3;
+
+/// Up to this size a datagram costs so little that more copies are worth it.
+pub(super) const TINY: usize = 400;
+
+/// The longest that a peer holds an ACK by default (RFC 9000 §18.2).
+const ACK_DELAY: Duration = Duration::from_millis(25);
+
+/// A datagram, and the packets in it that the peer has yet to acknowledge.
+#[derive(Debug)]
+pub(super) struct Original {
+    pub(super) bytes: Vec<u8>,
+    pub(super) packets: Vec<(Space, u64)>,
+    pub(super) sent: Instant,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    original: Original,
+    /// Latest first.
+    due: Vec<Instant>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Copies {
+    waiting: Vec<Waiting>,
+}
+
+impl Copies {
+    /// Nothing is known of the loss yet and every step waits for these, so there are always three
+    /// copies. Their spacing grows, to outlast a fade.
+    pub(super) fn add_handshake(&mut self, original: Original, rtt: Duration) {
+        let due = [rtt + rtt / 8, rtt / 4, rtt / 16].map(|delay| original.sent + delay).to_vec();
+        self.add(original, due);
+    }
+
+    /// Sends enough copies to make losing all of them rare, and one more if the ACK is overdue:
+    /// the engine's timeout would only ask what happened, which takes another round trip.
+    pub(super) fn add_data(&mut self, now: Instant, original: Original, loss: f64, rtt: Duration) {
+        let risk = if original.bytes.len() <= TINY { 0.005 } else { 0.045 };
+        let close = (0..MAX_CLOSE_COPIES).take_while(|&n| loss.powi(n as i32 + 1) > risk);
+        let gap = (rtt / 32).clamp(Duration::from_millis(1), Duration::from_millis(10));
+        let mut due: Vec<_> = close.map(|n| now + gap * ((2 << n) - 1)).collect();
+        due.push(due.last().unwrap_or(&now).max(&original.sent).to_owned() + rtt + ACK_DELAY);
+        due.reverse();
+        self.add(original, due);
+    }
+
+    fn add(&mut self, original: Original, due: Vec<Instant>) {
+        if self.waiting.len() < MAX_WAITING {
+            self.waiting.push(Waiting { original, due });
+        }
+    }
+
+    pub(super) fn on_ack(&mut self, space: Space, ack: &AckFrame) {
+        self.forget(|(theirs, number)| theirs == space && ack.contains(number));
+    }
+
+    /// Stops copying for the sake of these packets.
+    pub(super) fn forget(&mut self, done: impl Fn((Space, u64)) -> bool) {
+        self.waiting.retain_mut(|waiting| {
+            waiting.original.packets.retain(|&packet| !done(packet));
+            !waiting.original.packets.is_empty()
+        });
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.waiting.iter().filter_map(|waiting| waiting.due.last().copied()).min()
+    }
+
+    /// Hands the copy that has been due longest to `send`.
+    pub(super) fn take_due<T>(
+        &mut self,
+        now: Instant,
+        send: impl FnOnce(&Original) -> T,
+    ) -> Option<T> {
+        let due = self.next_due().filter(|&due| due <= now)?;
+        let index = self.waiting.iter().position(|waiting| waiting.due.last() == Some(&due))?;
+        let waiting = &mut self.waiting[index];
+        waiting.due.pop();
+        let sent = send(&waiting.original);
+        if waiting.due.is_empty() {
+            self.waiting.remove(index);
+        }
+        Some(sent)
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides how much may leave now, by the controller's window and rate.
+
+use std::time::{Duration, Instant};
+
+use super::pacer::Pacer;
+use crate::config::Congestion;
+use crate::controller::{Controller, Feedback, Goodput, Limit};
+use crate::engine;
+use crate::path::Path;
+use crate::rate::Rate;
+
+/// How many datagrams may leave, or what stops them and until when.
+pub(super) type Allowance = Result<u64, (Limit, Option<Instant>)>;
+
+pub(super) struct Meter {
+    congestion: Congestion,
+    /// `None` when one of the engine's controllers runs. The engine then paces its own packets,
+    /// and only copies and repair are metered here, by its window.
+    controller: Option<Box<dyn Controller>>,
+    pacer: Pacer,
+    /// One datagram may pass a full window.
+    probe: bool,
+    last_sent: Instant,
+}
+
+impl Meter {
+    pub(super) fn new(now: Instant, congestion: Congestion, rtt: Duration) -> Self {
+        let controller: Option<Box<dyn Controller>> = match &congestion {
+            Congestion::Goodput => Some(Box::new(Goodput::new(rtt))),
+            Congestion::Custom(make) => Some(make()),
+            Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => None,
+        };
+        Self { congestion, controller, pacer: Pacer::new(now), probe: false, last_sent: now }
+    }
+
+    pub(super) fn restart(&mut self, now: Instant, rtt: Duration) {
+        *self = Self::new(now, self.congestion.clone(), rtt);
+    }
+
+    /// Whether the engine's packets are metered here too.
+    pub(super) fn gates_engine(&self) -> bool {
+        self.controller.is_some()
+    }
+
+    pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
+        if let Some(controller) = &mut self.controller {
+            controller.on_feedback(feedback);
+        }
+    }
+
+    /// Lets one datagram past the window, unless something left in the last `quiet`. The engine
+    /// holds back even ACKs and PINGs while it has data that the window stops.
+    pub(super) fn permit_probe(&mut self, now: Instant, quiet: Duration) {
+        self.probe |= now >= self.last_sent + quiet;
+    }
+
+    pub(super) fn window_and_rate(&self, engine: &engine::Connection, path: &Path) -> (u64, Rate) {
+        match &self.controller {
+            Some(controller) => (controller.window(), controller.pacing_rate()),
+            // RFC 9002 §7.7.
+            None => (engine.window(), Rate::of(engine.window(), path.rtt.smoothed()) * 1.25),
+        }
+    }
+
+    pub(super) fn allow(
+        &mut self,
+        now: Instant,
+        engine: &engine::Connection,
+        path: &Path,
+        max_segments: u64,
+        idle: bool,
+    ) -> Allowance {
+        let mtu = engine.mtu() as u64;
+        let (window, rate) = self.window_and_rate(engine, path);
+        let window = window.max(2 * mtu);
+        let batch = Pacer::batch(rate, mtu, max_segments.min(window / mtu / 8));
+        let paced = self.pacer.allow(now, rate, mtu, batch, idle);
+        let room = window.saturating_sub(path.log.in_flight()).saturating_add(mtu / 2) / mtu;
+        if room < batch {
+            return if self.probe { Ok(1) } else { Err((Limit::Window, None)) };
+        }
+        paced
+            .map(|paced| paced.min(room).min(max_segments))
+            .map_err(|due| (Limit::Pacer, Some(due)))
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant, bytes: u64) {
+        self.pacer.spend(bytes);
+        self.probe = false;
+        self.last_sent = now;
+    }
+}

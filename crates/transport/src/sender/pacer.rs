@@ -1,0 +1,55 @@
+//! Spreads datagrams over time, in batches large enough for segmentation offload.
+
+use std::time::{Duration, Instant};
+
+use crate::rate::Rate;
+
+/// A batch is what the rate carries in this time. Longer costs less CPU and more queue.
+const BATCH_TIME: Duration = Duration::from_millis(1);
+
+/// Timers fire late, and this much lateness is made up for.
+const CATCH_UP: Duration = Duration::from_millis(3);
+
+/// A token bucket, counted in bytes.
+#[derive(Debug)]
+pub(super) struct Pacer {
+    tokens: f64,
+    filled: Instant,
+}
+
+impl Pacer {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { tokens: f64::MAX, filled: now }
+    }
+
+    /// How many datagrams are worth waiting for, when at most `most` can leave at once.
+    pub(super) fn batch(rate: Rate, mtu: u64, most: u64) -> u64 {
+        (rate.bytes_in(BATCH_TIME) / mtu).clamp(1, most.max(1))
+    }
+
+    /// How many datagrams may leave now, or when `batch` of them may. A sender that was `idle` is
+    /// not late, and starts with no more than two batches.
+    pub(super) fn allow(
+        &mut self,
+        now: Instant,
+        rate: Rate,
+        mtu: u64,
+        batch: u64,
+        idle: bool,
+    ) -> Result<u64, Instant> {
+        let burst = if idle { BATCH_TIME } else { CATCH_UP };
+        let capacity = (rate.bytes_in(burst) + mtu).max(2 * batch * mtu) as f64;
+        let earned = rate.bytes_per_second() as f64 * (now - self.filled).as_secs_f64();
+        self.tokens = (self.tokens + earned).min(capacity);
+        self.filled = now;
+        let lacking = (batch * mtu) as f64 - self.tokens;
+        if lacking > 0.0 {
+            return Err(now + rate.time_for(lacking as u64 + 2).max(Duration::from_micros(1)));
+        }
+        Ok(self.tokens as u64 / mtu)
+    }
+
+    pub(super) fn spend(&mut self, bytes: u64) {
+        self.tokens -= bytes as f64;
+    }
+}
