@@ -1,0 +1,289 @@
+//! Clients and servers that share one link, on a virtual clock.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fulmar_link::{Link, Packet, Rate};
+use fulmar_transport::{Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Stats};
+
+use crate::app::{App, Workload};
+use crate::tls;
+
+pub(crate) const SERVER: &str = "192.0.2.1:443";
+
+pub(crate) const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Both directions of a link.
+#[derive(Debug, Clone)]
+pub(crate) struct Network {
+    pub(crate) down: fulmar_link::Config,
+    pub(crate) up: fulmar_link::Config,
+}
+
+impl Network {
+    pub(crate) fn new(down_mbit: f64, up_mbit: f64, rtt: Duration) -> Self {
+        let direction = |mbit| fulmar_link::Config::new(Rate::from_mbit(mbit), rtt);
+        Self { down: direction(down_mbit), up: direction(up_mbit) }
+    }
+
+    pub(crate) fn both(mut self, change: impl Fn(&mut fulmar_link::Config)) -> Self {
+        change(&mut self.up);
+        self.down(change)
+    }
+
+    pub(crate) fn down(mut self, change: impl Fn(&mut fulmar_link::Config)) -> Self {
+        change(&mut self.down);
+        self
+    }
+
+    pub(crate) fn loss(self, share: f64) -> Self {
+        self.both(|link| link.loss = share)
+    }
+
+    pub(crate) fn rtt(&self) -> Duration {
+        self.down.delay + self.up.delay
+    }
+
+    /// What no protocol with a handshake of one round trip can beat.
+    pub(crate) fn floor(&self, workload: Workload) -> Duration {
+        let waves = workload.requests.div_ceil(workload.parallel) as u32;
+        let (link, bytes) = if workload.up > workload.down {
+            (&self.up, workload.up)
+        } else {
+            (&self.down, workload.down)
+        };
+        let carrying =
+            link.capacity.mean_rate().unwrap().time_for(bytes as usize * workload.requests);
+        self.rtt() * (1 + waves) + carrying.div_f64(1.0 - link.loss)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Udp {
+    flow: usize,
+    client: SocketAddr,
+    ecn: Option<Ecn>,
+    payload: Vec<u8>,
+}
+
+impl Packet for Udp {
+    fn wire_len(&self) -> usize {
+        self.payload.len() + 28
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.payload
+    }
+
+    fn mark_congested(&mut self) -> bool {
+        self.ecn = self.ecn.map(|_| Ecn::Ce);
+        self.ecn.is_some()
+    }
+}
+
+pub(crate) struct Host {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) apps: BTreeMap<Handle, App>,
+}
+
+impl Host {
+    /// The newest connection.
+    pub(crate) fn connection(&mut self) -> &mut Connection {
+        self.endpoint.connection(*self.apps.keys().last().unwrap()).unwrap()
+    }
+
+    pub(crate) fn app(&self) -> &App {
+        self.apps.values().last().unwrap()
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.endpoint.peek(*self.apps.keys().last().unwrap()).unwrap().stats()
+    }
+
+    fn run_apps(&mut self, now: Duration) {
+        while let Some((handle, event)) = self.endpoint.poll_event() {
+            let connection = self.endpoint.connection(handle).unwrap();
+            self.apps.entry(handle).or_default().on_event(now, connection, event);
+        }
+    }
+}
+
+/// A client, and a server of its own.
+pub(crate) struct Flow {
+    pub(crate) client: Host,
+    pub(crate) server: Host,
+    /// What is sent to any other address is lost.
+    pub(crate) address: SocketAddr,
+    config: Config,
+    tls: Arc<rustls::ClientConfig>,
+}
+
+pub(crate) struct World {
+    pub(crate) now: Duration,
+    pub(crate) flows: Vec<Flow>,
+    pub(crate) down: Link<Udp>,
+    pub(crate) up: Link<Udp>,
+    /// The last datagram that a client sent.
+    pub(crate) last_sent: Vec<u8>,
+    epoch: Instant,
+    seed: u64,
+}
+
+impl World {
+    pub(crate) fn new(network: &Network, seed: u64) -> Self {
+        Self {
+            now: Duration::ZERO,
+            flows: Vec::new(),
+            down: Link::new(network.down.clone(), 2 * seed),
+            up: Link::new(network.up.clone(), 2 * seed + 1),
+            last_sent: Vec::new(),
+            epoch: Instant::now(),
+            seed,
+        }
+    }
+
+    /// One flow with the same settings at both ends, started.
+    pub(crate) fn start(network: &Network, seed: u64, config: &Config, workload: Workload) -> Self {
+        let mut world = Self::new(network, seed);
+        world.join(config, workload);
+        world
+    }
+
+    pub(crate) fn join(&mut self, config: &Config, workload: Workload) {
+        self.add_flow(config, Listener::new(tls::server(1), config.clone()).unwrap());
+        self.connect(self.flows.len() - 1, workload);
+    }
+
+    pub(crate) fn add_flow(&mut self, config: &Config, listener: Listener) {
+        let seed = |side: u8| {
+            let mut seed = [side + 2 * self.flows.len() as u8; 32];
+            seed[..8].copy_from_slice(&self.seed.to_be_bytes());
+            seed
+        };
+        let host = |endpoint| Host { endpoint, apps: BTreeMap::new() };
+        self.flows.push(Flow {
+            client: host(Endpoint::client(seed(0))),
+            server: host(Endpoint::server(listener, seed(1))),
+            address: "198.51.100.1:50000".parse().unwrap(),
+            config: config.clone(),
+            tls: tls::client(),
+        });
+    }
+
+    pub(crate) fn connect(&mut self, flow: usize, workload: Workload) {
+        let now = self.instant();
+        let Flow { client, config, tls, .. } = &mut self.flows[flow];
+        let handle = client
+            .endpoint
+            .connect(now, SERVER.parse().unwrap(), tls::NAME, tls.clone(), config)
+            .unwrap();
+        let app = client.apps.entry(handle).or_insert(App::client(workload));
+        app.start(client.endpoint.connection(handle).unwrap());
+    }
+
+    pub(crate) fn instant(&self) -> Instant {
+        self.epoch + self.now
+    }
+
+    pub(crate) fn client(&mut self) -> &mut Host {
+        &mut self.flows[0].client
+    }
+
+    pub(crate) fn server(&mut self) -> &mut Host {
+        &mut self.flows[0].server
+    }
+
+    /// Runs until the first client has all its responses, and returns how long that took.
+    pub(crate) fn finish(&mut self) -> Duration {
+        self.try_finish().unwrap_or_else(|| panic!("failed: {:?}", self.client().app().closed))
+    }
+
+    /// `None` if the connection failed. A hang is a panic.
+    pub(crate) fn try_finish(&mut self) -> Option<Duration> {
+        let start = self.now;
+        self.run(start + Duration::from_secs(900), |world| world.flows[0].client.app().is_done());
+        let app = self.flows[0].client.app();
+        assert!(app.is_done(), "seed {} hangs", self.seed);
+        app.closed.is_none().then(|| self.now - start)
+    }
+
+    pub(crate) fn run_for(&mut self, time: Duration) {
+        self.run(self.now + time, |_| false);
+    }
+
+    pub(crate) fn run(&mut self, until: Duration, done: impl Fn(&Self) -> bool) {
+        let mut stalls = 0;
+        loop {
+            self.transmit();
+            if done(self) || self.now >= until {
+                return;
+            }
+            let hosts = self.flows.iter().flat_map(|flow| [&flow.client, &flow.server]);
+            let timers = hosts.filter_map(|host| Some(host.endpoint.poll_timeout()? - self.epoch));
+            let next = timers.chain(self.down.next_arrival()).chain(self.up.next_arrival()).min();
+            let next = next.unwrap_or(until).clamp(self.now, until);
+            stalls = if next == self.now { stalls + 1 } else { 0 };
+            assert!(stalls < 100, "seed {} spins at {next:?}", self.seed);
+            self.now = next;
+            self.deliver();
+        }
+    }
+
+    fn deliver(&mut self) {
+        let now = self.instant();
+        let datagram = |udp: Udp, remote| Datagram {
+            remote,
+            local_ip: None,
+            ecn: udp.ecn,
+            payload: udp.payload[..].into(),
+        };
+        while let Some(udp) = self.down.recv(self.now) {
+            let flow = &mut self.flows[udp.flow];
+            if udp.client == flow.address {
+                flow.client.endpoint.receive(now, datagram(udp, SERVER.parse().unwrap()));
+            }
+        }
+        while let Some(udp) = self.up.recv(self.now) {
+            let (flow, client) = (udp.flow, udp.client);
+            self.flows[flow].server.endpoint.receive(now, datagram(udp, client));
+        }
+        for flow in &mut self.flows {
+            flow.client.endpoint.handle_timeout(now);
+            flow.server.endpoint.handle_timeout(now);
+        }
+    }
+
+    fn transmit(&mut self) {
+        let (now, mut buf) = (self.instant(), Vec::new());
+        for (index, flow) in self.flows.iter_mut().enumerate() {
+            let sides = [
+                (&mut flow.client, &mut self.up, Some(flow.address)),
+                (&mut flow.server, &mut self.down, None),
+            ];
+            for (host, link, source) in sides {
+                host.run_apps(self.now);
+                while let Some(transmit) = host.endpoint.poll_transmit(now, 16, &mut buf) {
+                    let client = source.unwrap_or(transmit.remote);
+                    for payload in buf.chunks(transmit.segment_size) {
+                        link.send(
+                            self.now,
+                            Udp {
+                                flow: index,
+                                client,
+                                ecn: transmit.ecn,
+                                payload: payload.to_vec(),
+                            },
+                        );
+                    }
+                    if source.is_some() {
+                        self.last_sent.clone_from(&buf);
+                    }
+                }
+            }
+        }
+    }
+}
