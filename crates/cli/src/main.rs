@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod failure;
+mod get;
 mod lab;
 
 use std::process::ExitCode;
@@ -22,12 +23,14 @@ struct Cli {
 /// Each subcommand is a module with an `Args` and a `run(Args) -> Result<ExitCode, Failure>`.
 #[derive(Debug, Subcommand)]
 enum Command {
+    Get(Box<get::Args>),
     Lab(lab::Args),
 }
 
 fn run() -> Result<ExitCode, Failure> {
     let cli = Cli::try_parse().map_err(Failure::from_clap)?;
     match cli.command {
+        Command::Get(args) => get::run(*args),
         Command::Lab(args) => lab::run(args),
     }
 }

@@ -60,7 +60,7 @@ pub enum Action {
     Shadow { of: RequestId, dispatch: Dispatch },
     /// Stop this attempt. Unless it is a shadow, `Send`, `Finish` or `Fail` will follow.
     Abort(Attempt),
-    /// The body is whole, though its stream did not end in order.
+    /// The body is whole, though its stream did not end in order; or a preconnect is done.
     Finish(RequestId),
     /// Give the caller this error.
     Fail(RequestId, Failure),

@@ -70,6 +70,8 @@ pub enum FailureKind {
     Lost,
     /// The server abandoned this request.
     Reset,
+    /// The protocol cannot express the request.
+    Invalid,
     /// The server broke the protocol.
     Protocol,
     /// The rest of a body was asked for, and the server no longer has that version.

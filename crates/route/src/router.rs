@@ -174,10 +174,11 @@ impl Router {
         id
     }
 
-    /// Opens the connection that a request to `origin` would use.
-    pub fn preconnect(&mut self, now: Time, origin: &Origin, scope: Scope) {
+    /// Opens the connection that a request to `origin` would use. `Finish` or `Fail` will follow.
+    pub fn preconnect(&mut self, now: Time, origin: &Origin, scope: Scope) -> RequestId {
         let (site, serial) = (self.site_for(origin, scope), self.cx.next_serial());
         self.on(now, site, |site, _| site.submit(now, serial, None));
+        RequestId { site, serial }
     }
 
     /// The caller gave up. The driver stops the attempt itself.

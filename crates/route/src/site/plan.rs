@@ -172,7 +172,7 @@ impl Site {
 
     fn fail(&mut self, cx: &mut Context, serial: u64, mut failure: crate::Failure) {
         let id = self.request_id(serial);
-        let Some(request) = self.remove(cx, serial).filter(Request::has_caller) else { return };
+        let Some(request) = self.remove(cx, serial) else { return };
         // It was sent once, so it must not look as if it never left.
         if let Some(first) = request.setback.filter(|first| first.kind == FailureKind::Lost) {
             failure.detail = format!("{}; then {}", first.detail, failure.detail);

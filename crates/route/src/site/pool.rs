@@ -13,6 +13,7 @@ const MAX_MULTIPLEXED: usize = 4;
 const MAX_HTTP1: usize = 6;
 /// The streams to count on before the handshake is over.
 const EARLY_STREAMS: usize = 32;
+const TICKET_SLACK: Duration = Duration::from_millis(50);
 /// The pause after an additional connection could not be made.
 const GROWTH_PAUSE: Duration = Duration::from_secs(5);
 
@@ -181,6 +182,10 @@ impl Site {
             let expires = conn.used + cx.config.idle_timeout;
             let over = match conn.state {
                 _ if conn.active > 0 => false,
+                // Session tickets follow the handshake by a round trip, and the next 0-RTT needs one.
+                State::Retired if conn.leg == Leg::Quic => {
+                    self.due(cx, conn.started + conn.setup.handshake + self.rtt * 3 + TICKET_SLACK)
+                }
                 State::Retired => true,
                 State::Open => self.due(cx, expires),
                 State::Connecting | State::Early => false,

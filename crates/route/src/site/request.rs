@@ -139,7 +139,8 @@ impl Site {
 
     pub(super) fn send(&mut self, cx: &mut Context, serial: u64, conn: u64, why: Why, arm: Arm) {
         if !self.requests[&serial].has_caller() {
-            return self.cancel(cx, serial);
+            self.cancel(cx, serial);
+            return cx.act(Action::Finish(self.request_id(serial)));
         }
         let dispatch = self.dispatch(cx, serial, conn, why, arm);
         cx.act(Action::Send(dispatch));
@@ -362,7 +363,7 @@ impl Site {
         request.setback = Some(failure.clone());
 
         // A rejection of 0-RTT says nothing against the connection.
-        if failure.kind != FailureKind::Reset && !early {
+        if !matches!(failure.kind, FailureKind::Reset | FailureKind::Invalid) && !early {
             self.retire(conn);
         }
         if failure.kind == FailureKind::Protocol && leg == Leg::Quic {

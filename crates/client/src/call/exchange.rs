@@ -1,0 +1,429 @@
+//! One request and its response, over as many attempts as the router orders.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use fulmar_route::{
+    Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, RequestInfo, Time, Verdict,
+};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, response};
+use tokio::time::Instant;
+
+use super::{Outgoing, Patience};
+use crate::body::Progress;
+use crate::driver::{Order, Slot, State};
+use crate::host::Handover;
+use crate::leg::{Link, Stream};
+use crate::{Body, Client, Error, ErrorKind, Options, Origin, Priority, Protocol, Record, lock};
+
+pub(super) enum Step {
+    Head(response::Parts),
+    Data(Bytes),
+    End,
+    /// The host's stack takes over.
+    Tcp(Box<Dispatch>),
+}
+
+pub(crate) struct Exchange {
+    client: Client,
+    id: RequestId,
+    head: Arc<Request<()>>,
+    body: (Body, Option<u64>),
+    upload: Arc<Mutex<Progress>>,
+    priority: Option<Priority>,
+    patience: Patience,
+    current: Option<Current>,
+    started: Instant,
+    /// It has a caller, and so a record to give out.
+    recorded: bool,
+    ended: bool,
+    pub(crate) record: Record,
+    pub(super) trailers: Option<HeaderMap>,
+}
+
+/// The attempt in progress.
+struct Current {
+    attempt: Attempt,
+    conn: ConnId,
+    link: Link,
+    stream: Stream,
+
+    /// `None` until the head has come; then, the bytes that the caller has had already.
+    skip: Option<u64>,
+    recovered_before: u64,
+}
+
+impl Exchange {
+    pub(super) fn submit(
+        client: &Client,
+        request: &Outgoing,
+        options: &Options,
+        patience: Patience,
+    ) -> Result<Box<Self>, Error> {
+        let length = request.length()?;
+        let head = Arc::new(request.head(length));
+        let info = RequestInfo {
+            origin: request.origin.clone(),
+            scope: client.dialer.scope,
+            method: request.method.clone(),
+            has_body: !request.body.is_empty(),
+            one_shot: request.body.is_one_shot(),
+        };
+        let mut exchange = Self::enter(client, head, |state, now| state.router.submit(now, &info))?;
+        exchange.body = (request.body.share(), length);
+        (exchange.priority, exchange.patience) = (options.priority.clone(), patience);
+        (exchange.recorded, exchange.record.tags) = (true, options.tags.clone());
+        exchange.record.host = request.origin.host().to_owned();
+        let state = lock(&client.core.state);
+        exchange.record.arm = state.router.arm(request.origin.host());
+        exchange.record.network = state.router.network().kind();
+        Ok(exchange)
+    }
+
+    pub(super) fn preconnect(client: &Client, origin: &Origin) -> Result<Box<Self>, Error> {
+        let scope = client.dialer.scope;
+        Self::enter(client, Arc::default(), |state, now| {
+            state.router.preconnect(now, origin, scope)
+        })
+    }
+
+    fn enter(
+        client: &Client,
+        head: Arc<Request<()>>,
+        submit: impl FnOnce(&mut State, Time) -> RequestId,
+    ) -> Result<Box<Self>, Error> {
+        let original = Some((head.clone(), client.dialer.clone()));
+        let id = client.core.with(|state, now| {
+            let id = (!state.closed).then(|| submit(state, now))?;
+            state.slots.insert(id, Slot { order: None, waker: None, original });
+            Some(id)
+        });
+        Ok(Self::unrecorded(client.clone(), id.ok_or_else(Error::closed)?, head))
+    }
+
+    /// Takes charge of a request that has a slot.
+    pub(super) fn unrecorded(client: Client, id: RequestId, head: Arc<Request<()>>) -> Box<Self> {
+        Box::new(Self {
+            record: Record::new(client.core.install_id.clone(), head.method().clone()),
+            client,
+            id,
+            head,
+            body: (Body::empty(), None),
+            upload: Arc::default(),
+            priority: None,
+            patience: Patience::default(),
+            current: None,
+            started: Instant::now(),
+            recorded: false,
+            ended: false,
+            trailers: None,
+        })
+    }
+
+    /// The next step. Not to be called again after an error, `End` or `Tcp`.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Error>> {
+        let mut polled = self.poll_attempts(cx);
+        if polled.is_pending() {
+            polled = self.wait(cx).map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending);
+        }
+        let step = ready!(polled);
+        self.patience.progress();
+        match &step {
+            Ok(Step::End) => self.end(None),
+            Err(error) => self.end(Some(error.kind())),
+            Ok(_) => {}
+        }
+        Poll::Ready(step)
+    }
+
+    fn poll_attempts(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Error>> {
+        loop {
+            self.patience.check_deadline()?;
+            if let Some(order) = self.take_order(Some(cx)) {
+                self.stop_attempt();
+                match order {
+                    Order::Send(dispatch, Some(link)) => self.begin(&dispatch, link),
+                    Order::Send(dispatch, None)
+                        if !dispatch.quic && self.client.core.settings.host_tcp =>
+                    {
+                        return Poll::Ready(Ok(Step::Tcp(dispatch)));
+                    }
+                    Order::Send(dispatch, None) => {
+                        let gone = Failure::new(FailureKind::Unsent, "the connection closed");
+                        self.failed(dispatch.attempt, gone)?;
+                    }
+                    Order::Wait if self.recorded => {}
+                    Order::Wait | Order::Finish => return Poll::Ready(Ok(Step::End)),
+                    Order::Fail(error) => return Poll::Ready(Err(error)),
+                }
+                continue;
+            }
+            let Some(current) = &mut self.current else { return Poll::Pending };
+            let attempt = current.attempt;
+            let outcome = match current.skip {
+                None => {
+                    ready!(current.stream.poll_head(cx)).map(|head| self.head_came(attempt, head))
+                }
+                Some(_) => ready!(current.stream.poll_frame(cx))
+                    .map(|frame| self.frame_came(attempt, frame)),
+            };
+            match outcome {
+                Ok(Some(step)) => return Poll::Ready(Ok(step)),
+                Ok(None) => {}
+                Err(failure) => self.failed(attempt, failure)?,
+            }
+        }
+    }
+
+    fn wait(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+        let mut upload = lock(&self.upload);
+        upload.error.clone().map_or(Ok(()), Err)?;
+        upload.waker = Some(cx.waker().clone());
+        let uploaded = (self.current.is_some() && !upload.starved).then_some(upload.bytes);
+        drop(upload);
+        let waited = self.patience.wait(cx, &self.client.core.runtime, uploaded);
+        match &self.current {
+            // The connection may be dead, and the next request must not wait on it too.
+            Some(current) if waited.is_err() && self.patience.is_stalled() => {
+                self.client.core.with(|state, now| state.router.going_away(now, current.conn));
+            }
+            Some(current) if current.skip.is_some() => self.waiting(current.attempt),
+            _ => {}
+        }
+        waited
+    }
+
+    fn take_order(&self, cx: Option<&Context<'_>>) -> Option<Order> {
+        let mut state = lock(&self.client.core.state);
+        let slot = state.slots.get_mut(&self.id)?;
+        let stale =
+            cx.filter(|cx| !slot.waker.as_ref().is_some_and(|set| set.will_wake(cx.waker())));
+        if let Some(cx) = stale {
+            slot.waker = Some(cx.waker().clone());
+        }
+        slot.order.take()
+    }
+
+    /// The request for this attempt.
+    fn request_for(&mut self, dispatch: &Dispatch) -> Request<()> {
+        self.record.attempts += 1;
+        (self.record.why, self.record.arm) = (Some(dispatch.why), dispatch.arm);
+        if let Some(setup) = dispatch.setup.filter(|_| self.record.status.is_none()) {
+            (self.record.dns, self.record.handshake) = (Some(setup.dns), Some(setup.handshake));
+        }
+        let mut request = Request::clone(&self.head);
+        if let Some(resume) = &dispatch.resume {
+            resume.apply(request.headers_mut());
+        }
+        let priority = self.priority.as_ref().map(|priority| priority.get().to_string());
+        for (name, value) in [("alt-used", &dispatch.alt_used), ("priority", &priority)] {
+            if let Some(Ok(value)) = value.as_deref().map(HeaderValue::from_str) {
+                request.headers_mut().insert(name, value);
+            }
+        }
+        request
+    }
+
+    fn begin(&mut self, dispatch: &Dispatch, link: Link) {
+        let priority = self.priority.clone().map(|priority| (priority.get(), priority));
+        let request = self.request_for(dispatch);
+        let upload = self.body.0.upload(self.body.1, self.upload.clone());
+        let recovered_before = link.quic().map_or(0, |quic| quic.stats().packets_recovered);
+        let stream = link.send(request, upload, priority, &self.client.core.runtime);
+        let Dispatch { attempt, conn, .. } = *dispatch;
+        self.patience.progress();
+        self.current = Some(Current { attempt, conn, link, stream, skip: None, recovered_before });
+    }
+
+    fn head_came(&mut self, attempt: Attempt, mut head: response::Parts) -> Option<Step> {
+        let current = self.current.as_ref()?;
+        let (protocol, peer) = (current.link.protocol(), current.link.peer());
+        let zero_rtt = current.stream.went_early();
+        let verdict = self.judge(attempt, protocol, head.status, &head.headers);
+        self.current.as_mut()?.skip = Some(match verdict {
+            Verdict::Deliver => 0,
+            Verdict::Append { skip } => skip,
+            Verdict::Discard => return self.stop_attempt(),
+        });
+        self.patience.progress();
+        (verdict == Verdict::Deliver).then(|| {
+            self.record.zero_rtt = zero_rtt;
+            head.extensions.insert(peer);
+            Step::Head(head)
+        })
+    }
+
+    fn judge(
+        &mut self,
+        attempt: Attempt,
+        protocol: Protocol,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Verdict {
+        let verdict = self
+            .client
+            .core
+            .with(|state, now| state.router.response(now, attempt, status, headers));
+        if verdict == Verdict::Deliver {
+            self.record.status = Some(status.as_u16());
+            self.record.first_byte = Some(self.started.elapsed());
+        }
+        if verdict != Verdict::Discard {
+            self.record.protocol = Some(protocol);
+        }
+        verdict
+    }
+
+    fn frame_came(
+        &mut self,
+        attempt: Attempt,
+        frame: Option<http_body::Frame<Bytes>>,
+    ) -> Option<Step> {
+        let mut data = match frame.map(http_body::Frame::into_data) {
+            Some(Ok(data)) => data,
+            Some(Err(trailers)) => {
+                self.trailers = trailers.into_trailers().ok();
+                return None;
+            }
+            None => {
+                self.stop_attempt();
+                let whole = self.client.core.with(|state, now| state.router.finished(now, attempt));
+                return whole.then_some(Step::End);
+            }
+        };
+        let skip = self.current.as_mut()?.skip.as_mut()?;
+        let skipped = (*skip).min(data.len() as u64);
+        *skip -= skipped;
+        data.advance(skipped as usize);
+        self.patience.progress();
+        if data.is_empty() {
+            return None;
+        }
+        match self.count(attempt, data.len() as u64) {
+            true => Some(Step::Data(data)),
+            false => self.stop_attempt(),
+        }
+    }
+
+    /// Whether these bytes still belong to the body.
+    fn count(&mut self, attempt: Attempt, bytes: u64) -> bool {
+        let current = self.client.core.with(|state, now| state.router.data(now, attempt, bytes));
+        self.record.bytes_received += if current { bytes } else { 0 };
+        current
+    }
+
+    pub(crate) fn waiting(&self, attempt: Attempt) {
+        self.client.core.with(|state, now| state.router.waiting(now, attempt));
+    }
+
+    fn failed(&mut self, attempt: Attempt, failure: Failure) -> Result<(), Error> {
+        self.stop_attempt();
+        lock(&self.upload).error.clone().map_or(Ok(()), Err)?;
+        self.client.core.with(|state, now| state.router.failed(now, attempt, failure));
+        Ok(())
+    }
+
+    /// Drops the stream, and notes what its path was like. There is never a step to return.
+    fn stop_attempt(&mut self) -> Option<Step> {
+        let current = self.current.take()?;
+        let quic = current.link.quic().filter(|_| current.skip.is_some())?;
+        let (stats, report) = (quic.stats(), quic.report());
+        (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
+        self.record.packets_recovered +=
+            stats.packets_recovered.saturating_sub(current.recovered_before);
+        self.client.core.with(|state, now| state.router.path(now, current.conn, &report));
+        None
+    }
+
+    /// Ends a redirect. Its body is read if it has already come, which keeps an HTTP/1.1
+    /// connection alive.
+    pub(super) async fn leave(&mut self) {
+        const PIECES: usize = 8;
+        poll_fn(|cx| {
+            for _ in 0..PIECES {
+                if !matches!(self.poll_attempts(cx), Poll::Ready(Ok(Step::Data(_)))) {
+                    break;
+                }
+            }
+            Poll::Ready(())
+        })
+        .await;
+        self.end(None);
+    }
+
+    /// Frees everything, and gives out the record. Only the first call counts.
+    pub(crate) fn end(&mut self, error: Option<ErrorKind>) {
+        if std::mem::replace(&mut self.ended, true) {
+            return;
+        }
+        self.stop_attempt();
+        let slot = self.client.core.with(|state, now| {
+            state.router.cancel(now, self.id);
+            state.slots.remove(&self.id)
+        });
+        // It may hold the last reference to a host's objects, which must not die under the lock.
+        drop(slot);
+        self.record.bytes_sent = lock(&self.upload).bytes;
+        (self.record.last_byte, self.record.error) = (Some(self.started.elapsed()), error);
+        if self.recorded {
+            self.client.core.recorder.add(&self.record);
+        }
+    }
+}
+
+/// The attempt that a host's stack carries.
+impl Exchange {
+    pub(super) fn hand_over(mut self: Box<Self>, dispatch: &Dispatch) -> Handover {
+        let request = Box::new(self.request_for(dispatch));
+        Handover {
+            exchange: self,
+            attempt: dispatch.attempt,
+            request,
+            resuming: dispatch.resume.is_some(),
+        }
+    }
+
+    pub(crate) fn host_response(
+        &mut self,
+        attempt: Attempt,
+        protocol: Protocol,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Result<u64, Error> {
+        match self.judge(attempt, protocol, status, headers) {
+            Verdict::Deliver => Ok(0),
+            Verdict::Append { skip } => Ok(skip),
+            Verdict::Discard => Err(self.dismissal()),
+        }
+    }
+
+    pub(crate) fn host_data(&mut self, attempt: Attempt, bytes: u64) -> Result<(), Error> {
+        if self.count(attempt, bytes) { Ok(()) } else { Err(self.dismissal()) }
+    }
+
+    pub(crate) fn host_finish(&mut self, attempt: Attempt) -> Result<(), Error> {
+        if !self.client.core.with(|state, now| state.router.finished(now, attempt)) {
+            return Err(self.dismissal());
+        }
+        self.end(None);
+        Ok(())
+    }
+
+    /// Why the router no longer listens to the host's attempt.
+    fn dismissal(&mut self) -> Error {
+        let error = match self.take_order(None) {
+            Some(Order::Fail(error)) => error,
+            _ => Error::new(ErrorKind::Cancelled, "the request is over"),
+        };
+        self.end(Some(error.kind()));
+        error
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.end(Some(ErrorKind::Cancelled));
+    }
+}

@@ -1,0 +1,195 @@
+//! The client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fulmar_route::Policy;
+use http::{Request, Response};
+
+use crate::dialer::Dialer;
+use crate::driver::Core;
+use crate::host::Started;
+use crate::{
+    Arm, Body, Builder, Error, ErrorKind, Network, Options, Quality, Record, ResponseBody, call,
+    lock,
+};
+
+/// How long [`Client::close`] waits for its goodbyes to leave.
+const GOODBYE: Duration = Duration::from_millis(200);
+
+/// Sends requests over HTTP/3 or TCP, whichever serves better. Clones share everything.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) core: Arc<Core>,
+    pub(crate) dialer: Arc<Dialer>,
+}
+
+/// Requests.
+impl Client {
+    pub(crate) fn new(core: Arc<Core>, dialer: Dialer) -> Self {
+        let dialer = Arc::new(dialer);
+        core.with(|state, _| {
+            state.dialers.retain(|_, dialer| dialer.strong_count() > 0);
+            state.dialers.insert(dialer.scope, Arc::downgrade(&dialer));
+        });
+        Self { core, dialer }
+    }
+
+    /// Starts to set up a client.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Sends a GET, and returns when the response's head has come. Any status is success.
+    pub async fn get(&self, url: &str) -> Result<Response<ResponseBody>, Error> {
+        let mut request = Request::new(());
+        *request.uri_mut() = parse_url(url)?;
+        self.send(request).await
+    }
+
+    /// Sends a request with the client's default options.
+    pub async fn send(
+        &self,
+        request: Request<impl Into<Body>>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        self.send_with(request, self.defaults()).await
+    }
+
+    /// Sends a request, and returns when the response's head has come. Any status is success.
+    ///
+    /// The response's extensions hold the final [`Uri`](http::Uri) and a [`Peer`](crate::Peer).
+    pub async fn send_with(
+        &self,
+        request: Request<impl Into<Body>>,
+        options: Options,
+    ) -> Result<Response<ResponseBody>, Error> {
+        match self.start(request, options).await? {
+            Started::Response(response) => Ok(response),
+            Started::Tcp(handover) => Err(handover.decline()),
+        }
+    }
+
+    /// The default options, to start a request's own from.
+    pub fn defaults(&self) -> Options {
+        self.core.defaults.clone()
+    }
+
+    /// Opens the connection that a request to `url` would use, and waits until it is ready.
+    pub async fn preconnect(&self, url: &str) -> Result<(), Error> {
+        call::preconnect(self, parse_url(url)?).await
+    }
+
+    /// A client that shares everything with this one, session tickets too, but its connections.
+    pub fn unpooled(&self) -> Self {
+        Self::new(self.core.clone(), self.dialer.twin())
+    }
+
+    /// Fails every request in flight with [`ErrorKind::Cancelled`].
+    pub fn cancel_all(&self) {
+        let error = Error::new(ErrorKind::Cancelled, "the request was cancelled");
+        self.core.with(|state, now| state.fail_all(now, &error));
+    }
+
+    /// Closes each connection once its requests are over. Later requests open new ones, resumed
+    /// where they can be.
+    pub fn retire_connections(&self) {
+        self.core.with(|state, now| state.router.retire_connections(now));
+    }
+
+    /// Fails what is in flight, closes the connections and writes the state. Later requests fail
+    /// with [`ErrorKind::Closed`].
+    ///
+    /// Dropping the last clone and the last body does the same, but can't wait for the servers to
+    /// be told.
+    pub async fn close(&self) {
+        let links = self.core.with(|state, now| {
+            state.fail_all(now, &Error::closed());
+            state.shut_down()
+        });
+        let core = self.core.clone();
+        let finish = self.core.runtime.spawn(async move {
+            let saved =
+                core.store.is_some().then(|| tokio::task::spawn_blocking(move || core.save()));
+            let told = async {
+                for quic in links.iter().filter_map(|link| link.quic()) {
+                    quic.closed().await;
+                }
+            };
+            // A server that is not told finds out by its idle timeout.
+            let _ = tokio::time::timeout(GOODBYE, told).await;
+            if let Some(saved) = saved {
+                let _ = saved.await;
+            }
+        });
+        // If the runtime has stopped, dropping the client writes the state.
+        let _ = finish.await;
+    }
+}
+
+/// Control.
+impl Client {
+    /// Says that the device is now on `network`, or has a new address on it. HTTP/3 connections
+    /// move over, and downloads on TCP go on over a new connection where they can.
+    pub fn network_changed(&self, network: Network) {
+        self.core.with(|state, now| state.router.network_changed(now, network));
+    }
+
+    /// While off, every later request goes over TCP, whatever the mode and the policy say.
+    pub fn set_enabled(&self, enabled: bool) {
+        self.core.with(|state, now| state.router.set_enabled(now, enabled));
+    }
+
+    /// While on, later requests use no copies and no repair, in either direction.
+    pub fn set_data_saver(&self, on: bool) {
+        self.core.with(|state, now| state.router.set_data_saver(now, on));
+    }
+
+    /// Replaces the policy from the next request on. A bad document is refused, and the old one
+    /// stays. With a state folder this blocks while the document is written.
+    pub fn set_policy(&self, json: &[u8]) -> Result<(), Error> {
+        let policy = Policy::parse(json).map_err(|error| Error::invalid(error.to_string()))?;
+        let apply = || self.core.with(|state, now| state.router.set_policy(now, policy));
+        match &self.core.store {
+            Some(store) => store.in_turn(|| {
+                apply();
+                store.save_policy(json);
+            }),
+            None => apply(),
+        }
+        Ok(())
+    }
+}
+
+/// Monitoring.
+impl Client {
+    /// The arm that a request to `host` would be in now.
+    pub fn arm(&self, host: &str) -> Arm {
+        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+        lock(&self.core.state).router.arm(&host)
+    }
+
+    /// The random name of this install. It lasts as long as the state folder.
+    pub fn install_id(&self) -> &str {
+        &self.core.install_id
+    }
+
+    /// How good the current network is.
+    pub fn quality(&self) -> Quality {
+        lock(&self.core.state).router.quality()
+    }
+
+    /// The records of the last 128 requests, oldest first.
+    pub fn recent_records(&self) -> Vec<Record> {
+        self.core.recorder.recent()
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+fn parse_url(url: &str) -> Result<http::Uri, Error> {
+    url.parse().map_err(|error| Error::invalid(format!("bad URL {url:?}: {error}")))
+}

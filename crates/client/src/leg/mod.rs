@@ -1,0 +1,131 @@
+//! The two ways to a server, behind one face. Their errors become the router's `Failure`s here.
+
+pub(crate) mod quic;
+#[cfg(feature = "tcp")]
+pub(crate) mod tcp;
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use fulmar_route::Failure;
+use http::uri::Authority;
+use http::{Request, Uri, header, response};
+use http_body::Frame;
+use tokio::runtime::Handle;
+
+use crate::body::Upload;
+use crate::{Peer, Priority, Protocol};
+
+/// A connection.
+#[derive(Clone)]
+pub(crate) enum Link {
+    Quic(quic::Conn),
+    #[cfg(feature = "tcp")]
+    Tcp(tcp::Conn),
+}
+
+/// A request on a connection. Dropping it cancels the request.
+pub(crate) enum Stream {
+    Quic(quic::Stream),
+    #[cfg(feature = "tcp")]
+    Tcp(tcp::Stream),
+    Failed(Failure),
+}
+
+impl Link {
+    pub(crate) fn quic(&self) -> Option<&quic::Conn> {
+        match self {
+            Self::Quic(conn) => Some(conn),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(_) => None,
+        }
+    }
+
+    pub(crate) fn protocol(&self) -> Protocol {
+        match self {
+            Self::Quic(_) => Protocol::Http3,
+            #[cfg(feature = "tcp")]
+            Self::Tcp(conn) => conn.protocol(),
+        }
+    }
+
+    pub(crate) fn peer(&self) -> Peer {
+        match self {
+            Self::Quic(conn) => conn.peer(),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(conn) => conn.peer.clone(),
+        }
+    }
+
+    /// A TCP connection closes when its last handle is dropped.
+    pub(crate) fn close(&self) {
+        if let Some(conn) = self.quic() {
+            conn.close();
+        }
+    }
+
+    /// `priority` holds the value that `request` states, and the place where it may change.
+    pub(crate) fn send(
+        &self,
+        mut request: Request<()>,
+        upload: Upload,
+        priority: Option<(fulmar_h3::Priority, Priority)>,
+        runtime: &Handle,
+    ) -> Stream {
+        if self.protocol() != Protocol::Http1 {
+            host_into_authority(&mut request);
+        }
+        match self {
+            Self::Quic(conn) => conn
+                .send(&request, upload, priority, runtime)
+                .map_or_else(Stream::Failed, Stream::Quic),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(conn) => Stream::Tcp(conn.send(request.map(|()| upload))),
+        }
+    }
+}
+
+impl Stream {
+    /// Whether the server took the request in 0-RTT. Known once the head has come.
+    pub(crate) fn went_early(&self) -> bool {
+        matches!(self, Self::Quic(stream) if stream.went_early())
+    }
+
+    pub(crate) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<response::Parts, Failure>> {
+        match self {
+            Self::Quic(stream) => stream.poll_head(cx),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(stream) => stream.poll_head(cx),
+            Self::Failed(failure) => Poll::Ready(Err(failure.clone())),
+        }
+    }
+
+    /// The next data or trailers, or `None` at the end.
+    pub(crate) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        match self {
+            Self::Quic(stream) => stream.poll_frame(cx),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(stream) => stream.poll_frame(cx),
+            Self::Failed(failure) => Poll::Ready(Err(failure.clone())),
+        }
+    }
+}
+
+/// HTTP/2 and HTTP/3 say with `:authority` what HTTP/1.1 says with `Host`, and the two may not
+/// differ (RFC 9114 §4.3.1).
+fn host_into_authority(request: &mut Request<()>) {
+    let host = request.headers_mut().remove(header::HOST);
+    if let Some(Ok(authority)) = host.map(|host| Authority::try_from(host.as_bytes())) {
+        let mut parts = request.uri().clone().into_parts();
+        parts.authority = Some(authority);
+        if let Ok(uri) = Uri::from_parts(parts) {
+            *request.uri_mut() = uri;
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! HTTP/3, on `fulmar-net`.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fulmar_h3 as h3;
+use fulmar_net::{self as net, Closed, PriorityHandle, Silence};
+use fulmar_route::{Failure, FailureKind, PathReport};
+use fulmar_transport::{CloseReason, Config, Stats};
+use http::{Request, response};
+use http_body::{Body as _, Frame};
+use rustls::ClientConfig;
+use tokio::runtime::Handle;
+
+use crate::body::Upload;
+use crate::driver::Task;
+use crate::{Origin, Peer, Priority, lock, tls};
+
+/// Until this much has been sent, the sending rate is a guess and not worth remembering.
+const RATE_PROVEN: u64 = 256 * 1024;
+
+#[derive(Clone)]
+pub(crate) struct Conn(Arc<Inner>);
+
+struct Inner {
+    net: net::Connection,
+    origin: Origin,
+    address: SocketAddr,
+    peer: OnceLock<Peer>,
+    /// The transport's latest word on a silence, and when it was first seen.
+    silence: Mutex<Option<(Silence, Instant)>>,
+}
+
+impl Conn {
+    pub(crate) fn connect(
+        origin: Origin,
+        address: SocketAddr,
+        tls: Arc<ClientConfig>,
+        config: &Config,
+    ) -> Result<Self, Failure> {
+        let net = net::Connection::connect(address, origin.host(), tls, config)
+            .map_err(|error| unreachable(&origin, &error))?;
+        Ok(Self(Arc::new(Inner {
+            net,
+            origin,
+            address,
+            peer: OnceLock::new(),
+            silence: Mutex::default(),
+        })))
+    }
+
+    pub(crate) fn has_early_data(&self) -> bool {
+        self.0.net.has_early_data()
+    }
+
+    pub(crate) async fn handshake(&self) -> Result<(), Failure> {
+        let origin = &self.0.origin;
+        self.0.net.handshake().await.map_err(|cause| match cause {
+            Closed::Http3(h3::Closed::Transport(CloseReason::Tls(error))) => {
+                tls::failure(origin.host(), &error)
+            }
+            Closed::Http3(h3::Closed::Transport(CloseReason::TimedOut)) => Failure::new(
+                FailureKind::ConnectTimeout,
+                format!("no answer from {origin} over HTTP/3"),
+            ),
+            cause => unreachable(origin, &cause),
+        })
+    }
+
+    /// Waits until the connection takes no more requests.
+    pub(crate) async fn going_away(&self) {
+        let mut status = self.0.net.status();
+        while !status.going_away && status.closed.is_none() {
+            status = self.0.net.changed(&status).await;
+        }
+    }
+
+    /// Waits for the end. After [`Self::close`], that is when the server has been told.
+    pub(crate) async fn closed(&self) -> Failure {
+        failure(&net::Error::Closed(self.0.net.closed().await))
+    }
+
+    pub(crate) fn close(&self) {
+        self.0.net.close();
+    }
+
+    pub(crate) fn ping(&self) {
+        self.0.net.ping();
+    }
+
+    pub(crate) fn migrate(&self) {
+        self.0.net.network_changed();
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.0.net.stats()
+    }
+
+    pub(crate) fn report(&self) -> PathReport {
+        let (stats, silent) = (self.stats(), self.0.net.status().silent);
+        let mut seen = lock(&self.0.silence);
+        if seen.map(|(silence, _)| silence) != silent {
+            *seen = silent.map(|silence| (silence, Instant::now()));
+        }
+        PathReport {
+            rtt: stats.rtt,
+            silence: seen.map_or(Duration::ZERO, |(silence, at)| silence.silent_for + at.elapsed()),
+            unanswered: silent.map_or(0, |silence| silence.unanswered),
+            send_rate: (stats.bytes_sent >= RATE_PROVEN)
+                .then(|| stats.send_rate.bytes_per_second()),
+            loss: stats.inbound_loss,
+            loss_tolerant: stats.repair_agreed,
+        }
+    }
+
+    /// Not to be called before a response has come.
+    pub(super) fn peer(&self) -> Peer {
+        let describe = || {
+            let chain = self.0.net.inspect(|quic| quic.peer_certificates());
+            let certificates = chain.iter().map(|der| der.to_vec()).collect();
+            Peer { address: self.0.address, certificates, cipher_suite: None }
+        };
+        self.0.peer.get_or_init(describe).clone()
+    }
+
+    pub(super) fn send(
+        &self,
+        request: &Request<()>,
+        upload: Upload,
+        priority: Option<(h3::Priority, Priority)>,
+        runtime: &Handle,
+    ) -> Result<Stream, Failure> {
+        let empty = upload.is_end_stream();
+        let (mut sender, receiver) =
+            self.0.net.request(request, empty).map_err(|error| match error {
+                net::Error::Request(h3::Error::FieldsTooLarge(_)) => {
+                    Failure::new(FailureKind::Invalid, error.to_string())
+                }
+                _ if error.is_unprocessed() => {
+                    Failure::new(FailureKind::Unsent, "the connection is closing")
+                }
+                _ => failure(&error),
+            })?;
+        let mut uploading = None;
+        if !empty {
+            // The receiver and the upload's progress both learn of a failure, so it is not needed here.
+            let mut pump = Box::pin(async move { drop(sender.send_body(upload).await) });
+            // Polled at once, a small body shares a packet with its head.
+            let inside = runtime.enter();
+            let pending = pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending();
+            drop(inside);
+            uploading = pending.then(|| Task::spawn(runtime, pump));
+        }
+        let handle = priority.map(|(sent, priority)| {
+            let handle = Arc::new(receiver.priority_handle());
+            priority.follow(&handle, sent);
+            handle
+        });
+        Ok(Stream { receiver, _uploading: uploading, _priority: handle })
+    }
+}
+
+pub(crate) struct Stream {
+    receiver: net::Receiver,
+    _uploading: Option<Task>,
+    _priority: Option<Arc<PriorityHandle>>,
+}
+
+impl Stream {
+    pub(super) fn went_early(&self) -> bool {
+        self.receiver.is_early()
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<response::Parts, Failure>> {
+        self.receiver
+            .poll_response(cx)
+            .map_ok(|head| head.into_parts().0)
+            .map_err(|error| failure(&error))
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        Pin::new(&mut self.receiver)
+            .poll_frame(cx)
+            .map(|frame| frame.transpose().map_err(|error| failure(&error)))
+    }
+}
+
+fn unreachable(origin: &Origin, cause: &dyn std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Connect, format!("cannot connect to {origin} over HTTP/3: {cause}"))
+}
+
+fn failure(error: &net::Error) -> Failure {
+    let kind = match error {
+        net::Error::Request(h3::Error::Unprocessed) => FailureKind::Unprocessed,
+        net::Error::Request(h3::Error::Invalid(_)) => FailureKind::Invalid,
+        net::Error::Request(h3::Error::ConnectionClosed) => FailureKind::Lost,
+        net::Error::Request(h3::Error::Reset(h3::Code::H3_VERSION_FALLBACK)) => {
+            FailureKind::Protocol
+        }
+        // One bad message is no reason to think that TCP would bring a better one.
+        net::Error::Request(_) => FailureKind::Reset,
+        net::Error::Closed(Closed::Http3(
+            h3::Closed::Violation(_) | h3::Closed::Transport(CloseReason::Protocol(_)),
+        )) => FailureKind::Protocol,
+        net::Error::Closed(_) => FailureKind::Lost,
+    };
+    Failure::new(kind, error.to_string())
+}

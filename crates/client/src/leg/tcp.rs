@@ -1,0 +1,222 @@
+//! HTTP/2 and HTTP/1.1, on hyper.
+
+use std::error::Error as _;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use fulmar_route::{Failure, FailureKind};
+use http::{HeaderValue, Request, Response, Uri, header, response};
+use http_body::{Body as _, Frame};
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Mutex;
+
+use crate::body::Upload;
+use crate::{Origin, Peer, Protocol, tls};
+
+/// The same windows as on HTTP/3, so that neither leg is held back by flow control.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 12 << 20;
+const MAX_HEADER_BYTES: u32 = 256 * 1024;
+
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+#[derive(Clone)]
+pub(crate) struct Conn {
+    sender: Sender,
+    pub(super) peer: Peer,
+}
+
+#[derive(Clone)]
+enum Sender {
+    Http1(Arc<Mutex<http1::SendRequest<Upload>>>),
+    Http2(http2::SendRequest<Upload>),
+}
+
+/// Opens a connection. The future that comes with it runs it, and ends when it takes no more
+/// requests.
+pub(crate) async fn connect(
+    origin: &Origin,
+    address: SocketAddr,
+    tls: Arc<ClientConfig>,
+    congestion: Option<String>,
+) -> Result<(Conn, Boxed<()>), Failure> {
+    let unreachable = |error: &dyn std::fmt::Display| {
+        Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {error}"))
+    };
+    let stream = open(address, congestion).await.map_err(|error| unreachable(&error))?;
+    let mut peer = Peer { address, certificates: Arc::default(), cipher_suite: None };
+    let started = if origin.is_secure() {
+        let name = ServerName::try_from(origin.host().to_owned()).map_err(|e| unreachable(&e))?;
+        let connecting = tokio_rustls::TlsConnector::from(tls).connect(name, stream);
+        let stream = connecting.await.map_err(|error| {
+            match error.get_ref().and_then(|e| e.downcast_ref()) {
+                Some(error) => tls::failure(origin.host(), error),
+                None => {
+                    Failure::new(FailureKind::Tls, format!("TLS with {origin} failed: {error}"))
+                }
+            }
+        })?;
+        let (_, session) = stream.get_ref();
+        peer.certificates =
+            session.peer_certificates().into_iter().flatten().map(|der| der.to_vec()).collect();
+        peer.cipher_suite = session.negotiated_cipher_suite().map(|suite| suite.suite().into());
+        let http2 = session.alpn_protocol() == Some(b"h2");
+        start_http(Box::new(stream), http2).await
+    } else {
+        start_http(Box::new(stream), false).await
+    };
+    let (sender, life) = started.map_err(|error| unreachable(&error))?;
+    Ok((Conn { sender, peer }, life))
+}
+
+async fn open(address: SocketAddr, congestion: Option<String>) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_nodelay(true)?;
+    match congestion {
+        #[cfg(target_os = "linux")]
+        Some(name) => socket2::SockRef::from(&socket).set_tcp_congestion(name.as_bytes())?,
+        #[cfg(not(target_os = "linux"))]
+        Some(_) => return Err(io::Error::other("only Linux can choose TCP's controller")),
+        None => {}
+    }
+    socket.connect(address).await
+}
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// A connection's own error is dropped, since each of its requests reports one.
+async fn start_http(io: Box<dyn Io>, http2: bool) -> hyper::Result<(Sender, Boxed<()>)> {
+    if !http2 {
+        let (sender, life) = http1::handshake(TokioIo::new(io)).await?;
+        let sender = Sender::Http1(Arc::new(Mutex::new(sender)));
+        return Ok((sender, Box::pin(async { drop(life.await) })));
+    }
+    let (sender, life) = http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .handshake(TokioIo::new(io))
+        .await?;
+    Ok((Sender::Http2(sender), Box::pin(async { drop(life.await) })))
+}
+
+impl Conn {
+    pub(crate) fn protocol(&self) -> Protocol {
+        match self.sender {
+            Sender::Http1(_) => Protocol::Http1,
+            Sender::Http2(_) => Protocol::Http2,
+        }
+    }
+
+    pub(super) fn send(&self, mut request: Request<Upload>) -> Stream {
+        let head: Boxed<_> = match self.sender.clone() {
+            Sender::Http2(mut sender) => {
+                let response = sender.try_send_request(request);
+                Box::pin(async { response.await.map_err(send_failure) })
+            }
+            Sender::Http1(sender) => Box::pin(async move {
+                into_origin_form(&mut request);
+                let mut sender = sender.lock().await;
+                sender
+                    .ready()
+                    .await
+                    .map_err(|error| Failure::new(FailureKind::Unsent, describe(&error)))?;
+                sender.try_send_request(request).await.map_err(send_failure)
+            }),
+        };
+        Stream { head, body: None }
+    }
+}
+
+/// RFC 9112 §3.2.1.
+fn into_origin_form(request: &mut Request<Upload>) {
+    let uri = std::mem::take(request.uri_mut());
+    if let Some(Ok(host)) =
+        uri.authority().map(|authority| HeaderValue::from_str(authority.as_str()))
+    {
+        request.headers_mut().entry(header::HOST).or_insert(host);
+    }
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    *request.uri_mut() = Uri::try_from(format!("{}{query}", uri.path())).unwrap_or(uri);
+    // Left alone, hyper sends no body of unknown length with a GET.
+    if request.body().size_hint().exact().is_none() && !request.body().is_end_stream() {
+        request
+            .headers_mut()
+            .insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
+
+pub(crate) struct Stream {
+    head: Boxed<Result<Response<Incoming>, Failure>>,
+    body: Option<Incoming>,
+}
+
+impl Stream {
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<response::Parts, Failure>> {
+        let (head, body) = ready!(self.head.as_mut().poll(cx))?.into_parts();
+        self.body = Some(body);
+        Poll::Ready(Ok(head))
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
+        Pin::new(body)
+            .poll_frame(cx)
+            .map(|frame| frame.transpose().map_err(|error| failure(&error)))
+    }
+}
+
+fn send_failure(mut error: TrySendError<Request<Upload>>) -> Failure {
+    match error.take_message() {
+        Some(_) => Failure::new(FailureKind::Unsent, describe(&error.into_error())),
+        None => failure(&error.into_error()),
+    }
+}
+
+fn failure(error: &hyper::Error) -> Failure {
+    let kind = match error.source().and_then(|source| source.downcast_ref::<h2::Error>()) {
+        // RFC 9113 §8.7. h2 gives an orderly GOAWAY only to the streams beyond its last ID.
+        Some(h2)
+            if h2.is_remote() && h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR) =>
+        {
+            FailureKind::Unprocessed
+        }
+        Some(h2) if h2.is_remote() && h2.reason() == Some(h2::Reason::REFUSED_STREAM) => {
+            FailureKind::Unprocessed
+        }
+        Some(h2) if h2.is_remote() && h2.is_reset() => FailureKind::Reset,
+        Some(h2) if h2.is_library() => FailureKind::Protocol,
+        _ if error.is_parse() => FailureKind::Protocol,
+        _ if error.is_user() => FailureKind::Invalid,
+        _ => FailureKind::Lost,
+    };
+    Failure::new(kind, describe(error))
+}
+
+fn describe(error: &hyper::Error) -> String {
+    match std::iter::successors(error.source(), |&cause| cause.source()).last() {
+        // rustls's words for this carry a link to its manual.
+        Some(cause) if cause.to_string().contains("close_notify") => {
+            "the connection closed before the response was whole".into()
+        }
+        Some(cause) => format!("{error}: {cause}"),
+        None => error.to_string(),
+    }
+}

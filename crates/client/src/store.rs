@@ -1,0 +1,139 @@
+//! The state folder: `state.json` for what was learnt, and `policy.json`.
+//!
+//! Files are replaced whole, so a reader needs no lock. Writers take one, and merge what another
+//! process wrote. Trouble here costs one warning, and never a request.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fulmar_route::{Memory, MemoryError, Policy};
+
+const STATE: &str = "state.json";
+const POLICY: &str = "policy.json";
+
+pub(crate) type Warn = Box<dyn Fn(&str) + Send + Sync>;
+
+pub(crate) struct Store {
+    dir: PathBuf,
+    warn: Option<Warn>,
+    warned: AtomicBool,
+    turn: Mutex<()>,
+}
+
+impl Store {
+    pub(crate) fn new(dir: PathBuf, warn: Option<Warn>) -> Self {
+        Self { dir, warn, warned: AtomicBool::new(false), turn: Mutex::new(()) }
+    }
+
+    /// Keeps this client's writes in the order of the changes that they record.
+    pub(crate) fn in_turn(&self, change_and_write: impl FnOnce()) {
+        let _turn = crate::lock(&self.turn);
+        change_and_write();
+    }
+
+    /// What is stored. If nothing usable is, `fresh` is stored, so that its install ID lasts.
+    pub(crate) fn load(&self, fresh: Memory) -> Memory {
+        match self.read(STATE, Memory::MAX_LEN).map(|json| Memory::parse(&json)) {
+            Ok(Ok(stored)) => stored,
+            _ => self.save(fresh),
+        }
+    }
+
+    /// Merges `memory` into the file, and returns the result.
+    pub(crate) fn save(&self, mut memory: Memory) -> Memory {
+        let written = self.locked(|| {
+            match self.read(STATE, Memory::MAX_LEN).map(|json| Memory::parse(&json)) {
+                Ok(Ok(stored)) => {
+                    let ours = std::mem::replace(&mut memory, stored);
+                    memory.merge(ours);
+                }
+                Ok(Err(newer @ MemoryError::Newer(_))) => return Err(io::Error::other(newer)),
+                Ok(Err(damaged)) => self.warn("starting afresh with", STATE, &damaged),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+            self.replace(STATE, &memory.to_json())
+        });
+        if let Err(error) = written {
+            self.warn("not keeping state in", STATE, &error);
+        }
+        memory
+    }
+
+    pub(crate) fn load_policy(&self) -> Option<Policy> {
+        let policy = self.read(POLICY, Policy::MAX_LEN);
+        match policy.and_then(|json| Policy::parse(&json).map_err(io::Error::other)) {
+            Ok(policy) => return Some(policy),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => self.warn("ignoring", POLICY, &error),
+        }
+        None
+    }
+
+    pub(crate) fn save_policy(&self, json: &[u8]) {
+        if let Err(error) = self.locked(|| self.replace(POLICY, json)) {
+            self.warn("not keeping the policy in", POLICY, &error);
+        }
+    }
+
+    /// Reads one byte past `limit` at most, which is enough for the parser to refuse it.
+    fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let path = self.dir.join(name);
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(&path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let draft = self.dir.join(format!("{name}.tmp"));
+        let written = create_private(&draft)
+            .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()))
+            .and_then(|()| fs::rename(&draft, self.dir.join(name)));
+        if written.is_err() {
+            // The first error is the one to report.
+            let _ = fs::remove_file(&draft);
+        }
+        written
+    }
+
+    /// Waits two seconds at most, since the holder may be a suspended app.
+    fn locked(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        fs::create_dir_all(&self.dir)?;
+        let file = create_private(&self.dir.join("lock"))?;
+        for _ in 0..200 {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+                // Where there are no locks, a race loses one side's news and nothing else.
+                Ok(()) | Err(TryLockError::Error(_)) => return work(),
+            }
+        }
+        Err(io::Error::other("another process keeps it locked"))
+    }
+
+    fn warn(&self, consequence: &str, name: &str, cause: &dyn std::error::Error) {
+        if self.warned.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let line = format!("{consequence} {}: {cause}", self.dir.join(name).display());
+        match &self.warn {
+            Some(warn) => warn(&line),
+            None => tracing::warn!("{line}"),
+        }
+    }
+}
+
+/// The state names the hosts that were visited, so only its owner may read it.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(path)
+}
