@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use fulmar_route::*;
+use http::Method;
+
+use crate::server::{Spec, get, post};
+use crate::world::{RTT, World};
+
+const SIZE: u64 = 2_000_000;
+
+fn undisturbed(mode: Mode) -> u128 {
+    World::new(mode).fetch(get(SIZE)).took()
+}
+
+/// UDP dies `after` milliseconds into a request.
+fn black_hole(spec: Spec, after: u64) -> (World, RequestId) {
+    let mut world = World::new(Mode::Http3);
+    let id = world.submit(spec);
+    world.pass(after);
+    world.net.udp = 0.0;
+    (world, id)
+}
+
+#[test]
+fn a_black_hole_after_the_handshake_or_in_mid_body_costs_under_1500_ms() {
+    for after in [RTT as u64, 1000] {
+        let (mut world, id) = black_hole(get(SIZE), after);
+        let call = world.wait(id);
+        assert!(call.took() - undisturbed(Mode::TcpOnly) < 1500, "{call:?}");
+        assert_eq!(world.fetch(get(100)).sends, [(false, Why::Broken)]);
+    }
+}
+
+#[test]
+fn a_server_that_ignores_range_is_read_again_from_the_start() {
+    let (mut world, id) = black_hole(Spec { ranges: false, ..get(SIZE) }, 1000);
+    assert!(world.wait(id).took() > undisturbed(Mode::TcpOnly) + 1500);
+}
+
+#[test]
+fn two_versions_are_never_joined() {
+    let (mut world, id) = black_hole(get(SIZE), 1000);
+    world.server.version = 2;
+    assert_eq!(world.wait(id).failure().kind, FailureKind::Changed);
+}
+
+#[test]
+fn what_cannot_move_fails_within_seconds_and_is_not_sent_again() {
+    let slow = |spec| Spec { think: Duration::from_secs(2), ..spec };
+    let streamed_put = Spec { method: Method::PUT, one_shot: true, ..get(100) };
+    for spec in [Spec { etag: false, ..get(SIZE) }, slow(post()), slow(streamed_put)] {
+        let (mut world, id) = black_hole(spec, 1000);
+        let call = world.wait(id);
+        assert_eq!((call.failure().kind, call.sends.len()), (FailureKind::Lost, 1));
+        assert!(world.elapsed < Duration::from_secs(6));
+    }
+}
+
+#[test]
+fn r1_a_post_whose_connection_dies_is_an_error_and_ran_once() {
+    for mode in [Mode::Http3, Mode::TcpOnly] {
+        let mut world = World::new(mode);
+        let slow = |method| Spec { method, think: Duration::from_secs(2), ..get(100) };
+        let (post, put) = (world.submit(slow(Method::POST)), world.submit(slow(Method::PUT)));
+        world.pass(1000);
+        world.kill(world.first_connection());
+        assert_eq!(world.wait(post).failure().kind, FailureKind::Lost);
+        world.wait(put).took();
+        assert_eq!((world.calls[&post].runs, world.calls[&put].runs), (1, 2));
+    }
+}
+
+#[test]
+fn a_request_that_keeps_killing_its_connection_is_tried_three_times() {
+    let mut world = World::new(Mode::TcpOnly);
+    let id = world.submit(Spec { think: Duration::from_secs(5), ..get(100) });
+    while world.pending > 0 {
+        world.pass(1000);
+        world.kill(world.first_connection());
+    }
+    assert_eq!(world.calls[&id].runs, 3);
+}
+
+#[test]
+fn an_outage_of_any_length_and_a_slow_server_cause_no_switch() {
+    for outage in [500, 1000, 2000, 10_000] {
+        let mut world = World::new(Mode::Http3);
+        let id = world.submit(get(SIZE * 4));
+        world.pass(3000);
+        let link = std::mem::replace(&mut world.net.link, 0.0);
+        world.pass(outage);
+        world.net.link = link;
+        assert_eq!(world.wait(id).sends, [(true, Why::Hint)]);
+        assert_eq!(
+            world.fetch(Spec { think: Duration::from_secs(20), ..get(100) }).sends,
+            [(true, Why::Hint)]
+        );
+    }
+}
+
+#[test]
+fn r2_a_download_goes_on_over_a_new_network_within_a_few_round_trips() {
+    for (mode, trips, sends) in [(Mode::Http3, 0, 1), (Mode::TcpOnly, 3, 2)] {
+        let mut world = World::new(mode);
+        let id = world.submit(get(SIZE));
+        world.pass(1000);
+        world.change_network("other");
+        let call = world.wait(id);
+        assert!(
+            call.took() <= undisturbed(mode) + trips * RTT && call.sends.len() == sends,
+            "{call:?}"
+        );
+    }
+}
+
+#[test]
+fn with_no_fallback_allowed_a_black_hole_opens_no_tcp() {
+    let mut world = World::new(Mode::Http3Only);
+    let id = world.submit(get(SIZE));
+    world.pass(1000);
+    world.net.udp = 0.0;
+    assert_eq!(world.wait(id).failure().kind, FailureKind::Lost);
+    assert_eq!(world.tcp_dials(), 0);
+}

@@ -1,0 +1,10 @@
+//! The router in a modelled world, in virtual time.
+
+mod chaos;
+mod discovery;
+mod fallback;
+mod pool;
+mod racing;
+mod server;
+mod switching;
+mod world;

@@ -1,0 +1,415 @@
+//! A driver for the router over a fluid model of a network: handshakes take whole round trips,
+//! bodies share a rate, and nothing moves while its protocol is cut off.
+//!
+//! Whatever the test, it checks that each byte given to a caller is the next of one version.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use fulmar_route::*;
+use http::HeaderMap;
+
+use crate::server::{Call, Reply, Server, Spec};
+
+const TICK: Duration = Duration::from_millis(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const RTT: u128 = 120;
+/// 6.4 Mbit/s.
+pub(crate) const RATE: f64 = 800e3;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Net {
+    pub(crate) rtt: Duration,
+    /// Bytes per second: the link, and the most that UDP and TCP each get of it. Zero cuts off.
+    pub(crate) link: f64,
+    pub(crate) udp: f64,
+    pub(crate) tcp: f64,
+    pub(crate) tcp_refused: bool,
+    pub(crate) ipv6_dead: bool,
+    pub(crate) loss: f64,
+    pub(crate) dns: Result<Resolution, String>,
+}
+
+impl Default for Net {
+    fn default() -> Self {
+        let dns = Ok(vec![IpAddr::from([192, 0, 2, 1])].into());
+        let (rtt, link) = (Duration::from_millis(RTT as u64), RATE);
+        Self {
+            rtt,
+            link,
+            udp: f64::MAX,
+            tcp: f64::MAX,
+            tcp_refused: false,
+            ipv6_dead: false,
+            loss: 0.0,
+            dns,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Conn {
+    pub(crate) quic: bool,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) repair: bool,
+    /// Time for which its packets have passed.
+    age: Duration,
+    pub(crate) open: bool,
+    silence: Duration,
+    /// It is bound to a network that has gone.
+    stranded: bool,
+}
+
+#[derive(Debug)]
+struct Flight {
+    dispatch: Dispatch,
+    call: RequestId,
+    shadow: bool,
+    age: Duration,
+    reply: Option<Reply>,
+    /// `None` until the head has come.
+    skip: Option<u64>,
+}
+
+pub(crate) struct World {
+    pub(crate) router: Router,
+    pub(crate) net: Net,
+    pub(crate) server: Server,
+    pub(crate) elapsed: Duration,
+    pub(crate) calls: BTreeMap<RequestId, Call>,
+    pub(crate) conns: BTreeMap<ConnId, Conn>,
+    /// Each handshake that was begun: when, whether QUIC, and to where.
+    pub(crate) dials: Vec<(u128, bool, Option<SocketAddr>)>,
+    pub(crate) shadow_bytes: u64,
+    pub(crate) pending: usize,
+    flights: BTreeMap<Attempt, Flight>,
+}
+
+impl World {
+    pub(crate) fn new(mode: Mode) -> Self {
+        Self::with(Config { mode, ..Config::default() }, Memory::new("install".into()))
+    }
+
+    pub(crate) fn with(config: Config, memory: Memory) -> Self {
+        Self {
+            router: Router::new(config, memory),
+            net: Net::default(),
+            server: Server::default(),
+            elapsed: Duration::ZERO,
+            calls: BTreeMap::new(),
+            conns: BTreeMap::new(),
+            dials: Vec::new(),
+            shadow_bytes: 0,
+            pending: 0,
+            flights: BTreeMap::new(),
+        }
+    }
+
+    /// A new process at the same moment, with what this one stored.
+    pub(crate) fn restart(mut self, mode: Mode) -> Self {
+        let stored = Memory::parse(&self.router.snapshot().unwrap().to_json()).unwrap();
+        let fresh = Self::with(Config { mode, ..Config::default() }, stored);
+        Self { net: self.net, server: self.server, elapsed: self.elapsed, ..fresh }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        Time::from_unix(Duration::from_secs(1_800_000_000) + self.elapsed)
+    }
+
+    pub(crate) fn submit(&mut self, spec: Spec) -> RequestId {
+        let info = RequestInfo {
+            origin: Origin::https(spec.host, 443).unwrap(),
+            scope: Scope(0),
+            method: spec.method.clone(),
+            has_body: !spec.method.is_safe(),
+            one_shot: spec.one_shot,
+        };
+        let (id, began) = (self.router.submit(self.now(), &info), self.elapsed);
+        let sends = Vec::new();
+        self.calls.insert(
+            id,
+            Call { spec, began, sends, runs: 0, status: None, version: 0, received: 0, end: None },
+        );
+        self.pending += 1;
+        self.obey();
+        id
+    }
+
+    pub(crate) fn fetch(&mut self, spec: Spec) -> &Call {
+        let id = self.submit(spec);
+        self.wait(id)
+    }
+
+    pub(crate) fn wait(&mut self, id: RequestId) -> &Call {
+        while self.calls[&id].end.is_none() {
+            assert!(self.elapsed - self.calls[&id].began < Duration::from_secs(600), "it hangs");
+            self.tick();
+        }
+        &self.calls[&id]
+    }
+
+    /// Makes `count` requests, `parallel` at a time. Returns the milliseconds that they took.
+    pub(crate) fn run(&mut self, count: usize, parallel: usize, spec: &Spec) -> u128 {
+        let (began, mut ids) = (self.elapsed, Vec::new());
+        while ids.len() < count {
+            match self.pending < parallel {
+                true => ids.push(self.submit(spec.clone())),
+                false => self.tick(),
+            }
+        }
+        ids.into_iter().for_each(|id| _ = self.wait(id).took());
+        (self.elapsed - began).as_millis()
+    }
+
+    pub(crate) fn pass(&mut self, millis: u64) {
+        let until = self.elapsed + Duration::from_millis(millis);
+        while self.elapsed < until {
+            self.tick();
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, id: RequestId) {
+        self.router.cancel(self.now(), id);
+        self.flights.retain(|attempt, _| attempt.request != id);
+        self.end(id, Err(Failure::new(FailureKind::Reset, "cancelled")));
+        self.obey();
+    }
+
+    /// The old network goes silent, with no error.
+    pub(crate) fn change_network(&mut self, name: &str) {
+        self.conns.values_mut().for_each(|conn| conn.stranded = true);
+        self.router.network_changed(self.now(), Network::new(NetworkKind::Wifi, name));
+        self.obey();
+    }
+
+    /// The connection dies, and both ends know.
+    pub(crate) fn kill(&mut self, id: ConnId) {
+        let lost = Failure::new(FailureKind::Lost, "the connection died");
+        self.conns.remove(&id);
+        self.router.closed(self.now(), id, lost.clone());
+        self.fail_flights(id, &lost, |_| true);
+    }
+
+    /// The server refuses what it has not yet run, and finishes the rest.
+    pub(crate) fn go_away(&mut self, id: ConnId) {
+        self.router.going_away(self.now(), id);
+        self.fail_flights(id, &Failure::new(FailureKind::Unprocessed, "GOAWAY"), |f| {
+            f.reply.is_none()
+        });
+    }
+
+    fn fail_flights(&mut self, conn: ConnId, failure: &Failure, which: fn(&Flight) -> bool) {
+        let failed =
+            self.flights.extract_if(.., |_, flight| flight.dispatch.conn == conn && which(flight));
+        for (attempt, _) in failed.collect::<Vec<_>>() {
+            self.router.failed(self.now(), attempt, failure.clone());
+        }
+        self.obey();
+    }
+
+    fn passes(net: &Net, conn: &Conn) -> bool {
+        let dead = net.ipv6_dead && conn.address.is_some_and(|address| address.is_ipv6());
+        !dead && !conn.stranded && net.link.min(if conn.quic { net.udp } else { net.tcp }) > 0.0
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.elapsed += TICK;
+        for id in self.conns.keys().copied().collect::<Vec<_>>() {
+            self.tick_connection(id);
+        }
+        let share = self.shares();
+        for attempt in self.flights.keys().copied().collect::<Vec<_>>() {
+            self.tick_flight(attempt, share);
+            self.obey();
+        }
+        if self.router.poll_timeout().is_some_and(|at| at <= self.now()) {
+            self.router.handle_timeout(self.now());
+            self.obey();
+            assert!(self.router.poll_timeout().is_none_or(|at| at > self.now()), "the timer spins");
+        }
+    }
+
+    fn tick_connection(&mut self, id: ConnId) {
+        let now = self.now();
+        let Some(conn) = self.conns.get_mut(&id) else { return };
+        if !Self::passes(&self.net, conn) {
+            conn.silence += TICK;
+            if conn.silence > IDLE_TIMEOUT {
+                self.kill(id);
+            }
+            return;
+        }
+        (conn.age, conn.silence) = (conn.age + TICK, Duration::ZERO);
+        if !conn.open && !conn.quic && self.net.tcp_refused && conn.age >= self.net.rtt {
+            self.conns.remove(&id);
+            self.router.closed(now, id, Failure::new(FailureKind::Connect, "refused"));
+        } else if !conn.open && conn.age >= self.net.rtt * if conn.quic { 1 } else { 2 } {
+            conn.open = true;
+            let (protocol, streams) = match conn.quic {
+                true => (Protocol::Http3, self.server.streams),
+                false if self.server.http1 => (Protocol::Http1, 1),
+                false => (Protocol::Http2, self.server.streams),
+            };
+            self.router.connected(now, id, protocol, streams);
+        }
+        self.obey();
+    }
+
+    /// The bytes that each body gets in a tick, on TCP and on QUIC. Two busy protocols split the link.
+    fn shares(&self) -> [u64; 2] {
+        let bodies = [false, true].map(|quic| {
+            self.flights.values().filter(|f| f.skip.is_some() && f.dispatch.quic == quic).count()
+                as f64
+        });
+        let wants =
+            [self.net.tcp.min(bodies[0] * f64::MAX), self.net.udp.min(bodies[1] * f64::MAX)];
+        [0, 1].map(|leg| {
+            let rate = wants[leg].min(self.net.link - wants[1 - leg].min(self.net.link / 2.0));
+            (rate * TICK.as_secs_f64() / bodies[leg].max(1.0)).ceil() as u64
+        })
+    }
+
+    fn tick_flight(&mut self, attempt: Attempt, share: [u64; 2]) {
+        let now = self.now();
+        let Some(flight) = self.flights.get_mut(&attempt) else { return };
+        let Dispatch { conn, quic, early, .. } = flight.dispatch;
+        // A connection that the router only assumed is the host's, and needs no handshake here.
+        if self.conns.get(&conn).is_some_and(|conn| !Self::passes(&self.net, conn)) {
+            return;
+        }
+        flight.age += TICK;
+        let call = self.calls.get_mut(&flight.call).unwrap();
+        if flight.reply.is_none() && flight.age >= self.net.rtt / 2 {
+            let mut headers = HeaderMap::new();
+            flight.dispatch.resume.iter().for_each(|resume| resume.apply(&mut headers));
+            let reply = self.server.answer(&call.spec, &headers, quic, early);
+            call.runs += u32::from(reply.status.is_success() && !flight.shadow);
+            flight.reply = Some(reply);
+        }
+        let Some(reply) =
+            flight.reply.as_mut().filter(|_| flight.age >= self.net.rtt + call.spec.think)
+        else {
+            return;
+        };
+        let Some(skip) = &mut flight.skip else {
+            match self.router.response(now, attempt, reply.status, &reply.headers) {
+                Verdict::Discard => return drop(self.flights.remove(&attempt)),
+                Verdict::Append { skip } => flight.skip = Some(skip),
+                Verdict::Deliver if flight.shadow => flight.skip = Some(0),
+                Verdict::Deliver => {
+                    assert_eq!(call.status.replace(reply.status), None, "a second head");
+                    (call.version, flight.skip) = (reply.version, Some(0));
+                }
+            }
+            return self.router.waiting(now, attempt);
+        };
+
+        let arrived = share[usize::from(quic)].min(reply.bytes.end - reply.bytes.start);
+        let skipped = arrived.min(*skip);
+        *skip -= skipped;
+        let (offset, bytes) = (reply.bytes.start + skipped, arrived - skipped);
+        reply.bytes.start += arrived;
+        if bytes > 0 && self.router.data(now, attempt, bytes) {
+            if flight.shadow {
+                self.shadow_bytes += bytes;
+            } else {
+                assert_eq!((reply.version, offset), (call.version, call.received), "a wrong byte");
+                call.received += bytes;
+            }
+            self.router.waiting(now, attempt);
+        }
+        if reply.bytes.is_empty() {
+            let shadow = flight.shadow;
+            self.flights.remove(&attempt);
+            if self.router.finished(now, attempt) && !shadow {
+                self.end(attempt.request, Ok(()));
+            }
+        }
+    }
+
+    fn end(&mut self, id: RequestId, result: Result<(), Failure>) {
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        let whole = call.received == call.spec.size || call.status.is_some_and(|s| !s.is_success());
+        assert!(result.is_err() || whole, "a short success: {call:?}");
+        assert!(call.end.replace((self.elapsed, result)).is_none(), "a second end");
+        self.pending -= 1;
+    }
+
+    pub(crate) fn obey(&mut self) {
+        let now = self.now();
+        while let Some(action) = self.router.poll_action() {
+            match action {
+                Action::Resolve { lookup, .. } => {
+                    self.router.resolved(now, lookup, self.net.dns.clone())
+                }
+                Action::ConnectQuic { conn, address, repair, .. } => {
+                    self.dial(conn, true, Some(address), repair);
+                    if self.server.early_data {
+                        self.router.early_data_ready(now, conn);
+                    }
+                }
+                Action::ConnectTcp { conn, address, .. } => self.dial(conn, false, address, false),
+                Action::Send(dispatch) => {
+                    let call = self.calls.get_mut(&dispatch.attempt.request).unwrap();
+                    assert!(!dispatch.early || call.spec.method.is_safe(), "unsafe 0-RTT");
+                    assert!(
+                        !call.spec.one_shot || call.sends.is_empty(),
+                        "a stream was sent twice"
+                    );
+                    call.sends.push((dispatch.quic, dispatch.why));
+                    self.fly(dispatch.attempt.request, dispatch, false);
+                }
+                Action::Shadow { of, dispatch } => self.fly(of, dispatch, true),
+                Action::Abort(attempt) => drop(self.flights.remove(&attempt)),
+                Action::Finish(id) => self.end(id, Ok(())),
+                Action::Fail(id, failure) => self.end(id, Err(failure)),
+                Action::Inspect(id) => {
+                    let Some(&Conn { silence, .. }) = self.conns.get(&id) else { continue };
+                    // The transport sends a PING after two round trips, and then two in each.
+                    let half_trips = (silence.as_micros() * 2 / self.net.rtt.as_micros()) as u32;
+                    let report = PathReport {
+                        rtt: self.net.rtt,
+                        silence,
+                        unanswered: half_trips.saturating_sub(5),
+                        send_rate: None,
+                        loss: self.net.loss,
+                        loss_tolerant: self.server.loss_tolerant,
+                    };
+                    self.router.path(now, id, &report);
+                }
+                Action::Migrate(id) => self.conns.get_mut(&id).unwrap().stranded = false,
+                Action::Close(id) => {
+                    assert!(self.flights.values().all(|f| f.dispatch.conn != id), "closed in use");
+                    self.conns.remove(&id);
+                }
+                Action::Ping(_) | Action::Save => {}
+            }
+        }
+    }
+
+    fn dial(&mut self, id: ConnId, quic: bool, address: Option<SocketAddr>, repair: bool) {
+        self.dials.push((self.elapsed.as_millis(), quic, address));
+        let (age, silence) = Default::default();
+        self.conns
+            .insert(id, Conn { quic, address, repair, age, open: false, silence, stranded: false });
+    }
+
+    fn fly(&mut self, call: RequestId, dispatch: Dispatch, shadow: bool) {
+        let (attempt, age) = (dispatch.attempt, Duration::ZERO);
+        self.flights
+            .insert(attempt, Flight { dispatch, call, shadow, age, reply: None, skip: None });
+    }
+
+    pub(crate) fn quic_dials(&self) -> usize {
+        self.dials.iter().filter(|(_, quic, _)| *quic).count()
+    }
+
+    pub(crate) fn tcp_dials(&self) -> usize {
+        self.dials.len() - self.quic_dials()
+    }
+
+    pub(crate) fn first_connection(&self) -> ConnId {
+        *self.conns.keys().next().unwrap()
+    }
+}
