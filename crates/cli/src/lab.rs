@@ -22,6 +22,9 @@ pub(crate) struct Args {
 enum Command {
     /// Run a command behind an emulated link; its output and exit status are passed on
     Run(Box<Run>),
+    /// The client of one live trial
+    #[command(hide = true)]
+    Client,
     /// The lab starts its children through this, so that they end when it does
     #[command(hide = true)]
     Tether {
@@ -52,6 +55,9 @@ struct Run {
 pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     match args.command {
         Command::Run(run) => run_behind(*run),
+        Command::Client => {
+            fulmar_lab::serve_errand().map(|()| ExitCode::SUCCESS).map_err(Failure::runtime)
+        }
         Command::Tether { parent, command } => {
             let error = live::tether(parent, &command);
             Failure::runtime(format_args!("can't run {}: {error}", command[0].display())).report();

@@ -2,9 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
 mod failure;
 mod get;
 mod lab;
+mod probe;
+mod report;
 
 use std::process::ExitCode;
 
@@ -24,14 +27,20 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Get(Box<get::Args>),
+    Bench(Box<bench::Args>),
     Lab(lab::Args),
+    Probe(probe::Args),
+    Report(report::Args),
 }
 
 fn run() -> Result<ExitCode, Failure> {
     let cli = Cli::try_parse().map_err(Failure::from_clap)?;
     match cli.command {
         Command::Get(args) => get::run(*args),
+        Command::Bench(args) => bench::run(*args),
         Command::Lab(args) => lab::run(args),
+        Command::Probe(args) => probe::run(args),
+        Command::Report(args) => report::run(args),
     }
 }
 

@@ -4,7 +4,8 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use serde::{Deserialize, Deserializer, de};
+use clap::ValueEnum;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// How one kind of quantity is written.
 struct Kind {
@@ -177,6 +178,12 @@ impl fmt::Display for Share {
     }
 }
 
+impl Serialize for Share {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// A number of bytes. A KB is 1,000 and a KiB 1,024.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Size(pub u64);
@@ -290,7 +297,7 @@ impl FromStr for Onset {
 }
 
 /// Reads a string or a bare number with `FromStr`, so that both get the same messages.
-pub(crate) fn deserialize_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+fn deserialize_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: FromStr<Err = String>,
@@ -306,12 +313,24 @@ where
     text.parse().map_err(de::Error::custom)
 }
 
+/// Reads one of an enum's names, in any letter case.
+pub(crate) fn keyword<'de, D: Deserializer<'de>, T: ValueEnum>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    T::from_str(text.trim(), true).map_err(|_| {
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+        de::Error::custom(format_args!("{text:?} is not one of {}", names.join(", ")))
+    })
+}
+
 /// Gives types that have `FromStr` a matching `Deserialize`.
 macro_rules! deserialize_from_str {
     ($($name:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                $crate::units::deserialize_text(deserializer)
+                deserialize_text(deserializer)
             }
         }
     )*};

@@ -34,7 +34,7 @@ impl Rate {
 
     /// How many bytes cross in `time`.
     pub fn bytes_in(self, time: Duration) -> f64 {
-        time.as_secs_f64() * self.0 as f64 / 8.0
+        time.as_nanos() as f64 * self.0 as f64 / 8e9
     }
 }
 

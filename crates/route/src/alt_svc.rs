@@ -40,6 +40,11 @@ pub(crate) fn parse(headers: &HeaderMap) -> Option<Vec<Advertised>> {
     found
 }
 
+/// The host, unless it is the origin's own, and the port of the best HTTP/3 alternative.
+pub fn best_alternative(headers: &HeaderMap) -> Option<(Option<String>, u16)> {
+    parse(headers)?.into_iter().next().map(|best| (best.host, best.port))
+}
+
 fn parse_member(member: &str, age: u64) -> Option<(bool, Advertised)> {
     let mut parts = split_unquoted(member, ';');
     let (protocol, authority) = parts.next()?.split_once('=')?;

@@ -22,6 +22,7 @@ mod site;
 mod time;
 
 pub use action::{Action, Attempt, ConnId, Dispatch, LookupId, RequestId, Setup, Verdict, Why};
+pub use alt_svc::best_alternative;
 pub use config::{Config, Mode};
 pub use discovery::{HttpsRecord, Resolution};
 pub use event::{Failure, FailureKind, PathReport, Protocol, RequestInfo, Scope};

@@ -99,13 +99,13 @@ impl Args {
 
 /// A URL, as it was typed and as it is sent.
 #[derive(Debug, Clone)]
-pub(super) struct Url {
+pub(crate) struct Url {
     pub(super) text: String,
-    pub(super) uri: Uri,
+    pub(crate) uri: Uri,
 }
 
 /// What a browser's address bar shows unescaped is escaped here.
-fn url(text: &str) -> Result<Url, String> {
+pub(crate) fn url(text: &str) -> Result<Url, String> {
     let bare = text.trim();
     let (_, rest) = bare.split_once("://").ok_or("it must start with https:// or http://")?;
     let tail = rest.find(['/', '?', '#']).map_or("", |start| &rest[start..]);
@@ -124,7 +124,7 @@ fn url(text: &str) -> Result<Url, String> {
     Ok(Url { text: text.to_owned(), uri })
 }
 
-fn fixed_address(text: &str) -> Result<(Origin, Vec<IpAddr>), String> {
+pub(crate) fn fixed_address(text: &str) -> Result<(Origin, Vec<IpAddr>), String> {
     const FORM: &str = "write it as HOST:PORT:ADDRESS, such as example.com:443:127.0.0.1";
     let (host, rest) = text.trim().split_once(':').ok_or(FORM)?;
     let (port, list) = rest.split_once(':').ok_or(FORM)?;

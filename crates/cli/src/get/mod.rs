@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-pub(crate) use self::args::Args;
+pub(crate) use self::args::{Args, Url, fixed_address, url};
 use self::output::{Print, Printer, Sink};
 use self::transfer::{Fetched, Job};
 use self::upload::Upload;

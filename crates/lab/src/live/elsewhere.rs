@@ -3,6 +3,7 @@
 use std::{ffi::OsString, io, process::ExitStatus};
 
 use super::{Behind, Lateness, Unavailable};
+use crate::{bench::Run, experiment::Contender};
 
 /// Proof that this process can make live links.
 #[derive(Debug)]
@@ -16,6 +17,14 @@ impl Live {
 
     /// Runs a command behind a link.
     pub fn run_behind(&self, _: &Behind) -> io::Result<(ExitStatus, Lateness)> {
+        match *self {}
+    }
+
+    pub(crate) fn obstacle(&self, _: &Contender) -> Option<String> {
+        match *self {}
+    }
+
+    pub(crate) fn run_trials(&self, _: &Run<'_>) -> io::Result<()> {
         match *self {}
     }
 }

@@ -1,7 +1,7 @@
 //! The live link: real programs and the kernel's own TCP, in network namespaces.
 //!
 //! Each end is a namespace with one device. A thread reads the packets that leave a device, runs
-//! them through the [`Path`](crate::path::Path), and writes them into the other end's. The
+//! them through the `Path`, and writes them into the other end's. The
 //! namespaces have no names, so they end with this process however it ends, and the machine's own
 //! network is never touched.
 

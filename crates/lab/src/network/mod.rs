@@ -17,8 +17,6 @@ use crate::{
 const MAX_TRACE_MB: u64 = 1000;
 /// Twenty full packets: an initial window passes, and little more.
 const DEFAULT_BUCKET: Size = Size(30_000);
-/// Past this, no handshake would end before its time ran out.
-const MAX_RTT: Duration = Duration::from_secs(60);
 
 /// A checked network, with its traces loaded.
 #[derive(Debug, Clone)]
@@ -31,6 +29,8 @@ pub struct Network {
     pub up: Config,
     /// What happens to UDP and to the client's address.
     pub faults: Faults,
+    /// The depth as it was given, since it may depend on the RTT.
+    buffer: Option<Buffer>,
 }
 
 /// What firewalls, NATs and handovers do. Times count from the first packet.
@@ -53,9 +53,6 @@ impl Network {
     pub fn new(spec: NetworkSpec) -> Result<Self, InputError> {
         let spec = spec.with_builtin().map_err(InputError::new)?;
         let rtt = spec.rtt.unwrap_or_default().0;
-        if rtt > MAX_RTT {
-            return Err(InputError::new(format_args!("the rtt is over {}", Time(MAX_RTT))));
-        }
         let mtu = spec.mtu.map_or(FULL_PACKET, usize::from);
         if !(576..=FULL_PACKET).contains(&mtu) {
             return Err(InputError::new(format_args!("an mtu of {mtu} is not from 576 to 1500")));
@@ -66,10 +63,7 @@ impl Network {
         }
         let policer = |speed: Option<Speed>| Some(Policer { rate: speed?.0?, burst: bucket });
         let direction = |speed, trace: Option<&Path>| {
-            let mut config = Config::new(capacity(speed, trace)?, rtt);
-            if let Some(buffer) = spec.buffer {
-                config.buffer = packets(buffer, config.capacity.mean_rate(), rtt);
-            }
+            let config = Config::new(capacity(speed, trace)?, rtt);
             Ok(Config {
                 jitter: spec.jitter.unwrap_or_default().0,
                 loss: spec.loss.unwrap_or_default().0,
@@ -84,6 +78,7 @@ impl Network {
         };
         let mut network = Self {
             name: String::new(),
+            buffer: spec.buffer,
             down: Config {
                 policer: policer(spec.policer),
                 cross_traffic: spec.cross_traffic.and_then(|speed| speed.0),
@@ -103,7 +98,22 @@ impl Network {
             (None, Some(trace)) => trace.to_string_lossy().into_owned(),
             (None, None) => Speed(network.down.capacity.mean_rate()).to_string(),
         };
-        Ok(network)
+        Ok(network.varied(None, None))
+    }
+
+    /// The same network at another RTT or loss.
+    pub(crate) fn varied(&self, rtt: Option<Time>, loss: Option<Share>) -> Self {
+        let mut network = self.clone();
+        let rtt = rtt.map_or(self.rtt(), |time| time.0);
+        for link in [&mut network.down, &mut network.up] {
+            let usual = Config::new(link.capacity.clone(), rtt);
+            link.delay = usual.delay;
+            link.buffer = self
+                .buffer
+                .map_or(usual.buffer, |buffer| packets(buffer, link.capacity.mean_rate(), rtt));
+            link.loss = loss.map_or(link.loss, |share| share.0);
+        }
+        network
     }
 
     /// The round trip with empty queues.

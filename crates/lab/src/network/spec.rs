@@ -132,6 +132,18 @@ impl NetworkSpec {
         }
     }
 
+    /// Whether these settings make a network by themselves, rather than adjust another.
+    pub(crate) fn replaces_networks(&self) -> bool {
+        self.like.is_some() || self.down.is_some() || self.down_trace.is_some()
+    }
+
+    /// Takes the paths of traces as relative to `folder`.
+    pub(crate) fn with_traces_in(self, folder: &Path) -> Self {
+        let [down_trace, up_trace] =
+            [&self.down_trace, &self.up_trace].map(|path| Some(folder.join(path.as_ref()?)));
+        Self { down_trace, up_trace, ..self }
+    }
+
     /// Fills in what the network named by `like` sets.
     pub(super) fn with_builtin(self) -> Result<Self, String> {
         let Some(like) = &self.like else { return Ok(self) };

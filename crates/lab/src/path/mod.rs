@@ -9,29 +9,29 @@ mod packet;
 use std::{net::Ipv4Addr, time::Duration};
 
 use fulmar_link::{Capacity, Config, Fate, Link, Rng};
-pub use packet::IpPacket;
+pub(crate) use packet::IpPacket;
 
 use self::middlebox::Middlebox;
 use crate::network::Network;
 
 /// The address of a flow's server.
-pub fn server_address(flow: usize) -> Ipv4Addr {
+pub(crate) fn server_address(flow: usize) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 0, flow as u8 + 1)
 }
 
 /// The address of a flow's client, before or after it has `moved`.
-pub fn client_address(flow: usize, moved: bool) -> Ipv4Addr {
+pub(crate) fn client_address(flow: usize, moved: bool) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 1 + u8::from(moved), flow as u8 + 1)
 }
 
 /// The flow that an address belongs to, if it belongs to any.
-pub fn flow_of(address: Ipv4Addr) -> usize {
+pub(crate) fn flow_of(address: Ipv4Addr) -> usize {
     usize::from(address.octets()[3].wrapping_sub(1))
 }
 
 /// Which way a packet goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub(crate) enum Direction {
     /// Towards the server.
     Up,
     /// Towards the client.
@@ -40,26 +40,26 @@ pub enum Direction {
 
 /// One packet, as an observer of the path saw it.
 #[derive(Debug, Clone, Copy)]
-pub struct Crossing {
+pub(crate) struct Crossing {
     /// When it was sent.
-    pub sent: Duration,
+    pub(crate) sent: Duration,
     /// When it arrived, if it did.
-    pub arrived: Option<Duration>,
+    pub(crate) arrived: Option<Duration>,
     /// Whether a full queue or a policer dropped it: the sender's own doing.
-    pub congested: bool,
+    pub(crate) congested: bool,
     /// How long it stood behind others.
-    pub queued: Duration,
+    pub(crate) queued: Duration,
     /// Its size on the wire.
-    pub bytes: u16,
+    pub(crate) bytes: u16,
     /// Whose it was.
-    pub flow: u8,
+    pub(crate) flow: u8,
     /// Which way it went.
-    pub direction: Direction,
+    pub(crate) direction: Direction,
 }
 
 /// Both directions of a link, behind a middlebox.
 #[derive(Debug)]
-pub struct Path {
+pub(crate) struct Path {
     /// Indexed by direction.
     links: [Link<IpPacket>; 2],
     middlebox: Middlebox,
@@ -68,7 +68,7 @@ pub struct Path {
 
 impl Path {
     /// An idle path.
-    pub fn new(network: &Network, seed: u64) -> Self {
+    pub(crate) fn new(network: &Network, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         Self {
             links: [&network.up, &network.down]
@@ -79,7 +79,7 @@ impl Path {
     }
 
     /// A path for one trial: it logs every packet, and the seed picks where its traces start.
-    pub fn for_trial(network: &Network, seed: u64) -> Self {
+    pub(crate) fn for_trial(network: &Network, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         let place = rng.unit();
         let mut network = network.clone();
@@ -92,7 +92,7 @@ impl Path {
     }
 
     /// Offers a packet to the path.
-    pub fn send(&mut self, now: Duration, direction: Direction, mut packet: IpPacket) {
+    pub(crate) fn send(&mut self, now: Duration, direction: Direction, mut packet: IpPacket) {
         let link = &mut self.links[direction as usize];
         let (bytes, flow) = (packet.as_bytes().len() as u16, flow_of(*packet.source().ip()) as u8);
         let queued = link.queue_delay(now);
@@ -105,12 +105,12 @@ impl Path {
     }
 
     /// When [`recv`](Self::recv) next has a packet.
-    pub fn next_arrival(&self) -> Option<Duration> {
+    pub(crate) fn next_arrival(&self) -> Option<Duration> {
         self.links.iter().filter_map(Link::next_arrival).min()
     }
 
     /// Takes the earliest packet that has arrived by `now`.
-    pub fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
+    pub(crate) fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
         let due = self.next_arrival().filter(|&due| due <= now)?;
         [Direction::Up, Direction::Down]
             .into_iter()
@@ -118,7 +118,7 @@ impl Path {
     }
 
     /// Every packet sent, in order, if this is a trial's path.
-    pub fn into_log(self) -> Vec<Crossing> {
+    pub(crate) fn into_log(self) -> Vec<Crossing> {
         self.log.unwrap_or_default()
     }
 }

@@ -8,18 +8,18 @@ const UDP_HEADER: usize = 8;
 
 /// An IPv4 packet with at least eight bytes after its header.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct IpPacket(Vec<u8>);
+pub(crate) struct IpPacket(Vec<u8>);
 
 impl IpPacket {
     /// Takes a packet from the kernel, unless it is something else, such as IPv6.
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let header = usize::from(bytes.first()? & 0x0f) * 4;
         let sound = bytes[0] >> 4 == 4 && header >= IP_HEADER && bytes.len() >= header + UDP_HEADER;
         sound.then(|| Self(bytes.to_vec()))
     }
 
     /// A UDP packet for the simulator, without checksums. `ecn` is the two-bit codepoint.
-    pub fn udp(from: SocketAddrV4, to: SocketAddrV4, ecn: u8, payload: &[u8]) -> Self {
+    pub(crate) fn udp(from: SocketAddrV4, to: SocketAddrV4, ecn: u8, payload: &[u8]) -> Self {
         let len = IP_HEADER + UDP_HEADER + payload.len();
         let mut bytes = Vec::with_capacity(len);
         bytes.extend([0x45, ecn]);
@@ -35,32 +35,32 @@ impl IpPacket {
     }
 
     /// The whole packet.
-    pub fn as_bytes(&self) -> &[u8] {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
     /// The two-bit ECN codepoint.
-    pub fn ecn(&self) -> u8 {
+    pub(crate) fn ecn(&self) -> u8 {
         self.0[1] & 3
     }
 
     /// The sender. The port means something only for TCP and UDP.
-    pub fn source(&self) -> SocketAddrV4 {
+    pub(crate) fn source(&self) -> SocketAddrV4 {
         self.address(12, 0)
     }
 
     /// The receiver. The port means something only for TCP and UDP.
-    pub fn destination(&self) -> SocketAddrV4 {
+    pub(crate) fn destination(&self) -> SocketAddrV4 {
         self.address(16, 2)
     }
 
     /// Whether this is UDP, or a fragment of it.
-    pub fn is_udp(&self) -> bool {
+    pub(crate) fn is_udp(&self) -> bool {
         self.0[9] == UDP
     }
 
     /// What follows the UDP header, if the packet has one.
-    pub fn udp_payload(&self) -> Option<&[u8]> {
+    pub(crate) fn udp_payload(&self) -> Option<&[u8]> {
         let first_fragment = self.word(6) & 0x1fff == 0;
         (self.is_udp() && first_fragment).then(|| &self.0[self.header_len() + UDP_HEADER..])
     }

@@ -13,6 +13,7 @@ use super::{
     Live,
     child::tethered,
     forward::Forward,
+    relay_runtime,
     wire::{Ends, Wire},
 };
 use crate::{
@@ -24,12 +25,12 @@ impl Live {
     /// Runs the command to its end, and says how it ended and how punctual the link was.
     pub fn run_behind(&self, job: &Behind) -> io::Result<(ExitStatus, Lateness)> {
         let ends = Ends::new(0, &job.network, job.tcp_controller.as_deref())?;
-        let relays =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let _context = relays.enter();
-        for port in BTreeSet::from_iter(job.forward.iter().copied()) {
-            Forward::bind(&ends.server, port)?.spawn()?;
-        }
+        let runtime = relay_runtime()?;
+        let _context = runtime.enter();
+        let ports = BTreeSet::from_iter(&job.forward).into_iter();
+        let _relays = ports
+            .map(|&port| Forward::bind(&ends.server, port)?.spawn())
+            .collect::<io::Result<Vec<_>>>()?;
         let path = Path::new(&job.network, job.seed);
         let mut wire = Wire::new(&job.network, path, slice::from_ref(&ends));
         let status = wire.during(|| ends.client.inside(|| run(job)))?;

@@ -16,7 +16,7 @@ use nix::{
 };
 use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
-    task::JoinHandle,
+    task::{JoinHandle, JoinSet},
     time::timeout,
 };
 
@@ -46,11 +46,12 @@ impl Forward {
         Ok(Self { tcp, udp, target: (Ipv4Addr::LOCALHOST, port).into() })
     }
 
-    /// Starts relaying, on the current runtime.
-    pub(super) fn spawn(self) -> io::Result<()> {
-        tokio::spawn(relay_tcp(TcpListener::from_std(self.tcp)?, self.target));
-        tokio::spawn(relay_udp(Arc::new(roomy(self.udp)?), self.target));
-        Ok(())
+    /// Relays on the current runtime, until the result is dropped.
+    pub(super) fn spawn(self) -> io::Result<JoinSet<()>> {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(relay_tcp(TcpListener::from_std(self.tcp)?, self.target));
+        tasks.spawn(relay_udp(Arc::new(roomy(self.udp)?), self.target));
+        Ok(tasks)
     }
 }
 

@@ -6,6 +6,9 @@ mod device;
 mod forward;
 mod host;
 mod netlink;
+mod origin;
+mod servers;
+mod trials;
 mod wire;
 
 use std::{fs, io};
@@ -60,6 +63,11 @@ fn enter_user_namespace() -> io::Result<()> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}
+
+/// A runtime whose one thread stays in the machine's own namespace.
+fn relay_runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
 }
 
 /// Says what was being done when a system call failed.

@@ -3,7 +3,9 @@
 use std::{
     io::{self, PipeReader},
     os::fd::AsFd,
-    panic, thread,
+    panic,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    thread,
     time::Instant,
 };
 
@@ -50,11 +52,17 @@ pub(super) struct Wire<'a> {
     /// When the first packet was sent: the path's time zero.
     pub(super) epoch: Option<Instant>,
     pub(super) lateness: Lateness,
+    counter: Option<&'a AtomicU64>,
 }
 
 impl<'a> Wire<'a> {
     pub(super) fn new(network: &'a Network, path: Path, flows: &'a [Ends]) -> Self {
-        Self { network, flows, path, epoch: None, lateness: Lateness::default() }
+        Self { network, flows, path, epoch: None, lateness: Lateness::default(), counter: None }
+    }
+
+    /// Adds one to `counter` for each packet sent.
+    pub(super) fn counting_in(self, counter: &'a AtomicU64) -> Self {
+        Self { counter: Some(counter), ..self }
     }
 
     /// Carries packets for as long as `work` runs.
@@ -110,6 +118,9 @@ impl<'a> Wire<'a> {
             let Some(packet) = host.device.read()? else { break };
             let now = self.epoch.get_or_insert_with(Instant::now).elapsed();
             self.path.send(now, direction, packet);
+            if let Some(counter) = self.counter {
+                counter.fetch_add(1, Relaxed);
+            }
         }
         Ok(())
     }

@@ -1,0 +1,161 @@
+//! `fulmar bench`: runs an experiment, and writes its reports.
+
+use std::{
+    fs,
+    io::{self, Write},
+    num::NonZeroU32,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
+
+use fulmar_lab::{
+    Comparison, Experiment, Overrides, Results,
+    bench::{self, Venue},
+    live::{Live, Unavailable},
+    network::NetworkSpec,
+    plain,
+    units::Time,
+};
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::failure::Failure;
+
+/// Measure Fulmar beside HTTP/2 and stock QUIC, over emulated bad networks
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// A built-in experiment or a TOML file [default: gallery]
+    experiment: Option<PathBuf>,
+    /// Name the built-in experiments
+    #[arg(long, exclusive = true)]
+    list: bool,
+    /// Print a built-in experiment's file, to start your own from
+    #[arg(long, value_name = "NAME", exclusive = true)]
+    show: Option<String>,
+    /// Trials of each contender in each cell [default: the experiment's]
+    #[arg(long, value_name = "N")]
+    trials: Option<NonZeroU32>,
+    /// A trial that takes longer has failed, such as 60s [default: the experiment's]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Time>,
+    /// Seed of the links' losses
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// Run in virtual time: far faster and exactly repeatable, but without TCP
+    #[arg(long)]
+    sim: bool,
+    /// Folder for report.html, results.json, results.csv and chart.svg
+    #[arg(long, value_name = "DIR", default_value = "fulmar-results")]
+    out: PathBuf,
+    /// Replay this recording's sizes, order and dependencies as the workload
+    #[arg(long, value_name = "FILE")]
+    har: Option<PathBuf>,
+    /// Fetch these URLs, one a line, over the real network
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["har", "sim"])]
+    urls: Option<PathBuf>,
+    /// With --urls: fetch their paths from this origin, put behind the edge and an emulated link
+    #[arg(long, value_name = "URL", requires = "urls")]
+    upstream: Option<String>,
+    /// With --urls: trust these certificates, and not the system's
+    #[arg(long, value_name = "FILE", requires = "urls", conflicts_with = "upstream")]
+    cacert: Option<PathBuf>,
+    /// Show what got worse or better since this results.json
+    #[arg(long, value_name = "FILE")]
+    compare: Option<PathBuf>,
+    #[command(flatten)]
+    link: NetworkSpec,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
+    if args.list {
+        return print(
+            Experiment::builtin()
+                .map(|(name, title)| format!("{name:<11} {title}\n"))
+                .collect::<String>(),
+        );
+    }
+    if let Some(name) = args.show {
+        let unknown = || {
+            Failure::usage(format_args!(
+                "no built-in experiment is called {name:?}; --list names them"
+            ))
+        };
+        return print(Experiment::builtin_text(&name).ok_or_else(unknown)?);
+    }
+    let Args { trials, timeout, seed, link, har, urls, upstream, cacert, out, .. } = args;
+    let usual = if urls.is_some() && upstream.is_none() { "urls" } else { "gallery" };
+    let overrides = Overrides { trials, timeout, seed, link, har, urls, upstream, cacert };
+    let experiment = Experiment::load(&args.experiment.unwrap_or(usual.into()), overrides)
+        .map_err(Failure::usage)?;
+    // All that could be wrong with the call is found before minutes are spent.
+    let old = args.compare.as_deref().map(Results::load).transpose().map_err(Failure::usage)?;
+    let unwritable = |error| format!("can't write to {}: {error}", out.display());
+    fs::create_dir_all(&out)
+        .and_then(|()| tempfile::tempfile_in(&out))
+        .map_err(|error| Failure::usage(unwritable(error)))?;
+
+    let venue = venue(&experiment, args.sim);
+    let started = Instant::now();
+    let results = measure(&experiment, &venue)?;
+    let saved = results.save(&out);
+    let comparison = old.map(|old| format!("\n{}", Comparison::new(&old, &results)));
+    print(results.text() + &comparison.unwrap_or_default())?;
+
+    eprintln!("\n{}", plain(&results.finding()));
+    for note in results.notes() {
+        eprintln!("{}", plain(note));
+    }
+    for path in saved.map_err(|error| Failure::runtime(unwritable(error)))? {
+        eprintln!("Wrote {}", path.display());
+    }
+    eprintln!("Took {:.1} s", started.elapsed().as_secs_f64());
+    Ok(if results.interrupted() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// No thread may have been started yet.
+fn venue(experiment: &Experiment, sim: bool) -> Venue {
+    if sim {
+        return Venue::Simulator;
+    }
+    if !experiment.needs_link() {
+        return Venue::RealNetwork;
+    }
+    Live::enter().map_or_else(
+        |why| {
+            eprintln!(
+                "No live link here: {why}. Simulating instead, which leaves TCP out.\n{}",
+                Unavailable::REMEDY
+            );
+            Venue::Simulator
+        },
+        Venue::Namespaces,
+    )
+}
+
+fn measure(experiment: &Experiment, venue: &Venue) -> Result<Results, Failure> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, stop.clone()).map_err(Failure::runtime)?;
+    }
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} trials, {elapsed_precise}");
+    let bar = ProgressBar::new(0).with_style(style.map_err(Failure::runtime)?);
+    bar.enable_steady_tick(Duration::from_secs(1));
+    let results = bench::run(experiment, venue, &stop, &|done, total| {
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    });
+    bar.finish_and_clear();
+    results.map_err(Failure::runtime)
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+pub(crate) fn print(text: impl AsRef<str>) -> Result<ExitCode, Failure> {
+    match io::stdout().write_all(text.as_ref().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::runtime(format_args!("can't write to standard output: {error}")))
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

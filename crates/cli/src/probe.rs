@@ -1,0 +1,44 @@
+//! `fulmar probe`: does HTTP/3 work between here and an origin?
+
+use std::{net::IpAddr, path::PathBuf, process::ExitCode};
+
+use fulmar::Origin;
+use fulmar_lab::{Roots, probe::Probe, units::Time};
+
+use crate::{
+    bench::print,
+    failure::Failure,
+    get::{Url, fixed_address, url},
+};
+
+/// Find out whether an origin offers HTTP/3, and whether it gets through from here
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// An https URL; it is asked for with HEAD
+    #[arg(value_parser = url)]
+    url: Url,
+    /// Trust the certificates in this file, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Use these addresses for a host and port; repeats
+    #[arg(long, value_name = "HOST:PORT:ADDRESS", value_parser = fixed_address)]
+    resolve: Vec<(Origin, Vec<IpAddr>)>,
+    /// How long to wait for each step
+    #[arg(long, value_name = "TIME", default_value = "5s")]
+    timeout: Time,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
+    let roots = args.cacert.as_deref().map(Roots::load).transpose().map_err(Failure::usage)?;
+    let probe = Probe { url: args.url.uri, roots, resolve: args.resolve, timeout: args.timeout.0 };
+    let findings = probe.run().map_err(Failure::usage)?;
+    print(if args.json {
+        serde_json::to_string(&findings).map_err(Failure::runtime)? + "\n"
+    } else {
+        findings.to_string()
+    })?;
+    Ok(if findings.reached() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,120 @@
+//! Contenders: the protocols and settings that an experiment compares.
+
+use clap::ValueEnum;
+use fulmar_transport::{Config, Congestion};
+use serde::{Deserialize, Serialize};
+
+use crate::units::keyword;
+
+/// How a contender's client speaks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
+pub(crate) enum Protocol {
+    /// HTTP/2 over the kernel's TCP.
+    H2,
+    /// HTTP/3 alone.
+    #[default]
+    H3,
+    /// HTTP/3 raced against TCP, with fallback and switching.
+    Auto,
+}
+
+/// What the client has when the clock starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
+pub(crate) enum Start {
+    /// Nothing.
+    #[default]
+    Cold,
+    /// A session ticket.
+    Resumed,
+    /// A connection.
+    Open,
+}
+
+/// Who answers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
+pub(crate) enum Server {
+    /// `fulmar edge`.
+    #[default]
+    Edge,
+    /// `caddy`, from PATH.
+    Caddy,
+}
+
+/// A contender as users write it.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct ContenderSpec {
+    name: String,
+    #[serde(default, deserialize_with = "keyword")]
+    protocol: Protocol,
+    controller: Option<String>,
+    tcp_controller: Option<String>,
+    repair: Option<bool>,
+    copies: Option<bool>,
+    #[serde(default, deserialize_with = "keyword")]
+    start: Start,
+    #[serde(default, deserialize_with = "keyword")]
+    server: Server,
+}
+
+/// A checked contender. Its settings hold at both ends, as far as the server is ours.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Contender {
+    pub(crate) name: String,
+    #[serde(deserialize_with = "keyword")]
+    pub(crate) protocol: Protocol,
+    /// The name of QUIC's controller.
+    pub(crate) controller: String,
+    /// The kernel's name for TCP's controller, if TCP is used.
+    pub(crate) tcp_controller: Option<String>,
+    pub(crate) repair: bool,
+    pub(crate) copies: bool,
+    #[serde(deserialize_with = "keyword")]
+    pub(crate) start: Start,
+    #[serde(deserialize_with = "keyword")]
+    pub(crate) server: Server,
+}
+
+impl TryFrom<ContenderSpec> for Contender {
+    type Error = String;
+
+    fn try_from(spec: ContenderSpec) -> Result<Self, String> {
+        let kernel_name = |name: Option<String>| match name.map(|name| name.trim().to_lowercase()) {
+            None => Some("cubic".to_owned()),
+            Some(name) if name == "newreno" => Some("reno".to_owned()),
+            name => name,
+        };
+        let (controller, tcp_controller) = match spec.protocol {
+            Protocol::Auto => (spec.controller, kernel_name(spec.tcp_controller)),
+            _ if spec.tcp_controller.is_some() => {
+                return Err("tcp-controller is for protocol \"auto\"; use controller".into());
+            }
+            Protocol::H2 if spec.repair == Some(true) || spec.copies == Some(true) => {
+                return Err("HTTP/2 has neither repair nor copies".into());
+            }
+            Protocol::H2 => (None, kernel_name(spec.controller)),
+            Protocol::H3 => (spec.controller, None),
+        };
+        let controller = controller.map_or(Ok(Congestion::default()), |name| name.parse());
+        Ok(Self {
+            name: spec.name,
+            protocol: spec.protocol,
+            controller: controller.map_err(|error| error.to_string())?.to_string(),
+            tcp_controller,
+            repair: spec.repair.unwrap_or(true),
+            copies: spec.copies.unwrap_or(true),
+            start: spec.start,
+            server: spec.server,
+        })
+    }
+}
+
+impl Contender {
+    pub(crate) fn congestion(&self) -> Congestion {
+        self.controller.parse().unwrap_or_default()
+    }
+
+    pub(crate) fn transport(&self) -> Config {
+        Config::default().controller(self.congestion()).copies(self.copies).repair(self.repair)
+    }
+}

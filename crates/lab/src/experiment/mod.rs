@@ -1,0 +1,322 @@
+//! Experiments: every network × every workload × every contender, read from a TOML file.
+
+mod contender;
+mod file;
+mod workload;
+
+use std::{
+    collections::BTreeSet,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+pub(crate) use contender::{Contender, Protocol, Server, Start};
+pub(crate) use workload::{Flow, Workload};
+
+use self::file::{BUILTIN, File};
+use crate::{
+    InputError, Roots,
+    input::{Source, read_text},
+    measure::Measure,
+    network::{Network, NetworkSpec},
+    results::Published,
+    units::{Share, Time},
+    workload::Plan,
+};
+
+const MAX_FILE_MB: u64 = 10;
+const MAX_CELLS: usize = 100_000;
+const MAX_TRIALS: usize = 1_000_000;
+
+/// What the command line changes in an experiment.
+#[derive(Debug, Default)]
+pub struct Overrides {
+    /// Trials of each contender in each cell.
+    pub trials: Option<NonZeroU32>,
+    /// The time after which a trial has failed.
+    pub timeout: Option<Time>,
+    /// The seed of every link, and of drawn networks.
+    pub seed: u64,
+    /// A name, a rate or a trace here replaces the networks. Other settings apply to each of them.
+    pub link: NetworkSpec,
+    /// A recording that replaces the workloads.
+    pub har: Option<PathBuf>,
+    /// A list of real URLs that replaces the workloads.
+    pub urls: Option<PathBuf>,
+    /// The origin of those URLs, to be put behind the edge and the link.
+    pub upstream: Option<String>,
+    /// Certificates to trust on the real network, in place of the system's.
+    pub cacert: Option<PathBuf>,
+}
+
+/// Where requests go.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Target {
+    /// Over the link, to a server with made-up bodies.
+    MadeUp,
+    /// Over the link, to the edge in front of this origin.
+    Upstream(String),
+    /// Over the real network, trusting these certificates or else the system's.
+    Real(Option<Roots>),
+}
+
+/// One workload on one network.
+#[derive(Debug, Clone)]
+pub(crate) struct Cell {
+    pub(crate) network: Network,
+    pub(crate) workload: Arc<Workload>,
+}
+
+/// A checked experiment, ready to run.
+#[derive(Debug)]
+pub struct Experiment {
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) about: String,
+    pub(crate) seed: u64,
+    pub(crate) trials: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) at_once: usize,
+    /// The first is the headline.
+    pub(crate) measures: Vec<Measure>,
+    pub(crate) reductions: bool,
+    pub(crate) target: Target,
+    pub(crate) cells: Vec<Cell>,
+    /// The last is the subject, and the others are its peers.
+    pub(crate) contenders: Vec<Contender>,
+    pub(crate) published: Option<Published>,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Experiment {
+    /// The name and title of each built-in experiment.
+    pub fn builtin() -> impl Iterator<Item = (&'static str, String)> {
+        BUILTIN.iter().map(|&(name, text)| {
+            let file = File::parse(&Source { path: Path::new(name), text });
+            (name, file.ok().and_then(|file| file.title).unwrap_or_default())
+        })
+    }
+
+    /// The file of a built-in experiment.
+    pub fn builtin_text(name: &str) -> Option<&'static str> {
+        BUILTIN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, text)| text)
+    }
+
+    /// Reads a built-in experiment by its name, or else a file by its path.
+    pub fn load(path: &Path, overrides: Overrides) -> Result<Self, InputError> {
+        let text = match path.to_str().and_then(Self::builtin_text) {
+            Some(text) => text.to_owned(),
+            None if path.extension().is_none() && !path.exists() => {
+                let message = "no such file or built-in experiment; fulmar bench --list names them";
+                return Err(InputError::in_file(path, message));
+            }
+            None => read_text(path, MAX_FILE_MB)?,
+        };
+        Self::parse(&Source { path, text: &text }, overrides)
+    }
+
+    pub(crate) fn parse(source: &Source<'_>, overrides: Overrides) -> Result<Self, InputError> {
+        let mut file = File::parse(source)?;
+        let name = source.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let target = match (&overrides.urls, &overrides.upstream) {
+            (None, _) => Target::MadeUp,
+            (Some(_), Some(origin))
+                if !origin.parse().is_ok_and(|url| fulmar::Origin::of(&url).is_ok()) =>
+            {
+                return Err(InputError::new(format_args!(
+                    "--upstream {origin:?} is not an http or https URL"
+                )));
+            }
+            (Some(_), Some(origin)) => Target::Upstream(origin.clone()),
+            (Some(_), None) => {
+                Target::Real(overrides.cacert.as_deref().map(Roots::load).transpose()?)
+            }
+        };
+        let networks = match target {
+            Target::Real(_) if overrides.link != NetworkSpec::default() => {
+                return Err(InputError::new(
+                    "--urls uses the real network; a link needs --upstream too",
+                ));
+            }
+            Target::Real(_) => {
+                let name = Some("the real network".to_owned());
+                vec![Network::new(NetworkSpec { name, ..NetworkSpec::default() })?]
+            }
+            _ => networks(source, &file, &overrides)?,
+        };
+        let own = match (&overrides.har, &overrides.urls) {
+            (Some(har), _) => Some(Workload::from_har(har)?),
+            (None, Some(urls)) => Some(Workload::from_urls(urls)?),
+            (None, None) => None,
+        };
+        if let Some(workload) = &own {
+            file.title = Some(workload.name.clone());
+            file.about = format!("The requests of {}, in the setting of {name}.", workload.name);
+            file.measures.clear();
+        }
+        // Someone else's figures belong to the experiment as it was written.
+        let published = file
+            .published
+            .take()
+            .filter(|_| own.is_none() && overrides.link == NetworkSpec::default());
+        let workloads = own.map_or_else(|| workloads(source, &mut file), |own| Ok(vec![own]))?;
+        let notes = workloads.iter().filter_map(|workload| workload.note.clone()).collect();
+        if file.measures.is_empty() {
+            file.measures = Measure::usual(&workloads[0].plan);
+        }
+        let longest = workloads.iter().filter_map(|workload| match workload.plan {
+            Plan::Bulk { duration } => Some(duration),
+            Plan::Video { segments, length, .. } => Some(length * segments as u32),
+            Plan::Requests { .. } => None,
+        });
+        let usual_timeout = Duration::from_secs(120) + longest.max().unwrap_or_default();
+        let experiment = Self {
+            title: file.title.unwrap_or_else(|| name.clone()),
+            name,
+            about: file.about.split_whitespace().collect::<Vec<_>>().join(" "),
+            seed: overrides.seed,
+            trials: overrides.trials.or(file.trials).map_or(5, |trials| trials.get() as usize),
+            timeout: overrides.timeout.or(file.timeout).map_or(usual_timeout, |time| time.0),
+            at_once: match target {
+                Target::MadeUp => file.at_once.map_or(usize::MAX, |most| most.get() as usize),
+                // Trials would share one real link, or crowd someone's origin.
+                Target::Real(_) => 1,
+                Target::Upstream(_) => 4,
+            },
+            measures: file.measures,
+            reductions: file.reductions,
+            target,
+            cells: cells(source, networks, workloads, overrides.link.replaces_networks())?,
+            contenders: file::contenders(source, file.contender)?,
+            published,
+            notes,
+        };
+        let total = (experiment.cells.len() * experiment.contenders.len())
+            .saturating_mul(experiment.trials);
+        if total > MAX_TRIALS {
+            return Err(InputError::new(format_args!(
+                "{total} trials in all are over the limit of {MAX_TRIALS}"
+            )));
+        }
+        Ok(experiment)
+    }
+
+    /// Whether live trials need an emulated link, and so namespaces.
+    pub fn needs_link(&self) -> bool {
+        !matches!(self.target, Target::Real(_))
+    }
+}
+
+/// The file's networks, each at every RTT and loss of its sweeps.
+fn networks(
+    source: &Source<'_>,
+    file: &File,
+    overrides: &Overrides,
+) -> Result<Vec<Network>, InputError> {
+    let link = &overrides.link;
+    let mut bases = Vec::new();
+    if link.replaces_networks() {
+        bases.push(Network::new(link.clone())?);
+    } else {
+        let folder = source.path.parent().unwrap_or(Path::new(""));
+        for spec in &file.network {
+            let own = spec.get_ref().clone().with_traces_in(folder);
+            bases.push(
+                Network::new(link.clone().over(&own))
+                    .map_err(|error| source.error(spec.span(), error))?,
+            );
+        }
+        for spec in file.draw.iter().flat_map(|draw| draw.networks(overrides.seed)) {
+            bases.push(Network::new(link.clone().over(&spec))?);
+        }
+    }
+    if bases.is_empty() {
+        return Err(InputError::in_file(source.path, "has no network; add one, or give --network"));
+    }
+    fn sweep<T: Copy>(values: &[T], fixed: bool) -> Vec<Option<T>> {
+        if fixed || values.is_empty() {
+            vec![None]
+        } else {
+            values.iter().copied().map(Some).collect()
+        }
+    }
+    let (rtts, losses) =
+        (sweep(&file.rtt, link.rtt.is_some()), sweep(&file.loss, link.loss.is_some()));
+    if bases.len().saturating_mul(rtts.len() * losses.len()) > MAX_CELLS {
+        return Err(too_many_cells(source));
+    }
+    let mut networks = Vec::new();
+    for base in &bases {
+        for &rtt in &rtts {
+            networks.extend(losses.iter().map(|&loss| base.varied(rtt, loss)));
+        }
+    }
+    Ok(networks)
+}
+
+fn workloads(source: &Source<'_>, file: &mut File) -> Result<Vec<Workload>, InputError> {
+    if file.workload.is_empty() {
+        return Err(InputError::in_file(
+            source.path,
+            "has no workload; add one, or give --har or --urls",
+        ));
+    }
+    let folder = source.path.parent().unwrap_or(Path::new(""));
+    let names = file
+        .network
+        .iter()
+        .filter_map(|spec| spec.get_ref().name.as_ref().or(spec.get_ref().like.as_ref()));
+    let names: BTreeSet<_> = names.map(|name| name.to_lowercase()).collect();
+    let mut workloads = Vec::new();
+    for spec in file.workload.drain(..) {
+        let span = spec.span();
+        let workload =
+            spec.into_inner().check(folder).map_err(|error| source.error(span.clone(), error))?;
+        if let Some(name) = workload.on.iter().find(|name| !names.contains(&name.to_lowercase())) {
+            return Err(
+                source.error(span, format_args!("this file has no network called {name:?}"))
+            );
+        }
+        workloads.push(workload);
+    }
+    Ok(workloads)
+}
+
+fn cells(
+    source: &Source<'_>,
+    networks: Vec<Network>,
+    workloads: Vec<Workload>,
+    everywhere: bool,
+) -> Result<Vec<Cell>, InputError> {
+    if networks.len() * workloads.len() > MAX_CELLS {
+        return Err(too_many_cells(source));
+    }
+    let (mut cells, mut seen) = (Vec::new(), BTreeSet::new());
+    for workload in workloads.into_iter().map(Arc::new) {
+        for network in &networks {
+            let chosen = workload.on.iter().any(|name| name.eq_ignore_ascii_case(&network.name));
+            if !(everywhere || chosen || workload.on.is_empty()) {
+                continue;
+            }
+            let (rtt, loss) = (Time(network.rtt()), Share(network.down.loss));
+            let label = format!("{} on {} at {rtt} and {loss}", workload.name, network.name);
+            if let Some(label) = seen.replace(label) {
+                let message = format!(
+                    "{label} comes twice; give each network and workload a name of its own"
+                );
+                return Err(InputError::in_file(source.path, message));
+            }
+            cells.push(Cell { network: network.clone(), workload: workload.clone() });
+        }
+    }
+    Ok(cells)
+}
+
+fn too_many_cells(source: &Source<'_>) -> InputError {
+    InputError::in_file(source.path, format_args!("has more than {MAX_CELLS} cells"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+use super::*;
+
+fn builtin(name: &str, link: &str) -> Experiment {
+    let overrides = Overrides { link: toml::from_str(link).unwrap(), ..Overrides::default() };
+    Experiment::load(Path::new(name), overrides).unwrap()
+}
+
+fn complaint(text: &str) -> String {
+    let source = Source { path: Path::new("mine.toml"), text };
+    Experiment::parse(&source, Overrides::default()).unwrap_err().to_string()
+}
+
+#[test]
+fn every_built_in_experiment_loads_and_its_published_figures_name_its_cells() {
+    // `urls` waits for its list.
+    for (name, title) in Experiment::builtin().filter(|&(name, _)| name != "urls") {
+        let experiment = builtin(name, "");
+        assert!(!title.is_empty() && !experiment.about.is_empty(), "{name}");
+        for figure in experiment.published.iter().flat_map(|published| &published.figures) {
+            let named = |cell: &Cell| figure.is_about(&cell.network.name, cell.network.down.loss);
+            assert!(experiment.cells.iter().any(named), "{name}: {figure:?}");
+        }
+    }
+}
+
+#[test]
+fn the_floors_are_the_formulas() {
+    let floors = |name| {
+        let cells = builtin(name, "").cells;
+        [0, 5, 17]
+            .map(|at| format!("{:.1}", cells[at].workload.plan.floor(&cells[at].network).unwrap()))
+    };
+    assert_eq!(floors("gallery"), ["8.9", "9.2", "3.2"]);
+    assert_eq!(floors("feed"), ["1.9", "2.2", "1.4"]);
+}
+
+#[test]
+fn flags_narrow_a_sweep_or_replace_the_networks() {
+    assert_eq!(builtin("gallery", "loss = '7%'").cells.len(), 3);
+    let experiment = builtin("gallery", "like = 'lte'\njitter = '5ms'");
+    assert_eq!(experiment.cells.len(), 6);
+    assert_eq!(
+        experiment.cells[2].network.describe(),
+        "12 Mbit/s down, 12 Mbit/s up, RTT 70 ms, a queue of 70 packets, 5% loss each way, jitter up to 5 ms"
+    );
+    assert!(experiment.published.is_none());
+}
+
+#[test]
+fn a_swept_rtt_resizes_the_buffer() {
+    let buffers: BTreeSet<_> =
+        builtin("sequential", "").cells.iter().map(|cell| cell.network.down.buffer).collect();
+    assert_eq!(Vec::from_iter(buffers), [50, 209, 834]);
+}
+
+#[test]
+fn a_mistake_is_named_with_its_file_and_line() {
+    let start =
+        "version = 1\n[[workload]]\nrequests = { size = '1KB' }\n[[network]]\nlike = 'lte'\n";
+    let cases = [
+        ("loss = 5", "line 6: \"5\" needs a unit"),
+        ("los = '5%'", "line 6: unknown field `los`"),
+        ("mtu = 100", "line 4: an mtu of 100"),
+        ("[[network]]\nlike = 'LTE'", "1 × 1 KB on lte at 70 ms and 0% comes twice"),
+        ("[[contender]]\nname = 'a'\nprotocol = 'h4'", "line 8: \"h4\" is not one of h2, h3, auto"),
+        ("[[contender]]\nname = 'a'\ncontroller = 'vegas'", "line 6: unknown controller"),
+        (
+            "[[workload]]\nrequests = { size = '1KB', count = 999999999 }",
+            "line 6: 999999999 requests are over",
+        ),
+        (
+            "[[workload]]\non = ['3g']\nbulk = { duration = '1s' }",
+            "line 6: this file has no network called",
+        ),
+    ];
+    for (rest, expected) in cases {
+        let message = complaint(&format!("{start}{rest}\n"));
+        assert!(message.starts_with(&format!("mine.toml: {expected}")), "{message}");
+    }
+    assert_eq!(
+        complaint("\nversion = 2\nnew = 1"),
+        "mine.toml: line 2: this fulmar reads version 1, not 2"
+    );
+}

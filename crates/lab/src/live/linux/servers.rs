@@ -1,0 +1,155 @@
+//! The servers of live trials, and the files that they serve.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    fs::{self, File},
+    io::{self, Write},
+    net::{SocketAddrV4, TcpStream},
+    path::PathBuf,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::child::{Child, tethered};
+use crate::{
+    experiment::{Contender, Experiment, Server, Target},
+    tls::identity,
+};
+
+const START_WITHIN: Duration = Duration::from_secs(30);
+
+/// A temporary folder with the certificate and every body.
+#[derive(Debug)]
+pub(super) struct Site {
+    folder: TempDir,
+}
+
+impl Site {
+    pub(super) fn new(experiment: &Experiment) -> io::Result<Self> {
+        let site = Self { folder: tempfile::Builder::new().prefix("fulmar-lab-").tempdir()? };
+        let (certificate, key) = identity();
+        fs::write(site.path("cert.pem"), certificate.pem())?;
+        fs::write(site.path("key.pem"), key.serialize_pem())?;
+        fs::create_dir(site.path("www"))?;
+        if experiment.target == Target::MadeUp {
+            let plans = experiment
+                .cells
+                .iter()
+                .map(|cell| &cell.workload.plan)
+                .filter(|plan| !plan.uploads());
+            for body in plans.flat_map(|plan| plan.bodies()).collect::<BTreeSet<_>>() {
+                let mut file = File::create(site.path(&format!("www{}", body.path())))?;
+                body.chunks().try_for_each(|chunk| file.write_all(&chunk))?;
+                // Servers give a file that has only just changed no strong validator.
+                file.set_modified(std::time::SystemTime::now() - Duration::from_secs(3600))?;
+            }
+        }
+        Ok(site)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Starts the contender's server in this thread's namespace, and waits until it listens. It
+    /// serves the files, or else passes requests on to `upstream`.
+    pub(super) fn serve(
+        &self,
+        contender: &Contender,
+        listen: SocketAddrV4,
+        upstream: Option<&str>,
+    ) -> io::Result<Child> {
+        let mut log = tempfile::tempfile_in(&self.folder)?;
+        let mut command = match contender.server {
+            Server::Edge => self.edge(contender, listen, upstream)?,
+            Server::Caddy => self.caddy(listen, upstream)?,
+        };
+        let mut server = Child::spawn(command.stdout(Stdio::null()).stderr(log.try_clone()?))?;
+        let deadline = Instant::now() + START_WITHIN;
+        while !is_listening(listen)? {
+            if server.has_ended() || Instant::now() > deadline {
+                io::Seek::rewind(&mut log)?;
+                let log = io::read_to_string(log)?;
+                return Err(io::Error::other(format!(
+                    "the server didn't start: {}",
+                    log.lines().last().unwrap_or("it said nothing")
+                )));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(server)
+    }
+
+    fn edge(
+        &self,
+        contender: &Contender,
+        listen: SocketAddrV4,
+        upstream: Option<&str>,
+    ) -> io::Result<Command> {
+        let mut command = tethered(env::current_exe()?)?;
+        command.args([
+            "edge",
+            "--listen",
+            &listen.to_string(),
+            "--controller",
+            &contender.controller,
+        ]);
+        command.arg("--cert").arg(self.path("cert.pem")).arg("--key").arg(self.path("key.pem"));
+        match upstream {
+            Some(url) => command.arg(format!("--upstream={url}")),
+            None => command.arg("--root").arg(self.path("www")),
+        };
+        command
+            .args((!contender.repair).then_some("--no-repair"))
+            .args((!contender.copies).then_some("--no-copies"));
+        Ok(command)
+    }
+
+    fn caddy(&self, listen: SocketAddrV4, upstream: Option<&str>) -> io::Result<Command> {
+        let handler = match upstream {
+            Some(url) => {
+                json!({ "handler": "reverse_proxy", "upstreams": [{ "dial": url.trim_start_matches("http://") }] })
+            }
+            None => json!({ "handler": "file_server", "root": self.path("www") }),
+        };
+        let config = json!({
+            "admin": { "disabled": true, "config": { "persist": false } },
+            "apps": {
+                "tls": { "certificates": { "load_files": [{ "certificate": self.path("cert.pem"), "key": self.path("key.pem") }] } },
+                "http": { "servers": { "lab": {
+                    "listen": [listen],
+                    "automatic_https": { "disable": true },
+                    "tls_connection_policies": [{}],
+                    "routes": [{ "handle": [handler] }],
+                } } },
+            },
+        });
+        let mut file = tempfile::tempfile_in(&self.folder)?;
+        file.write_all(config.to_string().as_bytes())?;
+        io::Seek::rewind(&mut file)?;
+        let mut command = tethered("caddy")?;
+        command.args(["run", "--config", "-"]).stdin(file);
+        command.envs(
+            ["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"].map(|name| (name, self.folder.path())),
+        );
+        Ok(command)
+    }
+}
+
+pub(super) fn caddy_is_installed() -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join("caddy").is_file())
+}
+
+/// Whether UDP is bound and TCP accepts. Neither check crosses the link.
+fn is_listening(address: SocketAddrV4) -> io::Result<bool> {
+    let bound =
+        format!(" {:08X}:{:04X} ", u32::from_ne_bytes(address.ip().octets()), address.port());
+    Ok(TcpStream::connect(address).is_ok()
+        && fs::read_to_string("/proc/thread-self/net/udp")?.contains(&bound))
+}

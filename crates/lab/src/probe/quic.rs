@@ -1,0 +1,80 @@
+//! Two QUIC connections to an origin: a cold one, and one that tries 0-RTT.
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fulmar_net::{Closed, Connection};
+use fulmar_transport::Config;
+use http::{Request, Uri};
+use rustls::ClientConfig;
+use tokio::time::{sleep, timeout};
+
+use super::{Http3, millis};
+
+/// Why there was no HTTP/3.
+pub(super) struct Failure {
+    /// Whether anything came back over UDP.
+    pub(super) heard: bool,
+    pub(super) cause: String,
+}
+
+pub(super) async fn examine(
+    server: SocketAddr,
+    name: &str,
+    url: &Uri,
+    tls: Arc<ClientConfig>,
+    limit: Duration,
+) -> Result<Http3, Failure> {
+    let connect = || Connection::connect(server, name, tls.clone(), &Config::default());
+    let start = Instant::now();
+    let cold = connect().map_err(|error| Failure { heard: false, cause: error.to_string() })?;
+    let fail = |cause: String| Failure { heard: cold.stats().datagrams_received > 0, cause };
+    match timeout(limit, cold.handshake()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(Closed::Unreachable(_))) => {
+            return Err(fail("nothing listens on that UDP port".into()));
+        }
+        Ok(Err(error)) => return Err(fail(format!("the handshake failed: {error}"))),
+        Err(_) => return Err(fail("the handshake timed out".into())),
+    }
+    let handshake = start.elapsed();
+    let (status, _) = head(&cold, url, limit).await.map_err(|cause| {
+        fail(format!("the handshake passed, and then the request failed: {cause}"))
+    })?;
+    // Tickets and the server's SETTINGS may trail the response, or have been lost once.
+    sleep(3 * cold.stats().rtt + Duration::from_millis(50)).await;
+    let stats = cold.stats();
+    close(&cold).await;
+
+    let mut zero_rtt = false;
+    if let Ok(resumed) = connect() {
+        zero_rtt = resumed.has_early_data()
+            && head(&resumed, url, limit).await.is_ok_and(|(_, early)| early);
+        close(&resumed).await;
+    }
+    Ok(Http3 {
+        status,
+        handshake_ms: millis(handshake),
+        rtt_ms: millis(stats.min_rtt),
+        zero_rtt,
+        repair: stats.repair_agreed,
+    })
+}
+
+/// The status of a HEAD request, and whether it was answered in 0-RTT.
+async fn head(connection: &Connection, url: &Uri, limit: Duration) -> Result<(u16, bool), String> {
+    let request = Request::head(url).body(()).map_err(|error| error.to_string())?;
+    let (_sender, mut receiver) =
+        connection.request(&request, true).map_err(|error| error.to_string())?;
+    let response = timeout(limit, receiver.response()).await.map_err(|_| "it timed out")?;
+    let status = response.map_err(|error| error.to_string())?.status();
+    Ok((status.as_u16(), receiver.is_early() && status != http::StatusCode::TOO_EARLY))
+}
+
+async fn close(connection: &Connection) {
+    connection.close();
+    connection.closed().await;
+}

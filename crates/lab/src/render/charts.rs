@@ -1,0 +1,245 @@
+//! The charts of a run.
+
+use std::collections::HashMap;
+
+use super::svg::{Scale, Style, Svg, WIDTH, cut};
+use crate::{
+    measure::Measure,
+    results::{CellResult, Results, Timeline},
+};
+
+/// More would make a page that nobody reads; the tables have every cell.
+const MAX_PANELS: usize = 48;
+const RIGHT: f64 = WIDTH - 14.0;
+
+/// What an experiment sweeps, and so what runs along the bottom of its charts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Sweep {
+    Loss,
+    Rtt,
+}
+
+impl Sweep {
+    pub(super) fn of(results: &Results) -> Option<Self> {
+        [Self::Loss, Self::Rtt]
+            .into_iter()
+            .find(|sweep| sweep.groups(results).iter().any(|group| group.len() > 1))
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Loss { "loss" } else { "RTT" }
+    }
+
+    fn value(self, cell: &CellResult) -> f64 {
+        if self == Self::Loss { cell.loss * 100.0 } else { cell.rtt_ms }
+    }
+
+    /// Cells that differ only along this sweep, in its order.
+    pub(super) fn groups(self, results: &Results) -> Vec<Vec<&CellResult>> {
+        let other = if self == Self::Loss { Self::Rtt } else { Self::Loss };
+        let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<_>>::new());
+        for cell in &results.cells {
+            let key = (&cell.workload, &cell.network, other.value(cell).to_bits());
+            let place = *places.entry(key).or_insert(groups.len());
+            groups.resize_with(groups.len().max(place + 1), Vec::new);
+            groups[place].push(cell);
+        }
+        for group in &mut groups {
+            group.sort_by(|a, b| self.value(a).total_cmp(&self.value(b)));
+        }
+        groups
+    }
+}
+
+fn floor(cell: &CellResult, measure: Measure) -> Option<f64> {
+    match measure {
+        Measure::Time => cell.floor_s,
+        Measure::OverFloor => Some(1.0),
+        _ => None,
+    }
+}
+
+/// The key to the contenders' lines, wrapped to `width`.
+pub(super) fn legend(results: &Results, measure: Measure, width: f64) -> Svg {
+    let count = results.contenders.len();
+    let named = results
+        .contenders
+        .iter()
+        .enumerate()
+        .map(|(index, name)| (cut(name, 40), Style::of(index, count)));
+    let floor = results
+        .cells
+        .iter()
+        .any(|cell| floor(cell, measure).is_some())
+        .then(|| ("Floor".to_owned(), Style::FLOOR));
+    let (mut svg, mut x) = (Svg::new(width, 22.0), 2.0);
+    for (name, style) in named.chain(floor) {
+        let room = 56.0 + 6.6 * name.chars().count() as f64;
+        if x > 2.0 && x + room > width {
+            (x, svg.height) = (2.0, svg.height + 20.0);
+        }
+        let y = svg.height - 11.0;
+        svg.line(&[(x, y), (x + 36.0, y)], style);
+        svg.marker((x + 18.0, y), style, 1.0);
+        svg.text(x + 42.0, y, "start", &name);
+        x += room;
+    }
+    svg
+}
+
+/// Medians along the sweep: a panel for each network and workload, with its description.
+pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(String, Svg)> {
+    const FAILED: f64 = 50.0;
+    let several_workloads =
+        results.cells.iter().any(|cell| cell.workload != results.cells[0].workload);
+    let panel = |cells: &Vec<&CellResult>| {
+        let workload = several_workloads.then(|| cells[0].workload.clone());
+        let rtt = (sweep == Sweep::Loss).then(|| format!("RTT {}", cells[0].rtt()));
+        let heading = [workload, Some(cells[0].network.clone()), rtt]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let medians =
+            || cells.iter().flat_map(|cell| &cell.series).map(|series| series.median(measure));
+        let floors =
+            || cells.iter().filter_map(|cell| Some((sweep.value(cell), floor(cell, measure)?)));
+        let failures = medians().any(f64::is_infinite);
+        let (left, top, bottom) = (46.0, if failures { FAILED + 20.0 } else { FAILED }, 222.0);
+        let x = Scale::new(cells.iter().map(|cell| sweep.value(cell)), false, (left, RIGHT));
+        let y = Scale::new(medians().chain(floors().map(|(_, floor)| floor)), true, (bottom, top));
+
+        let mut svg = Svg::panel(&heading, 262.0);
+        svg.text(
+            2.0,
+            29.0,
+            "start",
+            &format!("{}{}", measure.label(), if y.is_log() { " (log scale)" } else { "" }),
+        );
+        svg.x_axis(
+            &x,
+            top,
+            bottom,
+            if sweep == Sweep::Loss { "Loss each way, %" } else { "RTT, ms" },
+        );
+        svg.y_axis(&y, left, RIGHT);
+        if failures {
+            svg.text(left - 8.0, FAILED, "end", "failed");
+        }
+        svg.line(
+            &floors().map(|(at, floor)| (x.at(at), y.at(floor))).collect::<Vec<_>>(),
+            Style::FLOOR,
+        );
+        for index in 0..results.contenders.len() {
+            let style = Style::of(index, results.contenders.len());
+            let point = |cell: &&CellResult| {
+                let median =
+                    Some(cell.series[index].median(measure)).filter(|median| !median.is_nan())?;
+                Some((
+                    x.at(sweep.value(cell)),
+                    if median.is_finite() { y.at(median) } else { FAILED },
+                ))
+            };
+            let points: Vec<_> = cells.iter().filter_map(point).collect();
+            svg.line(&points, style);
+            points.iter().for_each(|&point| svg.marker(point, style, 1.0));
+        }
+        (format!("{} against {}: {heading}", measure.label(), sweep.name()), svg)
+    };
+    sweep.groups(results).iter().take(MAX_PANELS).map(panel).collect()
+}
+
+/// Every trial as a point: a panel for each cell, or for the last cell of each sweep.
+pub(super) fn distributions(results: &Results, measure: Measure) -> Vec<(String, Svg)> {
+    const ROW: f64 = 38.0;
+    let panel = |cell: &CellResult| {
+        let (top, bottom) = (24.0, 24.0 + ROW * cell.series.len() as f64);
+        let x = Scale::new(
+            cell.series.iter().flat_map(|series| series.sorted(measure)),
+            true,
+            (14.0, RIGHT),
+        );
+        let mut svg = Svg::panel(&results.label(cell), bottom + 40.0);
+        svg.x_axis(
+            &x,
+            top,
+            bottom,
+            &format!("{}{}", measure.label(), if x.is_log() { " (log scale)" } else { "" }),
+        );
+        for (index, series) in cell.series.iter().enumerate() {
+            let y = top + ROW * index as f64 + 27.0;
+            svg.text(18.0, y - 17.0, "start", &cut(&series.contender, 36));
+            if series.failures > 0 {
+                svg.text(RIGHT - 4.0, y - 17.0, "end", &format!("{} failed", series.failures));
+            }
+            let values = series.sorted(measure);
+            for &value in values
+                .iter()
+                .step_by(values.len().div_ceil(200).max(1))
+                .filter(|value| value.is_finite())
+            {
+                svg.marker((x.at(value), y), Style::of(index, cell.series.len()), 0.55);
+            }
+            if series.median(measure).is_finite() {
+                svg.tick(x.at(series.median(measure)), y + 9.0, 18.0);
+            }
+        }
+        (format!("{} of each trial: {}", measure.label(), results.label(cell)), svg)
+    };
+    let groups = Sweep::of(results).unwrap_or(Sweep::Loss).groups(results);
+    groups.iter().filter_map(|group| group.last().copied()).take(MAX_PANELS).map(panel).collect()
+}
+
+pub(super) fn timeline(timeline: &Timeline) -> Svg {
+    let (left, top, curve, bottom) = (46.0, 46.0, 160.0, 286.0);
+    let x = Scale::new([timeline.length_s].into_iter(), false, (left, RIGHT));
+    let at = |bin: usize| {
+        x.at(timeline.length_s * (bin as f64 + 0.5) / timeline.arrived_bytes.len() as f64)
+    };
+    let totals = timeline.arrived_bytes.iter().scan(0.0, |total, &bytes| {
+        *total += bytes as f64 / 1e6;
+        Some(*total)
+    });
+    let y = Scale::new(totals.clone(), false, (curve, top));
+    let mut svg = Svg::panel(&timeline.subject, bottom + 40.0);
+    svg.text(2.0, 29.0, "start", "Arrived, MB");
+    svg.x_axis(&x, top, bottom, "Time, s");
+    svg.y_axis(&y, left, RIGHT);
+    svg.line(
+        &totals.enumerate().map(|(bin, total)| (at(bin), y.at(total))).collect::<Vec<_>>(),
+        Style::SUBJECT,
+    );
+    let lanes = [
+        ("packets lost", &timeline.lost),
+        ("packets rebuilt from repair", &timeline.repaired),
+        ("requests finished", &timeline.finished),
+    ];
+    for (lane, (name, bins)) in (1..).zip(lanes) {
+        let (base, most) =
+            (curve + 42.0 * f64::from(lane), bins.iter().copied().max().unwrap_or(0));
+        svg.text(left + 4.0, base - 27.0, "start", &format!("{} {name}", bins.iter().sum::<u64>()));
+        svg.rule((left, base), (RIGHT, base));
+        for (bin, &count) in bins.iter().enumerate().filter(|&(_, &count)| count > 0) {
+            svg.tick(at(bin), base, 5.0 + 13.0 * count as f64 / most as f64);
+        }
+    }
+    svg
+}
+
+/// The main chart as one picture, three panels wide.
+pub(super) fn poster(results: &Results) -> String {
+    let measure = results.headline();
+    let panels = Sweep::of(results)
+        .map_or_else(|| distributions(results, measure), |sweep| lines(results, sweep, measure));
+    let width = WIDTH * panels.len().clamp(1, 3) as f64;
+    let legend = legend(results, measure, width);
+    let mut svg = Svg::new(width + 24.0, legend.height + 20.0);
+    svg.place(12.0, 10.0, &legend);
+    for row in panels.chunks(3) {
+        for (column, (_, panel)) in row.iter().enumerate() {
+            svg.place(12.0 + WIDTH * column as f64, svg.height, panel);
+        }
+        svg.height += row[0].1.height + 8.0;
+    }
+    svg.finish(&format!("{}. {}", results.title, results.finding()))
+}

@@ -1,0 +1,235 @@
+//! The tables of a run, and the sentence that sums it up.
+
+use super::{Table, number};
+use crate::{
+    measure::Measure,
+    results::{CellResult, Mode, Results, Series},
+    stats::{PERCENTILES, quantile},
+    units::Share,
+};
+
+/// Medians this close count as level.
+const LEVEL: f64 = 1.03;
+
+/// A column that tells cells apart.
+type Label = (&'static str, fn(&CellResult) -> String);
+
+impl Results {
+    /// Only the labels that vary, and the network's name.
+    fn labels(&self) -> Vec<Label> {
+        let pairs = || self.cells.windows(2);
+        let rtt_swept = pairs()
+            .any(|pair| pair[0].network == pair[1].network && pair[0].rtt_ms != pair[1].rtt_ms);
+        let mut labels: Vec<Label> = Vec::new();
+        if pairs().any(|pair| pair[0].workload != pair[1].workload) {
+            labels.push(("Workload", |cell| cell.workload.clone()));
+        }
+        labels.push(("Network", |cell| cell.network.clone()));
+        if rtt_swept
+            || self.cells.iter().any(|cell| {
+                cell.network.starts_with(char::is_numeric) && cell.network.contains(' ')
+            })
+        {
+            labels.push(("RTT", CellResult::rtt));
+        }
+        if self.cells.iter().any(|cell| cell.loss > 0.0) {
+            labels.push(("Loss", |cell| Share(cell.loss).to_string()));
+        }
+        labels
+    }
+
+    /// A cell's name in a sentence.
+    pub(crate) fn label(&self, cell: &CellResult) -> String {
+        self.labels().iter().map(|(_, label)| label(cell)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The run's tables, as Markdown.
+    pub fn text(&self) -> String {
+        self.tables().iter().map(Table::to_string).collect::<Vec<_>>().join("\n")
+    }
+
+    pub(super) fn tables(&self) -> Vec<Table> {
+        let measures = self.shown_measures();
+        let mut tables = match measures.len() {
+            ..=3 => measures.iter().map(|&measure| self.by_contender(measure)).collect(),
+            _ => vec![self.by_measure(&measures)],
+        };
+        tables.extend(
+            self.reductions.then(|| self.reduction_table()).filter(|table| !table.is_empty()),
+        );
+        tables
+    }
+
+    fn method(&self) -> String {
+        let mode = if self.mode == Mode::Sim { "simulated" } else { "live" };
+        let most = if self.interrupted { "up to " } else { "" };
+        format!("of {most}{} {mode} trial{}", self.trials, if self.trials == 1 { "" } else { "s" })
+    }
+
+    /// A row for each cell, and a column for each contender.
+    fn by_contender(&self, measure: Measure) -> Table {
+        let labels = self.labels();
+        let headline = measure == self.headline();
+        let floor =
+            measure == Measure::Time && self.cells.iter().any(|cell| cell.floor_s.is_some());
+        let caption = if headline {
+            format!(
+                "{}: median (90th percentile) {}; a trial fails after {} s",
+                measure.label(),
+                self.method(),
+                self.timeout_s
+            )
+        } else {
+            format!("{}: median", measure.label())
+        };
+        let figures =
+            floor.then_some("Floor").into_iter().chain(self.contenders.iter().map(String::as_str));
+        let mut table = Table::new(caption, labels.iter().map(|label| label.0), figures);
+        for cell in &self.cells {
+            let floor = floor.then(|| number(cell.floor_s.unwrap_or(f64::NAN)));
+            let figure = |series: &Series| {
+                if headline { in_full(series, measure) } else { number(series.median(measure)) }
+            };
+            table.push(
+                labels
+                    .iter()
+                    .map(|label| label.1(cell))
+                    .chain(floor)
+                    .chain(cell.series.iter().map(figure)),
+            );
+        }
+        table
+    }
+
+    /// A row for each contender in each cell, and a column for each measure.
+    fn by_measure(&self, measures: &[Measure]) -> Table {
+        let labels = self.labels();
+        let head = labels.iter().map(|label| label.0).chain(["Contender"]);
+        let figures = measures.iter().map(|measure| measure.label()).chain(["Failed"]);
+        let mut table = Table::new(format!("Medians {}", self.method()), head, figures);
+        for cell in &self.cells {
+            for series in cell.series.iter().filter(|series| !series.trials.is_empty()) {
+                let place =
+                    labels.iter().map(|label| label.1(cell)).chain([series.contender.clone()]);
+                let medians = measures.iter().map(|&measure| number(series.median(measure)));
+                table.push(place.chain(medians).chain([series.failures.to_string()]));
+            }
+        }
+        table
+    }
+
+    fn reduction_table(&self) -> Table {
+        let (labels, measure) = (self.labels(), self.headline());
+        let subject = self.contenders.last().map_or("", String::as_str);
+        let head = labels.iter().map(|label| label.0).chain(["Against"]);
+        let figures = ["Mean".to_owned()].into_iter().chain(PERCENTILES.map(|p| format!("p{p}")));
+        let mut table = Table::new(format!("Reduction by {subject}, %"), head, figures);
+        let statistics = |series: &Series| {
+            let values = series.sorted(measure);
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            [mean].into_iter().chain(PERCENTILES.map(|p| quantile(&values, f64::from(p) / 100.0)))
+        };
+        for cell in &self.cells {
+            let Some((ours, peers)) = cell.series.split_last() else { continue };
+            for peer in peers {
+                let reductions =
+                    statistics(ours).zip(statistics(peer)).map(|(ours, theirs)| {
+                        match (ours, theirs) {
+                            (f64::INFINITY, _) => "failed".to_owned(),
+                            (_, f64::INFINITY) => "peer failed".to_owned(),
+                            _ if (ours / theirs).is_nan() => "-".to_owned(),
+                            _ => format!("{:.1}", 100.0 * (1.0 - ours / theirs)),
+                        }
+                    });
+                table.push(
+                    labels
+                        .iter()
+                        .map(|label| label.1(cell))
+                        .chain([peer.contender.clone()])
+                        .chain(reductions),
+                );
+            }
+        }
+        table
+    }
+
+    /// The published figures, each beside our medians in the cells that it is about.
+    pub(super) fn published_table(&self) -> Option<Table> {
+        let (published, measure) = (self.published.as_ref()?, self.headline());
+        let caption = format!("{}, beside our medians ({})", published.source, measure.label());
+        let mut table = Table::new(caption, ["Cell", "Published"], &self.contenders);
+        for figure in &published.figures {
+            let cells = self.cells.iter().filter(|cell| figure.is_about(&cell.network, cell.loss));
+            for (row, cell) in cells.enumerate() {
+                let text = if row == 0 { &figure.text } else { "as above" };
+                let ours = cell.series.iter().map(|series| number(series.median(measure)));
+                table.push([self.label(cell), text.to_owned()].into_iter().chain(ours));
+            }
+        }
+        Some(table)
+    }
+
+    /// What was found, in a sentence or two.
+    pub fn finding(&self) -> String {
+        let (Some(subject), measure) = (self.contenders.last(), self.headline()) else {
+            return String::new();
+        };
+        let ours = || self.cells.iter().filter_map(|cell| cell.series.last());
+        let range = |measure| {
+            let medians = || ours().map(|series| series.median(measure));
+            let [low, high] =
+                [f64::min, f64::max].map(|pick| number(medians().fold(f64::NAN, pick)));
+            (low != "-").then(|| if low == high { low } else { format!("{low} to {high}") })
+        };
+        let Some(headline) = range(measure) else {
+            return format!("No trial of {subject} finished.");
+        };
+        let mut ratios: Vec<_> = self
+            .cells
+            .iter()
+            .filter_map(|cell| Some((cell.against_best_peer(measure)?, cell)))
+            .collect();
+        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut text = match range(Measure::OverFloor)
+            .filter(|_| matches!(measure, Measure::Time | Measure::OverFloor))
+        {
+            Some(multiples) => format!("{subject} took {multiples} times the floor"),
+            None => format!("{subject}'s medians were {headline} ({})", measure.label()),
+        };
+        // A ratio of times near zero says nothing.
+        if let Some(&(worst, cell)) =
+            ratios.last().filter(|_| measure.less_is_better() && measure != Measure::Setup)
+        {
+            let ahead = ratios.iter().filter(|(ratio, _)| *ratio < 1.0 / LEVEL).count();
+            let behind = ratios.iter().filter(|(ratio, _)| *ratio > LEVEL).count();
+            let level = ratios.len() - ahead - behind;
+            text += &format!(
+                ". It beat its best peer in {ahead} of {} cells, was level in {level} and behind in {behind}",
+                ratios.len()
+            );
+            if behind > 0 && worst.is_finite() {
+                text +=
+                    &format!(" (by {:.0}% at worst: {})", 100.0 * (worst - 1.0), self.label(cell));
+            }
+        }
+        let trials: usize = ours().map(|series| series.trials.len()).sum();
+        match ours().map(|series| series.failures).sum() {
+            0usize => format!("{text}. None of its {trials} trials failed."),
+            failures => format!("{text}. {failures} of its {trials} trials failed."),
+        }
+    }
+}
+
+/// The median, the 90th percentile and the failures.
+fn in_full(series: &Series, measure: Measure) -> String {
+    let [median, p90] = [0.5, 0.9].map(|q| series.quantile(measure, q));
+    let figure = |value: f64| if value.is_finite() { number(value) } else { "-".to_owned() };
+    match series.failures {
+        0 if median.is_nan() => number(median),
+        0 => format!("{} ({})", figure(median), figure(p90)),
+        failures if median.is_finite() => {
+            format!("{} ({}), {failures} failed", figure(median), figure(p90))
+        }
+        failures => format!("{failures} failed"),
+    }
+}

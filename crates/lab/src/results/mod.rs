@@ -1,0 +1,207 @@
+//! What a run found: the contents of `results.json`.
+
+mod compare;
+mod timeline;
+
+use std::{collections::BTreeMap, path::Path};
+
+pub use compare::Comparison;
+use serde::{Deserialize, Serialize};
+pub(crate) use timeline::Timeline;
+
+use crate::{
+    InputError,
+    input::read_text,
+    live::Lateness,
+    measure::Measure,
+    stats::quantile,
+    units::{Share, Time},
+};
+
+pub(crate) const VERSION: u32 = 1;
+/// A million trials, the most that a run has, take less.
+const MAX_MB: u64 = 2000;
+
+/// How trials were run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    Live,
+    Sim,
+}
+
+/// Every trial of a run, and what a report needs to explain them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Results {
+    pub(crate) version: u32,
+    pub(crate) mode: Mode,
+    pub(crate) experiment: String,
+    pub(crate) title: String,
+    pub(crate) about: String,
+    /// The build and the machine.
+    pub(crate) host: String,
+    pub(crate) seed: u64,
+    pub(crate) trials: usize,
+    pub(crate) timeout_s: f64,
+    pub(crate) interrupted: bool,
+    pub(crate) notes: Vec<String>,
+    /// The first is the headline.
+    pub(crate) measures: Vec<Measure>,
+    pub(crate) reductions: bool,
+    /// The last is the subject.
+    pub(crate) contenders: Vec<String>,
+    pub(crate) cells: Vec<CellResult>,
+    pub(crate) timeline: Option<Timeline>,
+    pub(crate) published: Option<Published>,
+}
+
+/// One workload on one network.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CellResult {
+    pub(crate) network: String,
+    pub(crate) workload: String,
+    pub(crate) rtt_ms: f64,
+    /// From 0 to 1.
+    pub(crate) loss: f64,
+    pub(crate) settings: String,
+    pub(crate) floor_s: Option<f64>,
+    /// One for each contender, in their order.
+    pub(crate) series: Vec<Series>,
+}
+
+/// One contender's trials in one cell.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Series {
+    pub(crate) contender: String,
+    /// Of the headline measure, for scripts. Null where that rank is a failure.
+    median: Option<f64>,
+    p90: Option<f64>,
+    pub(crate) failures: usize,
+    pub(crate) trials: Vec<Trial>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    /// From 1. In a cell, trials of one number share the link's seed.
+    pub(crate) number: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+    pub(crate) values: BTreeMap<Measure, f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lateness: Option<Lateness>,
+}
+
+/// Someone else's figures, shown beside ours for context.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Published {
+    pub(crate) source: String,
+    pub(crate) figures: Vec<Figure>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Figure {
+    pub(crate) network: Option<String>,
+    pub(crate) loss: Option<Share>,
+    pub(crate) text: String,
+}
+
+impl Figure {
+    pub(crate) fn is_about(&self, network: &str, loss: f64) -> bool {
+        self.network.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(network))
+            && self.loss.is_none_or(|share| (share.0 - loss).abs() < 1e-9)
+    }
+}
+
+impl Series {
+    pub(crate) fn new(contender: String, mut trials: Vec<Trial>, headline: Measure) -> Self {
+        trials.sort_by_key(|trial| trial.number);
+        let failures = trials.iter().filter(|trial| trial.error.is_some()).count();
+        let mut series = Self { contender, median: None, p90: None, failures, trials };
+        [series.median, series.p90] =
+            [0.5, 0.9].map(|q| Some(series.quantile(headline, q)).filter(|v| v.is_finite()));
+        series
+    }
+
+    /// The trials' values in rising order. A failure is infinitely bad.
+    pub(crate) fn sorted(&self, measure: Measure) -> Vec<f64> {
+        let worst = if measure.less_is_better() { f64::INFINITY } else { f64::NEG_INFINITY };
+        let value = |trial: &Trial| {
+            trial.error.as_ref().map(|_| worst).or(trial.values.get(&measure).copied())
+        };
+        let mut values: Vec<_> = self.trials.iter().filter_map(value).collect();
+        values.sort_by(f64::total_cmp);
+        values
+    }
+
+    /// Infinite if that rank is a failure, and NaN if there is no such value.
+    pub(crate) fn quantile(&self, measure: Measure, q: f64) -> f64 {
+        quantile(&self.sorted(measure), q)
+    }
+
+    pub(crate) fn median(&self, measure: Measure) -> f64 {
+        self.quantile(measure, 0.5)
+    }
+}
+
+impl CellResult {
+    pub(crate) fn rtt(&self) -> String {
+        Time(std::time::Duration::from_micros((self.rtt_ms * 1e3).round() as u64)).to_string()
+    }
+
+    /// The subject's median over the best of its peers', for a measure of which less is better.
+    pub(crate) fn against_best_peer(&self, measure: Measure) -> Option<f64> {
+        let (subject, peers) = self.series.split_last()?;
+        let best = peers.iter().map(|peer| peer.median(measure)).reduce(f64::min)?;
+        Some(subject.median(measure) / best).filter(|ratio| !ratio.is_nan())
+    }
+}
+
+impl Results {
+    /// Reads a `results.json`.
+    pub fn load(path: &Path) -> Result<Self, InputError> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
+        }
+        let text = read_text(path, MAX_MB)?;
+        let wrong = |error| InputError::in_file(path, format_args!("not a results.json: {error}"));
+        match serde_json::from_str::<Head>(&text).map_err(wrong)?.version {
+            VERSION => serde_json::from_str(&text).map_err(wrong),
+            other => Err(InputError::in_file(
+                path,
+                format_args!("this fulmar reads version {VERSION}, not {other}"),
+            )),
+        }
+    }
+
+    /// Whether the run was stopped before every trial had finished.
+    pub fn interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    /// What a reader must know of this run: what was left out, what failed, how punctual it was.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    pub(crate) fn headline(&self) -> Measure {
+        self.measures[0]
+    }
+
+    pub(crate) fn all_trials(&self) -> impl Iterator<Item = &Trial> + Clone {
+        self.cells.iter().flat_map(|cell| &cell.series).flat_map(|series| &series.trials)
+    }
+
+    /// The experiment's measures, without those that no trial has.
+    pub(crate) fn shown_measures(&self) -> Vec<Measure> {
+        let found =
+            |measure: &Measure| self.all_trials().any(|trial| trial.values.contains_key(measure));
+        self.measures
+            .iter()
+            .copied()
+            .filter(|measure| *measure == self.headline() || found(measure))
+            .collect()
+    }
+}

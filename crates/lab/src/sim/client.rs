@@ -1,0 +1,229 @@
+//! The simulated client: it warms up if it should, follows its plan, and checks each body.
+
+use std::{collections::BTreeMap, net::SocketAddrV4, sync::Arc, time::Duration};
+
+use fulmar_h3::{Endpoint, Event, Part, RequestId};
+use fulmar_transport::{Config, Handle, PathHint};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::{Clock, text};
+use crate::{
+    client::{SETTLE, timed_out},
+    experiment::{Flow, Start},
+    measure::Observed,
+    path::Crossing,
+    tls::{self, NAME, identity},
+    workload::{Check, Exchange, Fetch, Script},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Phase {
+    WarmingUp,
+    /// The plan starts, or started, at this time.
+    Plan(Duration),
+    Done(Duration),
+}
+
+/// A request under way. Its times are the clock's.
+struct Pending {
+    fetch: Fetch,
+    check: Check,
+    start: Duration,
+    first_byte: Duration,
+}
+
+pub(super) struct Client<'a> {
+    pub(super) endpoint: Endpoint,
+    flow: &'a Flow<'a>,
+    server: SocketAddrV4,
+    timeout: Duration,
+    tls: Arc<ClientConfig>,
+    config: Config,
+    connection: Option<Handle>,
+    /// The next request gets a new connection.
+    retired: bool,
+    phase: Phase,
+    script: Script<'a>,
+    pending: BTreeMap<RequestId, Pending>,
+    /// On the present connection.
+    recovered: u64,
+    repairs: Vec<(Duration, u64)>,
+}
+
+impl<'a> Client<'a> {
+    pub(super) fn new(
+        flow: &'a Flow<'a>,
+        server: SocketAddrV4,
+        timeout: Duration,
+        secret: [u8; 32],
+    ) -> Result<Self, String> {
+        let mut roots = RootCertStore::empty();
+        roots.add(identity().0.into()).map_err(text)?;
+        Ok(Self {
+            endpoint: Endpoint::client(secret),
+            flow,
+            server,
+            timeout,
+            tls: tls::client(roots).map_err(text)?,
+            config: flow.contender.transport(),
+            connection: None,
+            retired: false,
+            phase: if flow.contender.start == Start::Cold {
+                Phase::Plan(flow.delay)
+            } else {
+                Phase::WarmingUp
+            },
+            script: Script::new(&flow.plan),
+            pending: BTreeMap::new(),
+            recovered: 0,
+            repairs: Vec::new(),
+        })
+    }
+
+    pub(super) fn advance(&mut self, clock: Clock) -> Result<(), String> {
+        self.endpoint.handle_timeout(clock.instant());
+        self.note_repairs(clock.now);
+        while let Some((handle, event)) = self.endpoint.poll_event() {
+            match event {
+                Event::Readable(id) => self.read(handle, id, clock.now)?,
+                Event::Closed(reason) if !self.pending.is_empty() => return Err(text(reason)),
+                Event::Closed(_) => self.retired = true,
+                _ => {}
+            }
+        }
+        match self.phase {
+            Phase::WarmingUp if self.pending.is_empty() => self.send(Fetch::warm_up(), clock)?,
+            Phase::Plan(start) if clock.now >= start => {
+                while let Some(fetch) = self.script.poll(clock.now - start) {
+                    self.send(fetch, clock)?;
+                }
+                if self.script.is_over(clock.now - start) {
+                    self.phase = Phase::Done(start);
+                }
+            }
+            _ => {}
+        }
+        if clock.now >= self.deadline() { Err(timed_out(self.timeout)) } else { Ok(()) }
+    }
+
+    /// When to advance again, if no packet or transport timer comes first.
+    pub(super) fn wake(&self) -> Duration {
+        match (self.phase, self.script.wake()) {
+            (Phase::Plan(start), Some(wake)) => self.deadline().min(start + wake),
+            _ => self.deadline(),
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        matches!(self.phase, Phase::Done(_))
+    }
+
+    pub(super) fn into_observed(self, log: Vec<Crossing>) -> Observed {
+        let start = if let Phase::Done(start) = self.phase { start } else { Duration::ZERO };
+        Observed {
+            exchanges: self.script.into_exchanges(),
+            repairs: self.repairs,
+            start,
+            log,
+            usage: None,
+        }
+    }
+
+    fn deadline(&self) -> Duration {
+        match self.phase {
+            Phase::WarmingUp => self.timeout,
+            Phase::Plan(start) => start + self.timeout,
+            Phase::Done(_) => Duration::MAX,
+        }
+    }
+
+    fn note_repairs(&mut self, now: Duration) {
+        let Some(connection) = self.connection.and_then(|handle| self.endpoint.peek(handle)) else {
+            return;
+        };
+        let before = std::mem::replace(&mut self.recovered, connection.stats().packets_recovered);
+        if let (Phase::Plan(start), true) = (self.phase, self.recovered > before) {
+            self.repairs.extend(now.checked_sub(start).map(|time| (time, self.recovered - before)));
+        }
+    }
+
+    fn connect(&mut self, clock: Clock) -> Result<Handle, String> {
+        if let Some(old) = self.connection {
+            if !self.retired {
+                return Ok(old);
+            }
+            // The real client remembers its network in the same way.
+            if let Some(stats) = self.endpoint.peek(old).map(|connection| connection.stats()) {
+                let hint = PathHint {
+                    rtt: Some(stats.rtt),
+                    rate: self.flow.plan.uploads().then_some(stats.send_rate),
+                    loss: stats.inbound_loss,
+                };
+                self.config = self.config.clone().path_hint(hint);
+            }
+            self.endpoint.release(old);
+        }
+        let handle = self.endpoint.connect(
+            clock.instant(),
+            self.server.into(),
+            NAME,
+            self.tls.clone(),
+            &self.config,
+        );
+        (self.retired, self.recovered) = (false, 0);
+        Ok(*self.connection.insert(handle.map_err(text)?))
+    }
+
+    fn send(&mut self, fetch: Fetch, clock: Clock) -> Result<(), String> {
+        let handle = self.connect(clock)?;
+        let mut h3 = self.endpoint.connection(handle).ok_or("the connection is gone")?;
+        let id = h3.send_request(&fetch.request(NAME).map_err(text)?).map_err(text)?;
+        let mut upload = fetch.upload.into_iter().flat_map(|body| body.chunks());
+        upload
+            .try_for_each(|chunk| h3.send_data(id, chunk))
+            .and_then(|()| h3.finish(id))
+            .map_err(text)?;
+        let check = Check::new(fetch.response);
+        self.pending.insert(id, Pending { fetch, check, start: clock.now, first_byte: clock.now });
+        Ok(())
+    }
+
+    fn read(&mut self, handle: Handle, id: RequestId, now: Duration) -> Result<(), String> {
+        let (Some(pending), Some(mut h3)) =
+            (self.pending.get_mut(&id), self.endpoint.connection(handle))
+        else {
+            return Ok(());
+        };
+        loop {
+            match h3.read(id).map_err(text)? {
+                None => return Ok(()),
+                Some(Part::Response(_)) => pending.first_byte = now,
+                Some(Part::Data(data)) => pending.check.feed(&data)?,
+                Some(Part::End) => break pending.check.finish()?,
+                Some(_) => {}
+            }
+        }
+        h3.release(id);
+        match self.phase {
+            Phase::WarmingUp => {
+                self.retired = self.flow.contender.start == Start::Resumed;
+                self.phase = Phase::Plan(now + SETTLE + self.flow.delay);
+            }
+            Phase::Plan(start) => {
+                let exchange = Exchange {
+                    start: pending.start - start,
+                    first_byte: pending.first_byte - start,
+                    end: now - start,
+                    down: pending.fetch.response.len,
+                    up: pending.fetch.upload.map_or(0, |body| body.len),
+                    http3: true,
+                };
+                self.script.finish(pending.fetch.index, exchange);
+                self.retired = self.flow.plan.fresh_connections();
+            }
+            Phase::Done(_) => {}
+        }
+        self.pending.remove(&id);
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Trials in virtual time, on the HTTP/3 endpoint that ships.
+
+mod client;
+mod server;
+
+use std::{
+    array,
+    net::{SocketAddr, SocketAddrV4},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use fulmar_h3::Endpoint;
+use fulmar_link::Rng;
+use fulmar_transport::{Datagram, Ecn};
+
+use self::{client::Client, server::Server};
+use crate::{
+    bench::{Job, Outcome},
+    experiment::{self, Contender, Protocol, Target},
+    path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
+};
+
+const SERVER_PORT: u16 = 443;
+const CLIENT_PORT: u16 = 50_000;
+/// Datagrams asked for at once, as a socket with segmentation offload would.
+const BATCH: usize = 32;
+
+/// Why the contender can't be simulated, if it can't.
+pub(crate) fn obstacle(contender: &Contender, target: &Target) -> Option<String> {
+    let why = match (contender.protocol, contender.server, target) {
+        (_, _, Target::Upstream(_) | Target::Real(_)) => "real URLs can't be simulated",
+        (Protocol::H2 | Protocol::Auto, _, _) => "TCP is the kernel's, so it runs only live",
+        (_, experiment::Server::Caddy, _) => "Caddy runs only live",
+        _ => return None,
+    };
+    Some(why.to_owned())
+}
+
+/// Virtual time, in the path's form and in the endpoints'.
+#[derive(Debug, Clone, Copy)]
+struct Clock {
+    epoch: Instant,
+    now: Duration,
+}
+
+impl Clock {
+    fn instant(self) -> Instant {
+        self.epoch + self.now
+    }
+}
+
+pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outcome {
+    let network = &job.cell.network;
+    let flows = job.cell.workload.flows(job.contender);
+    let mut rng = Rng::new(!job.seed);
+    let mut secret = || array::from_fn(|_| rng.next_u64() as u8);
+    let mut ends = Vec::new();
+    for (number, flow) in flows.iter().enumerate() {
+        let address = SocketAddrV4::new(server_address(number), SERVER_PORT);
+        ends.push((
+            Client::new(flow, address, timeout, secret())?,
+            Server::new(flow.contender, secret())?,
+        ));
+    }
+    let mut path = Path::for_trial(network, job.seed);
+    let mut clock = Clock { epoch: Instant::now(), now: Duration::ZERO };
+    let mut buffer = Vec::new();
+
+    while !stop.load(Relaxed) {
+        let moved = network.faults.change_address.is_some_and(|time| clock.now >= time);
+        while let Some((direction, packet)) = path.recv(clock.now) {
+            let to = *packet.destination().ip();
+            let (client, server) = &mut ends[flow_of(to)];
+            let datagram = Datagram {
+                remote: packet.source().into(),
+                local_ip: None,
+                ecn: Ecn::from_bits(packet.ecn()),
+                payload: packet.udp_payload().unwrap_or_default().into(),
+            };
+            match direction {
+                Direction::Up => server.endpoint.receive(clock.instant(), datagram),
+                Direction::Down if to != client_address(flow_of(to), moved) => {}
+                Direction::Down => client.endpoint.receive(clock.instant(), datagram),
+            }
+        }
+
+        let mut wake = Duration::MAX;
+        for (number, (client, server)) in ends.iter_mut().enumerate() {
+            client.advance(clock)?;
+            server.advance(clock)?;
+            let senders = [
+                (
+                    &mut client.endpoint,
+                    SocketAddrV4::new(client_address(number, moved), CLIENT_PORT),
+                    Direction::Up,
+                ),
+                (
+                    &mut server.endpoint,
+                    SocketAddrV4::new(server_address(number), SERVER_PORT),
+                    Direction::Down,
+                ),
+            ];
+            for (endpoint, from, direction) in senders {
+                transmit(endpoint, clock, from, &mut buffer, |packet| {
+                    path.send(clock.now, direction, packet)
+                });
+                wake = endpoint.poll_timeout().map_or(wake, |time| wake.min(time - clock.epoch));
+            }
+            wake = wake.min(client.wake());
+        }
+        if ends.iter().all(|(client, _)| client.is_done()) {
+            return Ok(ends.swap_remove(0).0.into_observed(path.into_log()));
+        }
+        wake = path.next_arrival().map_or(wake, |arrival| arrival.min(wake));
+        // Nothing happens in no time, so a timer that is already due can't hold the clock still.
+        clock.now = wake.max(clock.now + Duration::from_micros(1));
+    }
+    Err("interrupted".to_owned())
+}
+
+fn transmit(
+    endpoint: &mut Endpoint,
+    clock: Clock,
+    from: SocketAddrV4,
+    buffer: &mut Vec<u8>,
+    mut send: impl FnMut(IpPacket),
+) {
+    while let Some(transmit) = endpoint.poll_transmit(clock.instant(), BATCH, buffer) {
+        let SocketAddr::V4(to) = transmit.remote else { continue };
+        for datagram in buffer.chunks(transmit.segment_size) {
+            send(IpPacket::udp(from, to, transmit.ecn.map_or(0, |ecn| ecn as u8), datagram));
+        }
+    }
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}

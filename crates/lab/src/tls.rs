@@ -1,0 +1,58 @@
+//! The certificate of the lab's servers, and TLS settings for HTTP/3.
+
+use std::sync::Arc;
+
+use rcgen::{Certificate, CertificateParams, KeyPair};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider,
+    pki_types::PrivatePkcs8KeyDer, version::TLS13,
+};
+
+/// The servers' name.
+pub(crate) const NAME: &str = "lab.test";
+
+/// The DER of a PKCS #8 Ed25519 key, up to the key itself (RFC 8410 §7).
+const PKCS8_PREFIX: [u8; 16] =
+    [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+/// A self-signed certificate for [`NAME`], and its key.
+///
+/// The key is no secret, and only the lab's own clients trust it. It is fixed and Ed25519, whose
+/// signatures never vary in length, so that a seed replays to the byte.
+pub(crate) fn identity() -> (Certificate, KeyPair) {
+    let make = || {
+        let key = KeyPair::try_from([&PKCS8_PREFIX[..], &[7; 32]].concat())?;
+        let certificate = CertificateParams::new([NAME.to_owned()])?.self_signed(&key)?;
+        Ok::<_, rcgen::Error>((certificate, key))
+    };
+    make().expect("the key and the name are constants")
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what Fulmar ships")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A client that tries 0-RTT, with a ticket store of its own.
+pub(crate) fn client(roots: RootCertStore) -> Result<Arc<ClientConfig>, rustls::Error> {
+    let mut tls = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    tls.alpn_protocols = vec![fulmar_h3::ALPN.to_vec()];
+    tls.enable_early_data = true;
+    Ok(Arc::new(tls))
+}
+
+/// A server for [`NAME`] that takes 0-RTT.
+pub(crate) fn server() -> Result<Arc<ServerConfig>, rustls::Error> {
+    let (certificate, key) = identity();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+    let mut tls = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.into()], key.into())?;
+    tls.alpn_protocols = vec![fulmar_h3::ALPN.to_vec()];
+    tls.max_early_data_size = u32::MAX;
+    Ok(Arc::new(tls))
+}
