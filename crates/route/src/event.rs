@@ -99,6 +99,8 @@ impl Failure {
 pub struct PathReport {
     /// The smoothed round-trip time.
     pub rtt: Duration,
+    /// The round-trip time with no queue.
+    pub min_rtt: Duration,
     /// How long ago the peer was last heard.
     pub silence: Duration,
     /// Probes sent since then.

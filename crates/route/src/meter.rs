@@ -59,6 +59,10 @@ impl Meter {
         self.bodies += 1;
     }
 
+    pub(crate) fn has_bodies(&self) -> bool {
+        self.bodies > 0
+    }
+
     pub(crate) fn end_body(&mut self) {
         self.bodies -= 1;
     }

@@ -108,6 +108,7 @@ impl Conn {
         }
         PathReport {
             rtt: stats.rtt,
+            min_rtt: stats.min_rtt,
             silence: seen.map_or(Duration::ZERO, |(silence, at)| silence.silent_for + at.elapsed()),
             unanswered: silent.map_or(0, |silence| silence.unanswered),
             send_rate: (stats.bytes_sent >= RATE_PROVEN)

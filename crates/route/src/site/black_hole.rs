@@ -12,8 +12,8 @@ use crate::{Action, Failure, FailureKind, PathHint, PathReport, Time};
 
 /// Shorter silences are common on a radio that is waking up.
 const MIN_SILENCE: Duration = Duration::from_millis(400);
-/// With 20% loss each way one PING in three is lost. All of these, and the two before them, are
-/// lost once in 3,500 silences, and then only if the server sent nothing either.
+/// With 20% loss each way one PING in three is lost. These and the transport's own make more
+/// than ten, which are all lost once in 30,000 silences.
 const PINGS: u32 = 6;
 /// Allows for a delayed ACK and a busy server, beyond the round trip.
 const ANSWER_SLACK: Duration = Duration::from_millis(100);
@@ -25,6 +25,7 @@ const WITNESS_RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Watch {
     next_look: Time,
     next_witness: Time,
+    min_rtt: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +74,7 @@ impl Site {
                 Stage::AwaitingWitness => wants_witness = plan.choice != Choice::QuicOnly,
                 Stage::Pinging { left, next, rtt } if next <= cx.now => {
                     cx.act(Action::Ping(id));
-                    let next = cx.now + (rtt / 4).max(Duration::from_millis(10));
+                    let next = cx.now + (rtt / PINGS).max(Duration::from_millis(10));
                     *stage = match left - 1 {
                         0 => Stage::Listening(cx.now + rtt + ANSWER_SLACK),
                         left => Stage::Pinging { left, next, rtt },
@@ -100,8 +101,10 @@ impl Site {
     }
 
     pub(super) fn witness_connected(&mut self, now: Time, handshake: Duration) {
-        // If the queue has grown, TCP has seen it and the silent connection has not.
-        let rtt = self.rtt.max((handshake / 2).min(self.rtt * 4));
+        // The queue that the silent connection last saw may be gone, or longer. TCP has just
+        // measured it, in a handshake of up to two round trips that may have lost a packet.
+        let floor = self.watch.min_rtt;
+        let rtt = (handshake / 2).min(self.rtt * 4).max(floor);
         for suspicion in self.conns.values_mut().filter_map(|conn| conn.suspicion.as_mut()) {
             if matches!(suspicion.stage, Stage::AwaitingWitness) {
                 suspicion.stage = Stage::Pinging { left: PINGS, next: now, rtt };
@@ -117,12 +120,13 @@ impl Site {
         if report.unanswered < 2 && self.conns.get(&serial).is_some_and(|conn| conn.is_open()) {
             self.learn_path(cx, report);
         }
+        // While a server thinks, a lost PING is likelier than a lost path.
+        let enough = if self.meters[Leg::Quic as usize].has_bodies() { 1 } else { 2 };
         let Some(conn) = self.conns.get_mut(&serial).filter(|conn| !conn.is_connecting()) else {
             return;
         };
         let Some(Suspicion { since, stage }) = conn.suspicion else {
-            let silent =
-                report.silence >= MIN_SILENCE.max(report.rtt * 3) && report.unanswered >= 2;
+            let silent = report.silence >= MIN_SILENCE && report.unanswered >= enough;
             if silent && conn.active > 0 {
                 conn.suspicion = Some(Suspicion { since: cx.now, stage: Stage::AwaitingWitness });
                 self.abandon_comparison(cx);
@@ -158,7 +162,7 @@ impl Site {
     }
 
     fn learn_path(&mut self, cx: &mut Context, report: &PathReport) {
-        self.rtt = report.rtt;
+        (self.rtt, self.watch.min_rtt) = (report.rtt, report.min_rtt);
         self.switching.stock_under_loss = !report.loss_tolerant && report.loss >= 0.01;
         self.switching.loss_tolerant = report.loss_tolerant;
         let quality = &mut cx.edit_network().quality;

@@ -370,6 +370,7 @@ impl World {
                     let half_trips = (silence.as_micros() * 2 / self.net.rtt.as_micros()) as u32;
                     let report = PathReport {
                         rtt: self.net.rtt,
+                        min_rtt: self.net.rtt,
                         silence,
                         unanswered: half_trips.saturating_sub(5),
                         send_rate: None,
