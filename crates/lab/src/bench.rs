@@ -15,7 +15,7 @@ use fulmar_link::Rng;
 
 use crate::{
     client,
-    experiment::{Cell, Contender, Experiment},
+    experiment::{Cell, Client, Contender, Experiment},
     live::{Lateness, Live},
     measure::Observed,
     results::{self, CellResult, Mode, Results, Series, Timeline, Trial},
@@ -88,7 +88,9 @@ pub fn run(
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
         Venue::Namespaces(live) => live.obstacle(contender),
-        Venue::RealNetwork => None,
+        Venue::RealNetwork => {
+            (contender.client != Client::Fulmar).then(|| "OkHttp runs only over a link".to_owned())
+        }
     };
     let mut can_run = |what: &str, obstacle: Option<String>| {
         let note = obstacle.map(|why| format!("{what} is left out: {why}."));

@@ -40,6 +40,16 @@ pub(crate) enum Server {
     Caddy,
 }
 
+/// Who asks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
+pub(crate) enum Client {
+    /// The `fulmar` library.
+    #[default]
+    Fulmar,
+    /// OkHttp on a JVM: plain for HTTP/2, and otherwise with Fulmar's interceptor.
+    Okhttp,
+}
+
 /// A contender as users write it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -55,6 +65,8 @@ pub(super) struct ContenderSpec {
     start: Start,
     #[serde(default, deserialize_with = "keyword")]
     server: Server,
+    #[serde(default, deserialize_with = "keyword")]
+    client: Client,
 }
 
 /// A checked contender. Its settings hold at both ends, as far as the server is ours.
@@ -73,12 +85,19 @@ pub(crate) struct Contender {
     pub(crate) start: Start,
     #[serde(deserialize_with = "keyword")]
     pub(crate) server: Server,
+    #[serde(deserialize_with = "keyword")]
+    pub(crate) client: Client,
 }
 
 impl TryFrom<ContenderSpec> for Contender {
     type Error = String;
 
     fn try_from(spec: ContenderSpec) -> Result<Self, String> {
+        if spec.client == Client::Okhttp
+            && (spec.protocol == Protocol::H3 || spec.start != Start::Cold)
+        {
+            return Err("OkHttp starts cold, with protocol \"h2\" or \"auto\"".into());
+        }
         let kernel_name = |name: Option<String>| match name.map(|name| name.trim().to_lowercase()) {
             None => Some("cubic".to_owned()),
             Some(name) if name == "newreno" => Some("reno".to_owned()),
@@ -105,6 +124,7 @@ impl TryFrom<ContenderSpec> for Contender {
             copies: spec.copies.unwrap_or(true),
             start: spec.start,
             server: spec.server,
+            client: spec.client,
         })
     }
 }

@@ -45,6 +45,7 @@ pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "fairness",
     "footprint",
     "caddy",
+    "okhttp",
     "urls"
 ];
 

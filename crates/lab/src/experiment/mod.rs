@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use contender::{Contender, Protocol, Server, Start};
+pub(crate) use contender::{Client, Contender, Protocol, Server, Start};
 pub(crate) use workload::{Flow, Workload};
 
 use self::file::{BUILTIN, File};

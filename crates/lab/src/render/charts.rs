@@ -141,7 +141,8 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
                 ))
             };
             let points: Vec<_> = cells.iter().filter_map(point).collect();
-            svg.line(&points, style);
+            // A line to a failure would suggest values between.
+            points.split(|&(_, y)| failures && y == FAILED).for_each(|run| svg.line(run, style));
             points.iter().for_each(|&point| svg.marker(point, style, 1.0));
         }
         (format!("{} against {}: {heading}", measure.label(), sweep.name()), svg)

@@ -18,18 +18,12 @@ impl Results {
     /// Only the labels that vary, and the network's name.
     fn labels(&self) -> Vec<Label> {
         let pairs = || self.cells.windows(2);
-        let rtt_swept = pairs()
-            .any(|pair| pair[0].network == pair[1].network && pair[0].rtt_ms != pair[1].rtt_ms);
         let mut labels: Vec<Label> = Vec::new();
         if pairs().any(|pair| pair[0].workload != pair[1].workload) {
             labels.push(("Workload", |cell| cell.workload.clone()));
         }
         labels.push(("Network", |cell| cell.network.clone()));
-        if rtt_swept
-            || self.cells.iter().any(|cell| {
-                cell.network.starts_with(char::is_numeric) && cell.network.contains(' ')
-            })
-        {
+        if pairs().any(|pair| pair[0].rtt_ms != pair[1].rtt_ms) {
             labels.push(("RTT", CellResult::rtt));
         }
         if self.cells.iter().any(|cell| cell.loss > 0.0) {
@@ -194,7 +188,7 @@ impl Results {
             .filter(|_| matches!(measure, Measure::Time | Measure::OverFloor))
         {
             Some(multiples) => format!("{subject} took {multiples} times the floor"),
-            None => format!("{subject}'s medians were {headline} ({})", measure.label()),
+            None => format!("{}: {subject} had medians of {headline}", measure.label()),
         };
         // A ratio of times near zero says nothing.
         if let Some(&(worst, cell)) =

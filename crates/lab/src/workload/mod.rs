@@ -42,6 +42,13 @@ pub(crate) struct Request {
     pub(crate) url: Option<String>,
 }
 
+impl Request {
+    /// Whether it is for a made-up body, and waits for nothing but its turn.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.after.is_none() && self.delay.is_zero() && self.url.is_none()
+    }
+}
+
 /// A request that is due.
 #[derive(Debug, Clone)]
 pub(crate) struct Fetch {
@@ -126,10 +133,7 @@ impl Plan {
     /// trip. There is none unless the link is steady and the requests go one by one or all at once.
     pub(crate) fn floor(&self, network: &Network) -> Option<f64> {
         let Self::Requests { requests, parallel, .. } = self else { return None };
-        let simple = |request: &Request| {
-            request.after.is_none() && request.delay.is_zero() && request.url.is_none()
-        };
-        if !requests.iter().all(simple) || network.faults != Faults::default() {
+        if !requests.iter().all(Request::is_plain) || network.faults != Faults::default() {
             return None;
         }
         let transfer = |link: &Config, size: fn(&Request) -> u64| {

@@ -6,6 +6,7 @@ mod device;
 mod forward;
 mod host;
 mod netlink;
+mod okhttp;
 mod origin;
 mod servers;
 mod trials;

@@ -18,14 +18,14 @@ use super::{
     doing,
     forward::Forward,
     host::Host,
-    origin, relay_runtime,
+    okhttp, origin, relay_runtime,
     servers::{Site, caddy_is_installed},
     wire::{Ends, Wire},
 };
 use crate::{
     bench::{Job, Outcome, Run, cores},
     client::{Destination, Errand, Report},
-    experiment::{Contender, Flow, Server, Target},
+    experiment::{Client, Contender, Flow, Server, Target},
     live::Lateness,
     measure::{Observed, Usage},
     path::{Path, client_address, server_address},
@@ -43,6 +43,11 @@ impl Live {
     pub(crate) fn obstacle(&self, contender: &Contender) -> Option<String> {
         if contender.server == Server::Caddy && !caddy_is_installed() {
             return Some("caddy is not on PATH".to_owned());
+        }
+        if contender.client == Client::Okhttp && okhttp::command().is_none() {
+            return Some(
+                "FULMAR_OKHTTP doesn't name what scripts/build-okhttp-get builds".to_owned(),
+            );
         }
         let controller = contender.tcp_controller.as_deref()?;
         let error = Host::new(client_address(0, false), fulmar_link::FULL_PACKET, Some(controller))
@@ -92,6 +97,9 @@ impl Live {
     }
 }
 
+/// What a client did, and what it and its server cost, where that is measured.
+type Ended = (Report, Option<[Usage; 2]>);
+
 /// What all the trials of a run share.
 struct Stage<'a> {
     run: &'a Run<'a>,
@@ -129,8 +137,7 @@ impl Stage<'_> {
             };
         let epoch = SystemTime::now() - wire.epoch.map_or(Duration::ZERO, |epoch| epoch.elapsed());
         let start = started.duration_since(epoch).unwrap_or_default();
-        let observed =
-            Observed { exchanges, repairs, start, log: wire.path.into_log(), usage: Some(usage) };
+        let observed = Observed { exchanges, repairs, start, log: wire.path.into_log(), usage };
         Ok((Ok(observed), wire.lateness))
     }
 
@@ -140,7 +147,7 @@ impl Stage<'_> {
         number: usize,
         flow: &Flow<'_>,
         ends: &Ends,
-    ) -> io::Result<Result<(Report, [Usage; 2]), String>> {
+    ) -> io::Result<Result<Ended, String>> {
         let _context = self.runtime.enter();
         let mut address = SocketAddrV4::new(server_address(number), PORT);
         let (server, _helpers) = if let Target::Upstream(origin) = &self.run.experiment.target {
@@ -172,17 +179,20 @@ impl Stage<'_> {
             delay: flow.delay,
             timeout,
         };
-        let mut command = tethered(env::current_exe()?)?;
-        let mut client = Child::spawn(
-            command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped()),
-        )?;
         // The client keeps its own time, for the warm-up and for the plan. This is for one that hangs.
-        let deadline = Instant::now() + flow.delay + 2 * timeout + Duration::from_secs(10);
-        let reply = client.ask(&serde_json::to_string(&errand)?, || {
-            self.run.stopped() || Instant::now() > deadline
-        })?;
+        let deadline = Instant::now() + flow.delay + 2 * timeout + Duration::from_secs(30);
+        let give_up = || self.run.stopped() || Instant::now() > deadline;
+        if flow.contender.client == Client::Okhttp {
+            return Ok(
+                okhttp::run(&errand, address, self.site, give_up)?.map(|report| (report, None))
+            );
+        }
+        let mut command = tethered(env::current_exe()?)?;
+        command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut client = Child::spawn(&mut command)?;
+        let reply = client.ask(&serde_json::to_string(&errand)?, give_up)?;
         let mut usage = [client.usage()?, server.usage()?];
         usage[1].cpu -= idle;
-        Ok(serde_json::from_str::<Result<_, _>>(&reply)?.map(|report| (report, usage)))
+        Ok(serde_json::from_str::<Result<_, _>>(&reply)?.map(|report| (report, Some(usage))))
     }
 }

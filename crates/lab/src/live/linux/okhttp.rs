@@ -1,0 +1,124 @@
+//! OkHttp as a trial's client, through a command that takes and prints what `fulmar get` does.
+
+use std::{
+    env,
+    fs::{self, File},
+    io,
+    net::SocketAddrV4,
+    path::{Path, PathBuf},
+    process::Stdio,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use serde::Deserialize;
+
+use super::{
+    child::{Child, tethered},
+    servers::Site,
+};
+use crate::{
+    client::{Errand, Report},
+    experiment::Protocol,
+    tls::NAME,
+    workload::{Body, Check, Exchange, Plan},
+};
+
+pub(super) fn command() -> Option<PathBuf> {
+    env::var_os("FULMAR_OKHTTP").map(PathBuf::from).filter(|path| path.is_file())
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Line {
+    Failed { error: String },
+    Done { protocol: String, bytes: u64, start_ms: f64, end_ms: f64 },
+}
+
+/// Runs the errand from this thread's namespace. The JVM's start is not part of its times.
+pub(super) fn run(
+    errand: &Errand,
+    server: SocketAddrV4,
+    site: &Site,
+    give_up: impl Fn() -> bool,
+) -> io::Result<Result<Report, String>> {
+    let (bodies, parallel) = match &errand.plan {
+        Plan::Requests { requests, parallel, fresh_connections: false }
+            if requests.iter().all(|request| request.is_plain() && request.up == 0) =>
+        {
+            (
+                (0..requests.len())
+                    .map(|index| errand.plan.fetch(index).response)
+                    .collect::<Vec<_>>(),
+                parallel,
+            )
+        }
+        _ => return Ok(Err("OkHttp takes only a plain list of downloads".to_owned())),
+    };
+    let folder = tempfile::tempdir_in(site.path(""))?;
+    let (output, origin) = (folder.path().join("lines"), format!("{NAME}:{}", server.port()));
+    let mut command = tethered(command().ok_or(io::ErrorKind::NotFound)?)?;
+    command.arg(if errand.contender.protocol == Protocol::H2 { "--http2" } else { "--http3" });
+    command.args([
+        "--json",
+        "--resolve",
+        &format!("{origin}:{}", server.ip()),
+        "--parallel",
+        &parallel.to_string(),
+    ]);
+    command.args(["--max-time", &errand.timeout.as_secs_f64().to_string()]);
+    command.arg("--cacert").arg(site.path("cert.pem")).arg("--output-dir").arg(folder.path());
+    command.args(bodies.iter().map(|body| format!("https://{origin}{}", body.path())));
+    let started = SystemTime::now();
+    let mut client = Child::spawn(command.stdout(File::create(&output)?).stderr(Stdio::null()))?;
+    while !client.has_ended() {
+        if give_up() {
+            return Ok(Err(crate::client::timed_out(errand.timeout)));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    let exchanges = check(&fs::read_to_string(output)?, &bodies, folder.path(), errand.timeout);
+    Ok(exchanges.map(|exchanges| Report { started, exchanges, repairs: Vec::new() }))
+}
+
+fn check(
+    lines: &str,
+    bodies: &[Body],
+    folder: &Path,
+    timeout: Duration,
+) -> Result<Vec<Exchange>, String> {
+    let time =
+        |millis: f64| Duration::try_from_secs_f64(millis / 1e3).map_err(|error| error.to_string());
+    let mut exchanges = Vec::new();
+    for line in lines.lines() {
+        match serde_json::from_str(line).map_err(|error| format!("OkHttp's output: {error}"))? {
+            Line::Failed { error } => return Err(error),
+            Line::Done { end_ms, .. } if time(end_ms)? > timeout => {
+                return Err(crate::client::timed_out(timeout));
+            }
+            Line::Done { protocol, bytes, start_ms, end_ms } => {
+                // Its lines don't time the first byte.
+                let (start, end) = (time(start_ms)?, time(end_ms)?);
+                exchanges.push(Exchange {
+                    start,
+                    first_byte: end,
+                    end,
+                    down: bytes,
+                    up: 0,
+                    http3: protocol == "h3",
+                });
+            }
+        }
+    }
+    if exchanges.len() != bodies.len() {
+        return Err(format!("OkHttp finished {} of {} requests", exchanges.len(), bodies.len()));
+    }
+    for &body in bodies {
+        let mut check = Check::new(body);
+        check
+            .feed(&fs::read(folder.join(&body.path()[1..])).map_err(|error| error.to_string())?)?;
+        check.finish()?;
+    }
+    exchanges.sort_by_key(|exchange| exchange.end);
+    Ok(exchanges)
+}
