@@ -1,0 +1,201 @@
+//! A stored response's head, and RFC 9111's rules about it.
+//!
+//! `http-cache-semantics` decides what may be stored and for how long. It reads directives in lower
+//! case only and keeps one value for each header, so it sees a tidied copy, and the headers that
+//! are served, `Vary` and 304s are dealt with here.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{self, HeaderName};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
+use http_cache_semantics::{CacheOptions, CachePolicy};
+use ring::digest::{Context, SHA256};
+
+/// They describe one connection (RFC 9111 §3.1).
+const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-connection",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+/// They describe the stored bytes, so a 304 can't change them (§3.2).
+const OF_THE_BODY: [HeaderName; 3] =
+    [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::CONTENT_RANGE];
+/// The greatest `Age` (§1.2.2).
+const MAX_AGE: u64 = 1 << 31;
+/// More header lines than this are not stored.
+pub(crate) const MAX_FIELDS: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Head {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) received: SystemTime,
+    /// The cookie itself is never stored.
+    pub(crate) sets_cookie: bool,
+}
+
+impl Head {
+    pub(crate) fn new(status: StatusCode, headers: &HeaderMap, received: SystemTime) -> Self {
+        let mut kept = headers.clone();
+        HOP_BY_HOP.iter().for_each(|name| drop(kept.remove(*name)));
+        list(headers, header::CONNECTION).for_each(|name| drop(kept.remove(name)));
+        let sets_cookie = kept.remove(header::SET_COOKIE).is_some();
+        Self { status, headers: kept, received, sets_cookie }
+    }
+
+    /// Whether it may be stored, and could ever be used again.
+    pub(crate) fn is_storable(&self, request: &HeaderMap, shared: bool) -> bool {
+        let policy = self.policy(request, shared);
+        policy.is_storable()
+            && !(shared && self.sets_cookie)
+            && self.headers.len() <= MAX_FIELDS
+            && list(&self.headers, header::VARY).all(|name| name != "*")
+            && !(policy.is_stale(self.received) && self.validators().is_empty())
+    }
+
+    /// Whether it answers `request` without the origin being asked.
+    pub(crate) fn satisfies(&self, request: &HeaderMap, shared: bool, now: SystemTime) -> bool {
+        let policy = self.policy(&HeaderMap::new(), shared);
+        // After the clock was set back, its age is unknown.
+        now + Duration::from_secs(1) >= self.received
+            && !has_directive(request, "no-store")
+            && !(policy.is_stale(now) && self.forbids_stale(shared))
+            && policy.before_request(&tidy_request(request), now).satisfies_without_revalidation()
+    }
+
+    /// RFC 9111 §4.2.4.
+    fn forbids_stale(&self, shared: bool) -> bool {
+        let has = |name| has_directive(&self.headers, name);
+        has("no-cache") || shared && (has("proxy-revalidate") || has("s-maxage"))
+    }
+
+    pub(crate) fn validators(&self) -> HeaderMap {
+        [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)]
+            .into_iter()
+            .filter_map(|(stored, asked)| Some((asked, self.headers.get(stored)?.clone())))
+            .collect()
+    }
+
+    /// Whether a 304 is about this very response (§4.3.4).
+    pub(crate) fn is_confirmed_by(&self, headers: &HeaderMap) -> bool {
+        fn tag(headers: &HeaderMap) -> Option<&[u8]> {
+            let tag = headers.get(header::ETAG)?.as_bytes();
+            Some(tag.strip_prefix(b"W/").unwrap_or(tag))
+        }
+        tag(headers).is_none_or(|new| tag(&self.headers) == Some(new))
+    }
+
+    /// This head, updated by a 304.
+    pub(crate) fn refreshed(&self, headers: &HeaderMap, now: SystemTime) -> Self {
+        let mut news = Self::new(self.status, headers, now);
+        OF_THE_BODY.iter().for_each(|name| drop(news.headers.remove(name)));
+        let mut headers = self.headers.clone();
+        headers.remove(header::AGE);
+        headers.extend(news.headers);
+        Self { headers, ..news }
+    }
+
+    pub(crate) fn respond<B>(&self, body: B, now: SystemTime) -> Response<B> {
+        let resident = now.duration_since(self.received).unwrap_or_default();
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
+        response.headers_mut().insert(header::AGE, (self.age() + resident.as_secs()).into());
+        response
+    }
+
+    /// Names the values that `request` has for this response's `Vary`, without keeping them.
+    pub(crate) fn variant(&self, request: &HeaderMap) -> u128 {
+        let mut parts = Vec::new();
+        for name in list(&self.headers, header::VARY) {
+            let values = request.get_all(&name).iter().map(|value| value.as_bytes().to_vec());
+            parts.extend(values.chain([format!("\n{name}").into_bytes()]));
+        }
+        hash(parts.iter().map(Vec::as_slice))
+    }
+
+    pub(crate) fn content_length(&self) -> Option<u64> {
+        self.headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    }
+
+    /// A copy whose values don't keep a connection's read buffer alive.
+    pub(crate) fn detached(&self) -> Self {
+        let mut copy = self.clone();
+        for value in copy.headers.values_mut() {
+            *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+        }
+        copy
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.headers.iter().map(|(name, value)| (name.as_str().len() + value.len()) as u64).sum()
+    }
+
+    fn age(&self) -> u64 {
+        let stated = list(&self.headers, header::AGE).next();
+        let digits = stated.filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+        digits.map_or(0, |digits| digits.parse().unwrap_or(MAX_AGE).min(MAX_AGE))
+    }
+
+    fn policy(&self, request: &HeaderMap, shared: bool) -> CachePolicy {
+        let dates = [header::DATE, header::EXPIRES, header::LAST_MODIFIED];
+        let mut response = Response::new(());
+        (*response.status_mut(), *response.headers_mut()) =
+            (self.status, tidy(&self.headers, &dates));
+        response.headers_mut().insert(header::AGE, self.age().into());
+        let options = CacheOptions { shared, ..CacheOptions::default() };
+        CachePolicy::new_options(&tidy_request(request), &response, self.received, options)
+    }
+}
+
+pub(crate) fn url_key(uri: &Uri, request: &HeaderMap) -> u128 {
+    let authority = uri.authority().map_or("", |authority| authority.as_str()).to_ascii_lowercase();
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    let host = request.get(header::HOST).map(|host| host.as_bytes().to_ascii_lowercase());
+    let host = host.as_deref().unwrap_or(authority.as_bytes());
+    hash([uri.scheme_str().unwrap_or("").as_bytes(), authority.as_bytes(), host, path.as_bytes()])
+}
+
+pub(crate) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
+    }
+    context.finish().as_ref()[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte))
+}
+
+pub(crate) fn has_directive(headers: &HeaderMap, name: &str) -> bool {
+    list(headers, header::CACHE_CONTROL).any(|item| item.split('=').next() == Some(name))
+}
+
+/// The members of a list header, in lower case, over all its lines.
+fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+    let items = headers.get_all(name).into_iter().flat_map(|v| v.as_bytes().split(|&b| b == b','));
+    let items = items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty());
+    items.map(|item| String::from_utf8_lossy(item).to_ascii_lowercase())
+}
+
+/// The directives in lower case, and the headers in `verbatim` as they are.
+fn tidy(headers: &HeaderMap, verbatim: &[HeaderName]) -> HeaderMap {
+    let mut tidy = HeaderMap::new();
+    for name in [header::CACHE_CONTROL, header::PRAGMA] {
+        let items: Vec<_> = list(headers, name.clone()).filter(|item| item.is_ascii()).collect();
+        if let Some(value) = HeaderValue::try_from(items.join(",")).ok().filter(|v| !v.is_empty()) {
+            tidy.insert(name, value);
+        }
+    }
+    tidy.extend(
+        verbatim.iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))),
+    );
+    tidy
+}
+
+fn tidy_request(headers: &HeaderMap) -> Request<()> {
+    let mut request = Request::new(());
+    *request.headers_mut() = tidy(headers, &[header::AUTHORIZATION]);
+    request
+}

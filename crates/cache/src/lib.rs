@@ -1,0 +1,198 @@
+//! A size-bounded HTTP cache (RFC 9111), in memory or on disk.
+//!
+//! It sends nothing and reads no clock for its decisions. [`Cache::lookup`] gives either a response
+//! or a [`Pending`], which says what to add to the request and is then shown the origin's answer.
+//! With a disk cache every call may block on the file system.
+//!
+//! Trouble with an entry is a miss, never an error: the origin can always be asked.
+
+#![forbid(unsafe_code)]
+
+mod disk;
+mod head;
+mod index;
+mod store;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
+
+use crate::head::Head;
+use crate::store::Store;
+pub use crate::store::{Body, Filling};
+
+/// A cache's size and role.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most bytes that entries take. Responses that are still arriving may take as many again.
+    pub capacity: u64,
+    /// The longest body. The default is an eighth of the capacity, so one can't empty the cache.
+    pub max_body: u64,
+    /// Whether it serves many users. If so it stores nothing private, nothing that sets a cookie,
+    /// and an answer to `Authorization` only where the origin allows that.
+    pub shared: bool,
+}
+
+impl Config {
+    /// For one user.
+    pub fn private(capacity: u64) -> Self {
+        Self { capacity, max_body: capacity / 8, shared: false }
+    }
+
+    /// For a proxy.
+    pub fn shared(capacity: u64) -> Self {
+        Self { shared: true, ..Self::private(capacity) }
+    }
+}
+
+/// Stored responses, of which the least recently used make room. Clones are one cache.
+#[derive(Debug, Clone)]
+pub struct Cache(Arc<Store>);
+
+/// What the cache has for a request.
+#[derive(Debug)]
+pub enum Lookup {
+    /// The answer. It is always the whole response: a proxy applies `Range`, `If-None-Match` and
+    /// `HEAD` to it by itself. A private cache leaves such requests to the origin.
+    Hit(Response<Body>),
+    /// Ask the origin.
+    Miss(Box<Pending>),
+}
+
+/// What to do with the origin's response.
+#[derive(Debug)]
+pub enum Outcome {
+    /// It was a 304 to the cache's own question. Answer with this instead.
+    Validated(Response<Body>),
+    /// Pass it on, and copy its body in here.
+    Store(Box<Filling>),
+    /// Pass it on.
+    Pass,
+}
+
+/// A request on its way to the origin.
+#[derive(Debug)]
+pub struct Pending {
+    store: Arc<Store>,
+    url: u128,
+    method: Method,
+    headers: HeaderMap,
+    stale: Option<(Head, Body)>,
+    validators: HeaderMap,
+}
+
+impl Cache {
+    /// A cache that ends with the process.
+    pub fn memory(config: Config) -> Self {
+        Self(Arc::new(Store::memory(config)))
+    }
+
+    /// A cache in `dir`, which is made if need be. Files that are not the cache's are left alone.
+    /// It fails if another cache has the folder open.
+    pub fn disk(dir: impl Into<PathBuf>, config: Config) -> io::Result<Self> {
+        Ok(Self(Arc::new(Store::disk(dir.into(), config)?)))
+    }
+
+    /// Looks for an answer. Show it every request, since one that changes a resource drops what
+    /// is stored of it. `uri` must be absolute, or different hosts would share entries.
+    pub fn lookup(
+        &self,
+        method: &Method,
+        uri: &Uri,
+        headers: &HeaderMap,
+        now: SystemTime,
+    ) -> Lookup {
+        let shared = self.0.config.shared;
+        let has = |names: &[header::HeaderName]| names.iter().any(|n| headers.contains_key(n));
+        let for_origin = has(&[header::IF_MATCH, header::IF_UNMODIFIED_SINCE]);
+        let plain = method == Method::GET
+            && !has(&[header::RANGE, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]);
+        let eligible =
+            !for_origin && (plain || shared && matches!(*method, Method::GET | Method::HEAD));
+
+        let url = head::url_key(uri, headers);
+        let stale = match eligible.then(|| self.0.find(url, headers)).flatten() {
+            Some((head, body)) if head.satisfies(headers, shared, now) => {
+                return Lookup::Hit(head.respond(body, now));
+            }
+            found => found.filter(|_| plain),
+        };
+        if head::has_directive(headers, "only-if-cached") {
+            let mut response = Response::new(Body::default());
+            *response.status_mut() = StatusCode::GATEWAY_TIMEOUT;
+            return Lookup::Hit(response);
+        }
+        let validators = stale.as_ref().map(|(head, _)| head.validators()).unwrap_or_default();
+        Lookup::Miss(Box::new(Pending {
+            store: self.0.clone(),
+            url,
+            method: method.clone(),
+            headers: headers.clone(),
+            stale: stale.filter(|_| !validators.is_empty()),
+            validators,
+        }))
+    }
+
+    /// The bytes that its entries take.
+    pub fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    /// Drops every entry, and every response that is still arriving.
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+}
+
+impl Pending {
+    /// Headers to add to the request, which ask whether the stored response still holds.
+    pub fn validators(&self) -> &HeaderMap {
+        &self.validators
+    }
+
+    /// Takes the head of the origin's response.
+    pub fn response(self, status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Outcome {
+        let Self { store, url, method, headers: request, stale, .. } = self;
+        let shared = store.config.shared;
+        // RFC 9111 §4.4.
+        if !method.is_safe() && (status.is_success() || status.is_redirection()) {
+            store.remove_url(url);
+        }
+        if method != Method::GET {
+            return Outcome::Pass;
+        }
+        if let Some((old, body)) = stale {
+            let key = (url, old.variant(&request));
+            if status == StatusCode::NOT_MODIFIED {
+                let head = old.refreshed(headers, now);
+                let same = old.is_confirmed_by(headers) && head.variant(&request) == key.1;
+                match same && head.is_storable(&request, shared) {
+                    true => store.refresh(key, &head, &body),
+                    false => store.remove(key),
+                }
+                let mut response = head.respond(body, now);
+                copy_cookies(headers, response.headers_mut());
+                return Outcome::Validated(response);
+            }
+            if !status.is_server_error() {
+                store.remove(key);
+            }
+        }
+        let head = Head::new(status, headers, now);
+        let key = (url, head.variant(&request));
+        let storable = head.is_storable(&request, shared);
+        let filling = storable.then(|| Filling::new(store, key, head)).flatten();
+        filling.map_or(Outcome::Pass, |filling| Outcome::Store(Box::new(filling)))
+    }
+}
+
+/// A cookie is for the one request that it answered.
+fn copy_cookies(from: &HeaderMap, to: &mut HeaderMap) {
+    for value in from.get_all(header::SET_COOKIE) {
+        to.append(header::SET_COOKIE, value.clone());
+    }
+}
