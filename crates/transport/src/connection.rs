@@ -12,12 +12,16 @@ use crate::datagram::{Transmit, has_short_header};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
 use crate::liveness::Liveness;
+use crate::migration::Migration;
 use crate::packet::Space;
 use crate::receiver::{Receiver, Wire};
 use crate::repair::{Channel, Decoder, Message, Offer};
 use crate::sender::Sender;
 use crate::stats::Stats;
 use crate::stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
+
+/// No handshake may take longer, whatever the idle timeout.
+const MAX_HANDSHAKE: Duration = Duration::from_secs(30);
 
 /// Something that happened to a connection.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,7 +61,9 @@ pub struct Connection {
     holds: bool,
     /// The keys of repair, once the handshake has given them.
     channel: Option<Box<Channel>>,
-    remote: SocketAddr,
+    migration: Migration,
+    /// When to give up on the handshake, however much junk keeps it from being idle.
+    deadline: Instant,
     events: VecDeque<Event>,
     /// Closing needs the time, so it waits for the next poll.
     closing: Option<(u64, String)>,
@@ -76,7 +82,8 @@ impl Connection {
         let mut receiver = Receiver::default();
         receiver.decoder = (config.repair && !config.data_saver).then(Decoder::default);
         Self {
-            remote: engine.remote(),
+            migration: Migration::new(engine.remote()),
+ deadline: now + config.idle_timeout.min(MAX_HANDSHAKE),
             engine,
             sender: Sender::new(now, config, unvalidated),
             receiver,
@@ -131,6 +138,11 @@ impl Connection {
         self.engine.peer_certificates()
     }
 
+    /// The cipher suite that the server chose for this client.
+    pub fn cipher_suite(&self) -> Option<rustls::CipherSuite> {
+        self.engine.cipher_suite()
+    }
+
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats { mtu: self.engine.mtu() as u16, ..self.stats };
@@ -163,7 +175,7 @@ impl Connection {
         if !wire.replayed {
             self.stats.datagrams_received += 1;
             self.stats.bytes_received += wire.bytes.len() as u64;
-            if wire.remote == self.remote {
+            if wire.remote == self.migration.remote() {
                 self.sender.on_datagram(wire.bytes.len());
             }
         }
@@ -172,12 +184,16 @@ impl Connection {
             return self.receiver.hold(wire);
         }
 
+        if !wire.replayed && let Some(old) = self.migration.retreat(now, self.sender.path.rtt.patience()) {
+            return self.receiver.redirect(wire, old);
+        }
+
         self.engine.receive(delivery, &mut self.opened);
         let remote = self.engine.remote();
-        if remote != self.remote {
+        if remote != self.migration.remote() {
             // A new port alone is a NAT's doing, on the same network (RFC 9000 §9.4).
-            self.sender.restart(now, &mut self.engine, remote.ip() == self.remote.ip());
-            self.remote = remote;
+            self.sender.restart(now, &mut self.engine, remote.ip() == self.migration.remote().ip());
+            self.migration.on_moved(now, remote);
         }
         for packet in &self.opened {
             self.sender.on_packet(now, packet, &mut self.engine);
@@ -241,6 +257,15 @@ impl Connection {
                 &mut self.stats,
             )
         })?;
+        if !self.migration.is_settled() && transmit.remote == self.migration.remote() {
+            for packet in self.sender.last_packets() {
+                if packet.contents.challenges {
+                    self.migration.on_challenge_sent(now);
+                } else if packet.contents.awaited || packet.contents.ack.is_some() {
+                    self.migration.on_ordinary_packet_sent();
+                }
+            }
+        }
         self.stats.bytes_sent += buf.len() as u64;
         self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
         Some(transmit)
@@ -263,6 +288,7 @@ impl Connection {
     pub(crate) fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
         let timers = [
             self.engine.poll_timeout(),
+ self.is_handshaking().then_some(self.deadline),
             self.sender.poll_timeout(now),
             self.receiver.decoder.as_ref().and_then(Decoder::poll_timeout),
             self.liveness
@@ -273,6 +299,10 @@ impl Connection {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        if self.is_handshaking() && now >= self.deadline {
+            self.engine.close(now, 0, String::new());
+            self.events.push_back(Event::Closed(CloseReason::TimedOut));
+        }
         self.engine.handle_timeout(now);
         if let Some(decoder) = &mut self.receiver.decoder {
             decoder.handle_timeout(now);

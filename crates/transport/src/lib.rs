@@ -11,6 +11,7 @@ mod engine;
 mod error;
 mod listener;
 mod liveness;
+mod migration;
 mod packet;
 mod path;
 mod rate;

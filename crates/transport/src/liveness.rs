@@ -78,7 +78,7 @@ impl Liveness {
         let since = self.quiet_since?;
         Some(match self.last_ping {
             None => since + ((rtt * 2 + ANSWER_DELAY) * (1 << self.idle_answers)).min(SLOWEST),
-            Some(last) => last + (rtt / 2).max(ANSWER_DELAY).max((last - since) / 8),
+            Some(last) => last + (rtt / 2).max(ANSWER_DELAY).max(((last - since) / 8).min(SLOWEST / 8)),
         })
     }
 }

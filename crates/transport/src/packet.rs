@@ -54,10 +54,10 @@ pub(crate) struct Contents {
     pub(crate) fin: bool,
     /// It has HANDSHAKE_DONE.
     pub(crate) confirms: bool,
+    /// It has PATH_CHALLENGE.
+    pub(crate) challenges: bool,
     /// The offset at which its handshake data ends.
     pub(crate) crypto_end: u64,
-    /// Bytes of stream data.
-    pub(crate) stream_bytes: u64,
     pub(crate) ack: Option<AckFrame>,
 }
 
@@ -78,6 +78,7 @@ impl Contents {
     fn read_frame(&mut self, reader: &mut Reader<'_>) -> Option<()> {
         let kind = reader.varint()?;
         self.ack_eliciting |= !matches!(kind, PADDING | ACK | ACK_ECN);
+        self.challenges |= kind == PATH_CHALLENGE;
         self.confirms |= kind == HANDSHAKE_DONE;
         match kind {
             PADDING => reader.skip(reader.0.iter().take_while(|&&byte| byte == 0).count() as u64),
@@ -96,9 +97,7 @@ impl Contents {
                 self.fin |= kind & 0x01 != 0;
                 reader.varints(if kind & 0x04 != 0 { 2 } else { 1 })?;
                 let len = if kind & 0x02 != 0 { reader.varint()? } else { reader.0.len() as u64 };
-                reader.skip(len)?;
-                self.stream_bytes += len;
-                Some(())
+                reader.skip(len)
             }
             NEW_TOKEN => reader.skip_prefixed(),
             NEW_CONNECTION_ID => {
@@ -213,7 +212,6 @@ mod tests {
     fn stream_frames_are_found_behind_other_frames() {
         let contents = Contents::scan(&[0x01, 0x11, 0, 9, 0x0e, 4, 7, 2, 1, 1, 0x09, 0, 1, 2, 3]);
         assert!(contents.ack_eliciting && contents.awaited && contents.fin);
-        assert_eq!(contents.stream_bytes, 5);
     }
 
     #[test]
@@ -226,8 +224,9 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn any_payload_scans(payload in prop::collection::vec(0..0x48u8, 0..60)) {
-            prop_assert!(Contents::scan(&payload).stream_bytes <= payload.len() as u64);
+        fn any_payload_scans_and_its_ranges_descend(payload in prop::collection::vec(0..0x48u8, 0..60)) {
+            let ranges = Contents::scan(&payload).ack.unwrap_or_default().ranges;
+            prop_assert!(ranges.windows(2).all(|pair| pair[0].start() > pair[1].end()));
         }
     }
 }

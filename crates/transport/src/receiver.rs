@@ -59,6 +59,11 @@ impl Receiver {
         self.replays.extend(self.held.extract_if(.., ready));
     }
 
+    /// Feeds a datagram to the engine as if it had come from `remote`.
+    pub(crate) fn redirect(&mut self, wire: &Wire<'_>, remote: SocketAddr) {
+        self.replays.push_back(Datagram { remote, ..wire.datagram(wire.bytes) });
+    }
+
     /// The next held or rebuilt datagram to feed to the engine.
     pub(crate) fn poll_replay(&mut self) -> Option<Datagram> {
         self.replays.pop_front()

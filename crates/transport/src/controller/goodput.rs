@@ -38,10 +38,13 @@ const LOSS_FACTOR: f64 = 0.75;
 /// had crept into the base.
 const DIP: f64 = 0.92;
 
+/// How long a queue may stand before it is probed. Shorter yields more to a flow that keeps it full.
+const PROBE_INTERVAL: Duration = Duration::from_secs(4);
+
 /// After this long without feedback the link is measured again.
 const STALE: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
     /// The link's rate is unknown, and no queue has formed.
     Search,
@@ -52,6 +55,18 @@ enum Phase {
     /// The round that shows what is left of the queue, until a packet sent at this time lands.
     Rebase(Instant),
     Cruise,
+    /// The window is cut for two rounds, to see if everyone on the link cuts theirs too.
+    Probe(Probe),
+}
+
+/// Flows that each took the others' queue into their base would ratchet it up between them. They
+/// all saw it empty at the same moment, so they all probe at the same moment, and see it go.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Probe {
+    until: Instant,
+    cut: f64,
+    /// The round trip that says that the whole queue followed the cut.
+    hoped: Duration,
 }
 
 #[derive(Debug)]
@@ -61,6 +76,9 @@ pub(crate) struct Goodput {
     /// The least round trip since the window last fell.
     base: Duration,
     rtt: Duration,
+    /// The least round trip of all, and when the queue was last that short or last due a probe.
+    lowest: Duration,
+    emptied: Option<Instant>,
     last_feedback: Option<Instant>,
     /// Whether a flight has shown a rate since the search began.
     measured: bool,
@@ -88,6 +106,7 @@ impl Goodput {
             window: FIRST_WINDOW,
             base: Duration::MAX,
             rtt,
+ lowest: Duration::MAX, emptied: None,
             last_feedback: None,
             measured: false,
             ceiling: 0.0,
@@ -102,36 +121,33 @@ impl Goodput {
         feedback.link_rate.unwrap_or_else(own).time_for(PACKET as u64)
     }
 
-    fn queue(&self) -> Duration {
-        self.rtt.saturating_sub(self.base)
-    }
-
     /// Whether the round trip shows a queue at all.
     fn is_queued(&self, feedback: &Feedback) -> bool {
         let noise = (self.base / 16).max(MIN_QUEUE_LIMIT / 4).max(self.packet_time(feedback) * 2);
-        self.queue() > noise + feedback.jitter
+        self.rtt > self.base + noise + feedback.jitter
     }
 
     fn is_bloated(&self, feedback: &Feedback) -> bool {
         let limit = self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT);
-        self.queue() > limit.max(self.packet_time(feedback) * 4 + feedback.jitter * 2)
+        feedback.standing_rtt > self.base + limit.max(self.packet_time(feedback) * 4 + feedback.jitter)
     }
 
     /// The window that keeps a link of this rate busy through delayed and lost ACKs.
     fn fit(&self, rate: Rate) -> f64 {
-        rate.bytes_in(self.base + self.base / 16 + MIN_QUEUE_LIMIT / 4) as f64 + 3.0 * PACKET
+        rate.bytes_in(padded(self.base)) as f64 + 3.0 * PACKET
     }
 
     fn search(&mut self, feedback: &Feedback) {
-        let rate = feedback.link_rate.filter(|_| feedback.limit != Limit::Application);
-        self.measured |= rate.is_some();
-        if self.is_queued(feedback) && self.measured {
+        let held_back = feedback.limit != Limit::Application;
+        let shown = feedback.link_rate.map_or(0.0, |rate| self.fit(rate));
+        self.measured |= feedback.link_rate.is_some() && (held_back || feedback.spread);
+        self.window = if feedback.spread { shown } else { self.window.max(shown) };
+        if self.measured && self.is_queued(feedback) {
             self.phase = Phase::Measure(feedback.now);
-        } else if feedback.limit != Limit::Application {
-            let doubled = self.window + (feedback.delivered + feedback.lost) as f64;
-            let shown = rate.map_or(0.0, |rate| self.fit(rate));
-            // A flight smaller than the window proves a rate, not room for more.
-            self.window = shown.max(doubled.min(self.window.max(shown * 2.0)));
+        } else if held_back && !feedback.spread {
+            // Slow start, as far as twice what has been shown to pass.
+            let grown = self.window + (feedback.delivered + feedback.lost) as f64;
+            self.window = grown.min(self.window.max(shown * 2.0));
         }
     }
 
@@ -154,20 +170,34 @@ impl Goodput {
         self.window = (self.window + steady.max(spare)).min(proven.max(self.window));
     }
 
+    fn probe(&mut self, due: Instant, feedback: &Feedback) {
+        self.emptied = Some(due);
+        let cut = self.lowest.div_duration_f64(self.rtt).max(0.5) * DIP;
+        let hoped = padded(self.rtt.mul_f64(cut).max(self.lowest)).mul_f64(1.1);
+        if self.base > hoped && feedback.limit == Limit::Window && self.phase != Phase::Search {
+            self.phase = Phase::Probe(Probe { until: feedback.now + self.rtt, cut, hoped });
+        }
+    }
+
     fn fall(&mut self, feedback: &Feedback) {
-        let mut window = self.window * self.base.div_duration_f64(self.rtt).min(1.0);
+        let queued = self.rtt.saturating_sub(feedback.jitter).max(feedback.standing_rtt);
+        // What arrived is all that the path will take, however much more we offered.
+        let taken = feedback.goodput.map(|goodput| goodput * (1.0 - feedback.radio_loss).recip());
+        let unqueued = self.window * self.base.div_duration_f64(queued.max(self.base));
+        let mut window = unqueued.max(taken.unwrap_or_default().bytes_in(self.base) as f64).min(self.window);
         if feedback.congested {
-            // What arrived is all that the path will take, however much more we offered.
-            let taken = feedback.goodput.map_or(f64::MAX, |goodput| {
-                goodput.bytes_in(self.rtt) as f64 / (1.0 - feedback.radio_loss)
-            });
-            self.ceiling = self.window.min(taken * 1.1);
+            self.ceiling = self.window.min(taken.map_or(f64::MAX, |rate| rate.bytes_in(self.rtt) as f64 * 1.1));
             window = window.min(self.ceiling * LOSS_FACTOR);
         }
         self.window = window;
         self.phase = Phase::Drain(feedback.now);
         self.spare_rounds = 0;
     }
+}
+
+/// A round trip, with room for the hosts to be a little late.
+fn padded(rtt: Duration) -> Duration {
+    rtt + rtt / 32 + MIN_QUEUE_LIMIT / 4
 }
 
 impl Controller for Goodput {
@@ -186,7 +216,12 @@ impl Controller for Goodput {
                     self.phase = Phase::Rebase(feedback.now);
                     self.base = self.rtt;
                 }
+                Phase::Probe(probe) if self.rtt > probe.hoped => {}
                 _ => self.base = self.base.min(self.rtt),
+            }
+            self.lowest = self.lowest.min(self.rtt);
+            if self.rtt <= padded(self.lowest) + self.lowest / 16 {
+                self.emptied = Some(feedback.now);
             }
         }
         if self.base == Duration::MAX {
@@ -197,6 +232,13 @@ impl Controller for Goodput {
             Phase::Drain(_) => {}
             _ if feedback.congested => self.fall(feedback),
             Phase::Search => self.search(feedback),
+            Phase::Probe(probe) if feedback.sent >= probe.until => {
+                if self.base <= probe.hoped {
+                    self.window *= probe.cut;
+                }
+                self.phase = Phase::Cruise;
+            }
+            Phase::Probe(_) => {}
             Phase::Measure(until) | Phase::Rebase(until) if feedback.sent >= until => {
                 self.phase = Phase::Cruise;
             }
@@ -210,7 +252,10 @@ impl Controller for Goodput {
         if let (Phase::Measure(_), Some(rate)) = (self.phase, feedback.link_rate) {
             self.window = self.fit(rate);
         }
-        // Under loss a smaller window often loses all its ACKs, and then waits for a timeout.
+        if let Some(due) = self.emptied.map(|time| time + PROBE_INTERVAL).filter(|&due| due <= feedback.now) {
+            self.probe(due, feedback);
+        }
+        // Under loss a smaller window often loses all its ACKs.
         self.window = self.window.max((4.0 + 12.0 * feedback.radio_loss) * PACKET);
 
         if feedback.new_round {
@@ -223,11 +268,15 @@ impl Controller for Goodput {
     fn pacing_rate(&self) -> Rate {
         let first_flight = self.phase == Phase::Search && !self.measured;
         let gain = if first_flight { FIRST_FLIGHT_GAIN } else { PACING_GAIN };
-        Rate::of(self.window as u64, self.rtt.min(self.base)) * gain
+        Rate::of(self.window as u64, padded(self.rtt.min(self.base))) * gain
     }
 
     fn window(&self) -> u64 {
-        let dip = if matches!(self.phase, Phase::Drain(_)) { DIP } else { 1.0 };
+        let dip = match self.phase {
+            Phase::Drain(_) => DIP,
+            Phase::Probe(probe) => probe.cut,
+            _ => 1.0,
+        };
         (self.window * dip) as u64
     }
 }

@@ -43,11 +43,14 @@ pub struct Feedback {
     pub radio_loss: f64,
     /// The least of the last few round trips, if this acknowledgement timed one.
     pub rtt: Option<Duration>,
-    /// The mean step between one round trip and the next.
+    /// The least round trip within the last one.
+    pub standing_rtt: Duration,
+    /// How much the round trip varies with no queue of ours to blame.
     pub jitter: Duration,
-    /// The rate at which the latest flight crossed the link, radio losses included. It is the
-    /// link's own rate if that flight queued, and a lower bound if not.
+    /// The rate at which the latest flight crossed the link, radio losses included. 
     pub link_rate: Option<Rate>,
+    /// Whether the link spread that flight out. If not, its rate may be higher still.
+    pub spread: bool,
     /// The rate at which that flight arrived.
     pub goodput: Option<Rate>,
 }

@@ -205,6 +205,13 @@ impl Connection {
         self.inner.crypto_session().export_keying_material(secret, label, context).ok()
     }
 
+    pub(crate) fn cipher_suite(&self) -> Option<rustls::CipherSuite> {
+        // A ServerHello's type, length, version, random and empty session ID come first
+        // (RFC 8446 §4.1.3).
+        let hello = &self.tap.lock().hello;
+        (hello.first() == Some(&2)).then_some(u16::from_be_bytes(*hello.get(39..)?.first_chunk()?).into())
+    }
+
     pub(crate) fn server_name(&self) -> Option<String> {
         self.inner.crypto_session().handshake_data()?.downcast::<HandshakeData>().ok()?.server_name
     }

@@ -128,6 +128,8 @@ impl Endpoint {
             // The engine would negotiate versions with any datagram; RFC 9000 §5.2.2 forbids it
             // for one too small to start a connection.
             Some(DatagramEvent::Response(_)) if may_start && small => Routed::Dropped,
+            // A client has no use for stateless resets, and would answer stray copies with them.
+            Some(DatagramEvent::Response(_)) if self.listener.is_none() => Routed::Dropped,
             Some(DatagramEvent::Response(sent)) => Routed::Answered(transmit(&sent), answer),
             None => Routed::Dropped,
         }

@@ -16,6 +16,9 @@ use noq_proto::{ConnectError, ConnectionId, PathId, Side, TransportError};
 
 use crate::packet::{AckFrame, Contents, Space};
 
+/// Enough of a ServerHello to hold its cipher suite, which the engine keeps to itself.
+const HELLO_PREFIX: usize = 41;
+
 /// A packet that the engine built.
 #[derive(Debug)]
 pub(crate) struct Sealed {
@@ -59,6 +62,8 @@ pub(super) struct Seen {
     pub(super) sealed: Vec<Sealed>,
     pub(super) opened: Vec<Opened>,
     pub(super) shields: Vec<Shield>,
+    /// The start of the peer's first handshake message.
+    pub(super) hello: Vec<u8>,
 }
 
 /// Shared by one connection and its keys.
@@ -172,6 +177,8 @@ impl Session for Tapped<Box<dyn Session>> {
     }
 
     fn read_handshake(&mut self, buf: &[u8]) -> Result<bool, TransportError> {
+        let hello = &mut self.tap.lock().hello;
+        hello.extend(buf.iter().take(HELLO_PREFIX - hello.len()));
         self.inner.read_handshake(buf)
     }
 

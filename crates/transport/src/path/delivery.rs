@@ -13,6 +13,9 @@ use crate::rate::Rate;
 /// Fewer bytes than this give no rate: one late ACK would skew it too much.
 const MIN_BYTES: u64 = 6_000;
 
+/// A slow link may spread two packets over this long, which is as telling.
+const LONG_ENOUGH: Duration = Duration::from_millis(40);
+
 /// A rate covers at least half a round trip and this many bytes, where the flight is that long.
 const ENOUGH_BYTES: u64 = 32_000;
 
@@ -22,6 +25,8 @@ pub(super) struct Rates {
     passed: Rate,
     /// Of what arrived.
     pub(super) delivered: Rate,
+    /// The flight took clearly longer to arrive than to leave.
+    pub(super) spread: bool,
 }
 
 impl Rates {
@@ -45,6 +50,7 @@ pub(super) struct Delivery {
     points: VecDeque<Point>,
     delivered: u64,
     rates: Option<Rates>,
+    fastest: Option<Rate>,
 }
 
 impl Delivery {
@@ -72,13 +78,24 @@ impl Delivery {
 
         let start = self.points[0];
         let bytes = end.offset - start.offset;
-        if bytes >= MIN_BYTES {
-            // ACKs can bunch up on their way, but nothing arrives faster than it was sent.
-            let time = (end.acked - start.acked).max(end.sent - start.sent);
+        // ACKs can bunch up on their way, but nothing arrives faster than it was sent.
+        let time = (end.acked - start.acked).max(end.sent - start.sent);
+        let spread = time > (end.sent - start.sent) * 9 / 8;
+        if bytes >= MIN_BYTES || spread && time >= LONG_ENOUGH && bytes >= MIN_BYTES / 3 {
             let passed = Rate::of(bytes, time).min(packet.pace);
             let delivered = Rate::of(end.delivered - start.delivered, time).min(passed);
-            self.rates = Some(Rates { passed, delivered });
+            let rates = self.rates.insert(Rates { passed, delivered, spread });
+            self.fastest = self.fastest.max(Some(rates.carried()));
         }
+    }
+
+    pub(super) fn on_round(&mut self) {
+        self.fastest = self.fastest.map(|rate| rate * 0.98).max(self.rates.map(Rates::carried));
+    }
+
+    /// The best of the last few dozen rounds: nearer the whole link's rate than our share of it is.
+    pub(super) fn fastest(&self) -> Option<Rate> {
+        self.fastest
     }
 
     /// The latest measurement. It outlives its flight.

@@ -3,7 +3,8 @@
 //! The model is a baseline, and two tests for loss above it (Page's cumulative sums). A keen one
 //! watches packets that met the queue at its highest, which is where a full buffer drops. A slow
 //! one watches all packets, for a policer, which drops with no queue. The tests count runs of
-//! losses, so that a fade is one event however many packets it takes.
+//! losses, so that a fade is one event however many packets it takes. The length of a run counts
+//! only when we were pressing on the path, since a burst into a small buffer loses its whole end.
 
 use std::ops::AddAssign;
 use std::time::Instant;
@@ -20,6 +21,11 @@ const RISE: f64 = 0.15;
 /// a full queue is enough, as it is for Cubic, so the two back off together.
 const OVERFLOW_EVIDENCE: f64 = 4.0;
 const EXCESS_EVIDENCE: f64 = 8.0;
+
+/// The chance that a run goes on: the least and the most that a radio is granted, and what a
+/// full buffer gives.
+const RADIO_PERSISTENCE: (f64, f64) = (0.6, 0.85);
+const OVERFLOW_PERSISTENCE: f64 = 0.97;
 
 /// The baseline remembers about this many rounds, and at least this many packets. It must outlast
 /// the window's growth, or a slow rise in drops would pass for the radio's.
@@ -70,6 +76,21 @@ impl Tally {
     fn onset_bound(self) -> f64 {
         ((self.runs + self.runs.sqrt() + 2.0) / (self.arrived + 8.0)).min(MAX_RADIO_LOSS)
     }
+
+    /// The chance that a run goes on.
+    fn persistence(self) -> f64 {
+        (1.0 - (self.runs + 1.0) / (self.lost + 1.0)).clamp(RADIO_PERSISTENCE.0, RADIO_PERSISTENCE.1)
+    }
+}
+
+/// One packet's fate, and what it met.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Verdict {
+    pub(super) sent: Instant,
+    pub(super) arrived: bool,
+    pub(super) queue: Queue,
+    /// It was sent much faster than the path has been seen to carry.
+    pub(super) overdriven: bool,
 }
 
 impl AddAssign for Tally {
@@ -83,8 +104,11 @@ impl AddAssign for Tally {
 #[derive(Debug, Default)]
 pub(crate) struct LossModel {
     baseline: Tally,
-    /// Packets since a test's evidence was last zero. They join the baseline if it returns there.
-    suspect: Tally,
+    /// Packets that met a high queue and were cleared. They sharpen the estimate until congestion
+    /// is next called, but the tests never go by them, or drops would come to pass for the radio's.
+    cleared: Tally,
+    /// Packets since the evidence was last zero, bound for those two if it returns there.
+    suspect: [Tally; 2],
     overflow: f64,
     excess: f64,
     run: u32,
@@ -111,21 +135,17 @@ impl LossModel {
     }
 
     pub(super) fn on_round(&mut self) {
-        let floor = (MEMORY_PACKETS / self.baseline.packets()).min(1.0);
-        self.baseline.scale(floor.max(1.0 - MEMORY_ROUNDS.recip()));
+        for tally in [&mut self.baseline, &mut self.cleared] {
+            tally.scale((MEMORY_PACKETS / tally.packets()).clamp(1.0 - MEMORY_ROUNDS.recip(), 1.0));
+        }
     }
 
     /// Takes the next packet in sending order, and says whether it completes a case for congestion.
-    pub(super) fn observe(
-        &mut self,
-        now: Instant,
-        sent: Instant,
-        arrived: bool,
-        queue: Queue,
-    ) -> bool {
+    pub(super) fn observe(&mut self, now: Instant, verdict: Verdict) -> bool {
+        let Verdict { sent, arrived, queue, overdriven } = verdict;
         let in_run = self.run > 0;
         self.run = if arrived { 0 } else { self.run.saturating_add(1) };
-        if self.run > MAX_RUN || self.called.is_some_and(|called| sent < called) {
+        if self.called.is_some_and(|called| sent < called) {
             return false;
         }
         let packet = Tally {
@@ -137,7 +157,9 @@ impl LossModel {
         let checking = queue == Queue::Low && self.check.is_some();
         if !in_run {
             let usual = if checking { MAX_RADIO_LOSS } else { self.baseline.onset_bound() };
-            self.weigh(usual, arrived, queue);
+            self.weigh(if arrived { 1.0 - RISE / (1.0 - usual) } else { 1.0 + RISE / usual }, queue);
+        } else if !arrived && (overdriven || queue == Queue::High) {
+            self.weigh(OVERFLOW_PERSISTENCE / self.baseline.persistence(), Queue::High);
         }
         if self.overflow >= OVERFLOW_EVIDENCE || self.excess >= EXCESS_EVIDENCE {
             let check = Some(Tally::default());
@@ -151,20 +173,25 @@ impl LossModel {
             return true;
         }
 
+        if self.run > MAX_RUN {
+            return false;
+        }
         if checking {
             self.recheck(packet);
         } else {
-            self.suspect += packet;
-            if self.overflow == 0.0 && self.excess == 0.0 {
-                self.baseline += std::mem::take(&mut self.suspect);
-            }
+            self.suspect[usize::from(queue == Queue::High)] += packet;
+        }
+        if self.overflow == 0.0 && self.excess == 0.0 {
+            let [low, high] = std::mem::take(&mut self.suspect);
+            self.baseline += low;
+            self.cleared += high;
         }
         false
     }
 
-    fn weigh(&mut self, usual: f64, arrived: bool, queue: Queue) {
-        let odds = if arrived { 1.0 - RISE / (1.0 - usual) } else { 1.0 + RISE / usual };
-        if arrived && self.overflow == 0.0 && self.excess == 0.0 {
+    /// Adds to the evidence an outcome that congestion makes `odds` times as likely.
+    fn weigh(&mut self, odds: f64, queue: Queue) {
+        if odds < 1.0 && self.overflow == 0.0 && self.excess == 0.0 {
             return;
         }
         let evidence = odds.ln();
@@ -192,7 +219,7 @@ impl LossModel {
 
     pub(crate) fn estimate(&self) -> Loss {
         let mut all = self.baseline;
-        all += self.suspect;
+        [self.cleared, self.suspect[0], self.suspect[1]].into_iter().for_each(|tally| all += tally);
         if all.runs == 0.0 {
             return Loss { share: 0.0, clustering: 1.0, packets: all.packets() };
         }

@@ -12,12 +12,16 @@ use delivery::Delivery;
 pub(crate) use inbound::Inbound;
 pub(crate) use log::{Packet, SendLog};
 pub(crate) use loss::Loss;
-use loss::LossModel;
+use loss::{LossModel, Verdict};
 pub(crate) use rtt::Rtt;
 
 use crate::config::PathHint;
 use crate::controller::{Feedback, Limit};
+use crate::engine::MAX_MTU;
 use crate::packet::{AckFrame, Space};
+
+/// A pace this many times the best rate yet seen could overflow any buffer.
+const OVERDRIVE: f64 = 2.0;
 
 /// The round trip assumed before the first sample.
 pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
@@ -71,18 +75,18 @@ impl Path {
             self.round_start = now;
             self.rtt.on_round();
             self.loss.on_round();
+            self.delivery.on_round();
         }
 
         // An ACK tells when its largest packet arrived, unless that was a copy or was rebuilt.
-        let elapsed = now - newest.sent;
         let timed = newest.number == ack.largest()
             && newest.resent.is_none_or(|resent| now < resent + self.rtt.min() + delay);
         self.delivery.count(delivered);
         if timed {
-            let rtt = self.rtt.sample(now, elapsed, delay);
+            let rtt = self.rtt.sample(now, newest.sent, delay);
             self.delivery.sample(&newest, newest.sent + rtt, self.rtt.min());
         } else {
-            self.rtt.bound(elapsed);
+            self.rtt.bound(now - newest.sent);
         }
 
         let seen = &mut self.marks[space as usize];
@@ -91,11 +95,13 @@ impl Path {
 
         let mut lost = 0;
         let rates = self.delivery.rates();
-        let packet_time = rates.map_or(newest.pace, |rates| rates.carried()).time_for(newest.size);
+        let fastest = self.delivery.fastest();
+        let packet_time = fastest.unwrap_or(newest.pace).time_for(MAX_MTU as u64);
         let queue = self.rtt.queue(packet_time);
         while let Some((packet, arrived)) = self.log.next_verdict(space, now, self.rtt.patience()) {
             if packet.telling {
-                congested |= self.loss.observe(now, packet.sent, arrived, queue);
+                let overdriven = fastest.is_none_or(|rate| packet.pace > rate * OVERDRIVE);
+ congested |= self.loss.observe(now, Verdict { sent: packet.sent, arrived, queue, overdriven });
             }
             if !arrived {
                 lost += packet.size;
@@ -113,9 +119,11 @@ impl Path {
             lost,
             congested,
             radio_loss,
-            rtt: timed.then(|| self.rtt.standing()),
+            rtt: timed.then(|| self.rtt.present()),
+ standing_rtt: self.rtt.standing(),
             jitter: self.rtt.jitter(),
             link_rate: rates.map(|rates| rates.carried()),
+            spread: rates.is_some_and(|rates| rates.spread),
             goodput: rates.map(|rates| rates.delivered),
         })
     }

@@ -1,4 +1,4 @@
-//! The round trip: its floor, its present level, and how full that says the queue is.
+//! The round trip: its floor, its present level, its jitter, and how full that says the queue is.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 /// Delays below this are lost in the timers of the two hosts (RFC 9002 §6.1.2).
 const GRANULARITY: Duration = Duration::from_millis(1);
 
-/// The standing round trip is the least of this many samples, or of an eighth of a round trip's.
-/// More ride out more jitter, and see a queue later.
-const STANDING_SAMPLES: u64 = 3;
+/// The present level is the least of at least this many samples. More ride out more jitter, and
+/// see a queue later.
+const MIN_SAMPLES: u64 = 3;
 
 /// The highest round trip is remembered for one to two spans of this many rounds.
 const PEAK_ROUNDS: u32 = 16;
@@ -24,15 +24,72 @@ pub(super) enum Queue {
     High,
 }
 
+/// The least of the latest samples.
+#[derive(Debug, Default)]
+struct Least {
+    /// Rising candidates: when, which sample, and its value.
+    candidates: VecDeque<(Instant, u64, Duration)>,
+}
+
+impl Least {
+    fn push(&mut self, now: Instant, index: u64, rtt: Duration, span: Duration) {
+        while self.candidates.pop_back_if(|(.., older)| *older >= rtt).is_some() {}
+        self.candidates.push_back((now, index, rtt));
+        let stale = |&mut (time, at, _): &mut (Instant, u64, Duration)| {
+            at + MIN_SAMPLES <= index && now - time > span
+        };
+        while self.candidates.pop_front_if(stale).is_some() {}
+    }
+
+    fn get(&self) -> Option<Duration> {
+        self.candidates.front().map(|&(.., rtt)| rtt)
+    }
+}
+
+/// How far the round trip drops back within a moment. A queue that we build only climbs, so this
+/// is the path's own doing: a radio's scheduling, or ACKs that travel in batches.
+#[derive(Debug, Default)]
+struct Jitter {
+    /// When the packet with the highest recent sample was sent, and that sample.
+    crest: Option<(Instant, Duration)>,
+    /// The largest drop of this round, and of the three before.
+    drops: [Duration; 4],
+}
+
+impl Jitter {
+    fn push(&mut self, sent: Instant, rtt: Duration, span: Duration) {
+        match self.crest {
+            Some((time, crest)) if crest > rtt && sent - time <= span => {
+                self.drops[0] = self.drops[0].max(crest - rtt);
+            }
+            _ => self.crest = Some((sent, rtt)),
+        }
+    }
+
+    fn on_round(&mut self, first: bool) {
+        self.drops = [Duration::ZERO, self.drops[0], self.drops[1], self.drops[2]];
+        if first {
+            self.drops[2] = self.drops[1];
+        }
+    }
+
+    /// The middle of three rounds, since the one in which a queue drains has a drop too.
+    fn get(&self) -> Duration {
+        let [_, a, b, c] = self.drops;
+        a.max(b).min(a.min(b).max(c))
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Rtt {
     samples: u64,
     min: Duration,
     smoothed: Duration,
     latest: Duration,
-    jitter: Duration,
-    /// Candidates for the standing round trip, rising: when, which sample, and its value.
-    recent: VecDeque<(Instant, u64, Duration)>,
+    previous: Duration,
+    present: Least,
+    standing: Least,
+    jitter: Jitter,
     /// The highest sample of this span of rounds, and of the one before.
     peaks: [Duration; 2],
     rounds: u32,
@@ -47,8 +104,10 @@ impl Rtt {
             min: guess,
             smoothed: guess,
             latest: guess,
-            jitter: Duration::ZERO,
-            recent: VecDeque::new(),
+ previous: Duration::ZERO,
+            present: Least::default(),
+            standing: Least::default(),
+            jitter: Jitter::default(),
             peaks: [Duration::ZERO; 2],
             rounds: 0,
             risen_to: Duration::ZERO,
@@ -56,26 +115,20 @@ impl Rtt {
     }
 
     /// Takes a sample, and returns it without the peer's `delay` (RFC 9002 §5.3).
-    pub(super) fn sample(&mut self, now: Instant, elapsed: Duration, delay: Duration) -> Duration {
-        if self.samples == 0 {
-            (self.min, self.smoothed, self.latest) = (elapsed, elapsed, elapsed);
-        }
+    pub(super) fn sample(&mut self, now: Instant, sent: Instant, delay: Duration) -> Duration {
+        let elapsed = now - sent;
+        self.bound(elapsed);
         self.samples += 1;
         self.min = self.min.min(elapsed);
         let rtt = elapsed.saturating_sub(delay).max(self.min);
         // The first samples may have been earned by copies, so they are forgotten faster.
         let weight = self.samples.min(8) as u32;
         self.smoothed = (self.smoothed * (weight - 1) + rtt) / weight;
-        self.jitter = (self.jitter * 7 + rtt.abs_diff(self.latest)) / 8;
-        self.latest = rtt;
+        self.previous = std::mem::replace(&mut self.latest, rtt);
         self.peaks[0] = self.peaks[0].max(rtt);
-
-        while self.recent.pop_back_if(|(.., older)| *older >= rtt).is_some() {}
-        self.recent.push_back((now, self.samples, rtt));
-        let stale = |&mut (time, index, _): &mut (Instant, u64, Duration)| {
-            index + STANDING_SAMPLES <= self.samples && now - time > self.min / 8
-        };
-        while self.recent.pop_front_if(stale).is_some() {}
+        self.present.push(now, self.samples, rtt, self.min / 8);
+        self.standing.push(now, self.samples, rtt, self.min);
+        self.jitter.push(sent, rtt, self.min / 3);
         rtt
     }
 
@@ -88,22 +141,25 @@ impl Rtt {
 
     pub(super) fn on_round(&mut self) {
         self.rounds += 1;
+        self.jitter.on_round(self.rounds <= 3);
         if self.rounds.is_multiple_of(PEAK_ROUNDS) {
             self.peaks = [self.latest, self.peaks[0]];
         }
     }
 
-    /// Where the latest sample stands. `packet_time` is how long the link takes over a packet.
+    /// What the packets between the last two samples met. `packet_time` is how long the link takes
+    /// over one.
     pub(super) fn queue(&mut self, packet_time: Duration) -> Queue {
         let peak = self.peaks[0].max(self.peaks[1]);
-        let tolerance = (packet_time * 2).max(GRANULARITY);
+        let tolerance = (packet_time * 2).max(GRANULARITY / 2);
         self.risen_to = self.risen_to.min(peak);
         if peak > self.risen_to + tolerance {
             self.risen_to = peak;
             return Queue::Rising;
         }
-        let near_peak = self.latest + tolerance.max(peak.saturating_sub(self.min) / 4) >= peak;
-        if near_peak && self.latest > self.min + tolerance { Queue::High } else { Queue::Low }
+        let level = self.latest.max(self.previous);
+        let near_peak = level + tolerance.max(peak.saturating_sub(self.min) / 4) >= peak;
+        if near_peak && level > self.min + tolerance { Queue::High } else { Queue::Low }
     }
 
     pub(crate) fn min(&self) -> Duration {
@@ -114,18 +170,22 @@ impl Rtt {
         self.smoothed
     }
 
-    /// The least of the last few samples: a queue raises it, and jitter hardly does.
-    pub(super) fn standing(&self) -> Duration {
-        self.recent.front().map_or(self.latest, |&(.., rtt)| rtt)
+    /// The least sample of the last eighth of a round trip.
+    pub(super) fn present(&self) -> Duration {
+        self.present.get().unwrap_or(self.latest)
     }
 
-    /// The mean step between one sample and the next.
+    /// The least sample of the last round trip: a lasting queue raises it, and jitter hardly does.
+    pub(super) fn standing(&self) -> Duration {
+        self.standing.get().unwrap_or(self.latest)
+    }
+
     pub(super) fn jitter(&self) -> Duration {
-        self.jitter
+        self.jitter.get()
     }
 
     /// How long an answer that is sent at once may take before it is overdue.
     pub(crate) fn patience(&self) -> Duration {
-        self.smoothed.max(self.latest) * 9 / 8 + self.jitter * 2 + GRANULARITY * 2
+        self.smoothed.max(self.latest) * 9 / 8 + self.jitter() + GRANULARITY * 2
     }
 }

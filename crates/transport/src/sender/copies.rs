@@ -51,7 +51,7 @@ impl Copies {
         let risk = if original.bytes.len() <= TINY { 0.005 } else { 0.045 };
         let close = (0..MAX_CLOSE_COPIES).take_while(|&n| loss.powi(n as i32 + 1) > risk);
         let gap = (rtt / 32).clamp(Duration::from_millis(1), Duration::from_millis(10));
-        let mut due: Vec<_> = close.map(|n| now + gap * ((2 << n) - 1)).collect();
+        let mut due: Vec<_> = close.map(|n| now + gap * 4u32.pow(n)).collect();
         due.push(due.last().unwrap_or(&now).max(&original.sent).to_owned() + rtt + ACK_DELAY);
         due.reverse();
         self.add(original, due);

@@ -10,7 +10,7 @@ use crate::path::Path;
 use crate::rate::Rate;
 
 /// How many datagrams may leave, or what stops them and until when.
-pub(super) type Allowance = Result<u64, (Limit, Option<Instant>)>;
+pub(super) type Allowance = Result<u64, (Limit, Instant)>;
 
 pub(super) struct Meter {
     congestion: Congestion,
@@ -20,6 +20,8 @@ pub(super) struct Meter {
     pacer: Pacer,
     /// One datagram may pass a full window.
     probe: bool,
+    /// Probes since the last feedback.
+    unanswered: u32,
     last_sent: Instant,
 }
 
@@ -30,7 +32,7 @@ impl Meter {
             Congestion::Custom(make) => Some(make()),
             Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => None,
         };
-        Self { congestion, controller, pacer: Pacer::new(now), probe: false, last_sent: now }
+        Self { congestion, controller, pacer: Pacer::new(now), probe: false, unanswered: 0, last_sent: now }
     }
 
     pub(super) fn restart(&mut self, now: Instant, rtt: Duration) {
@@ -43,6 +45,7 @@ impl Meter {
     }
 
     pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
+ self.unanswered = 0;
         if let Some(controller) = &mut self.controller {
             controller.on_feedback(feedback);
         }
@@ -77,11 +80,16 @@ impl Meter {
         let paced = self.pacer.allow(now, rate, mtu, batch, idle);
         let room = window.saturating_sub(path.log.in_flight()).saturating_add(mtu / 2) / mtu;
         if room < batch {
-            return if self.probe { Ok(1) } else { Err((Limit::Window, None)) };
+            // If the whole window or all its ACKs were lost, nothing will open it. The engine's own
+            // timeout allows for a delayed ACK, which is many round trips on a short path.
+            let overdue = self.last_sent + path.rtt.patience() * (1 << (self.unanswered / 2).min(8));
+            self.unanswered += u32::from(!self.probe && overdue <= now);
+            self.probe |= overdue <= now;
+            return if self.probe { Ok(1) } else { Err((Limit::Window, overdue)) };
         }
         paced
             .map(|paced| paced.min(room).min(max_segments))
-            .map_err(|due| (Limit::Pacer, Some(due)))
+            .map_err(|due| (Limit::Pacer, due))
     }
 
     pub(super) fn on_sent(&mut self, now: Instant, bytes: u64) {

@@ -193,6 +193,7 @@ impl Sender {
         stats: &mut Stats,
     ) -> Option<Transmit> {
         self.resume = None;
+        self.sealed.clear();
         let most = self.budget.datagrams(engine.mtu() as u64).min(max_segments as u64);
         if most == 0 {
             return None;
@@ -224,16 +225,19 @@ impl Sender {
         }
         match allowance {
             Ok(_) if owed => return self.send_extra(now, channel.take(), buf, stats),
-            Err((_, Some(due))) if owed || self.limit != Limit::Application => {
-                self.resume = Some(due)
+            Err((Limit::Window, due)) if owed && self.limit == Limit::Application => {
+                let expiry = self.path.log.oldest_departure().map(|time| time + self.path.rtt.smoothed());
+                self.resume = Some(expiry.map_or(due, |expiry| expiry.clamp(now, due)));
             }
-            Err((_, None)) if owed && self.limit == Limit::Application => {
-                let oldest = self.path.log.oldest_departure();
-                self.resume = oldest.map(|time| (time + self.path.rtt.smoothed()).max(now));
-            }
+            Err((_, due)) if owed || self.limit != Limit::Application => self.resume = Some(due),
             _ => {}
         }
         None
+    }
+
+    /// The engine's packets in what [`poll_transmit`](Self::poll_transmit) last returned.
+    pub(crate) fn last_packets(&self) -> &[Sealed] {
+        &self.sealed
     }
 
     /// The next time after `now` at which there may be something to send.
@@ -309,7 +313,7 @@ impl Sender {
         if on_path {
             self.route = Some(transmit);
         }
-        let mut sealed = std::mem::take(&mut self.sealed);
+        let sealed = std::mem::take(&mut self.sealed);
         let mut rest = &sealed[..];
         for datagram in buf.chunks(transmit.segment_size).filter(|_| on_path) {
             let mut filled = 0;
@@ -321,7 +325,6 @@ impl Sender {
             (packets, rest) = rest.split_at(rest.iter().take_while(fits).count());
             self.log_datagram(now, engine, datagram, packets);
         }
-        sealed.clear();
         self.sealed = sealed;
         self.shield(engine);
     }
@@ -373,7 +376,9 @@ impl Sender {
             self.budget.earn(size);
         }
         if new_handshake_data && let Some(copies) = &mut self.copies {
-            let packets = awaited.map(|packet| (packet.space, packet.number)).collect();
+            // Any 1-RTT packet that rides along arrives with them, and its ACK may be delayed.
+            let handshake = awaited.filter(|packet| packet.space != Space::Data);
+ let packets = handshake.map(|packet| (packet.space, packet.number)).collect();
             let original = Original { bytes: datagram.to_vec(), packets, sent: now };
             copies.add_handshake(original, self.path.rtt.smoothed());
         } else if last.space == Space::Data && last.contents.awaited && self.keeps(datagram, last) {

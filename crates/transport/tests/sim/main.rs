@@ -1,7 +1,12 @@
 //! The transport over a simulated link. Virtual time is exact, so these tests may assert on it.
 
 mod app;
+mod faults;
+mod handshake;
 mod measure;
-mod survey;
+mod paths;
+mod repair;
+mod sharing;
+mod speed;
 mod tls;
 mod world;

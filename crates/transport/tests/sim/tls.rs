@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::crypto::ring::default_provider;
+
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
@@ -20,7 +20,7 @@ static CERTIFICATE: LazyLock<CertificateDer<'static>> = LazyLock::new(|| {
 
 /// A longer chain makes a handshake of more datagrams.
 pub(crate) fn server(chain_len: usize) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
@@ -37,7 +37,7 @@ pub(crate) fn server(chain_len: usize) -> Arc<ServerConfig> {
 pub(crate) fn client() -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CERTIFICATE.clone()).unwrap();
-    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+    let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)
@@ -45,4 +45,9 @@ pub(crate) fn client() -> Arc<ClientConfig> {
     config.enable_early_data = true;
     config.alpn_protocols = vec![b"test".to_vec()];
     Arc::new(config)
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is what ships")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

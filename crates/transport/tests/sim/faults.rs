@@ -1,0 +1,107 @@
+//! Whatever the path does, every byte arrives once and in order, or the connection fails.
+
+use std::time::Duration;
+
+use fulmar_link::{Burst, Policer, Rate, Rng};
+use fulmar_transport::{Admission, Config, Congestion, Datagram, Listener};
+
+use crate::app::{GALLERY, Workload};
+use crate::measure::{drawn, surveyed};
+use crate::tls;
+use crate::world::{Network, SERVER, World, ms};
+
+fn faulty(seed: u64, rng: &mut Rng) -> Network {
+    let mut network = drawn(seed, 0.3);
+    for link in [&mut network.down, &mut network.up] {
+        let mut sometimes = |most: f64| if rng.chance(0.3) { most * rng.unit() } else { 0.0 };
+        (link.reorder, link.duplicate, link.corrupt) = (sometimes(0.2), sometimes(0.2), sometimes(0.1));
+        link.jitter = Duration::from_secs_f64(sometimes(0.05));
+        link.mtu -= sometimes(272.0) as usize;
+        if rng.chance(0.1) {
+            link.burst = Burst::Time(ms(1 + rng.below(100)));
+        }
+        if rng.chance(0.1) {
+            link.policer = Some(Policer { rate: Rate::from_mbit(rng.log_uniform(0.2, 10.0)), burst: 10_000 });
+        }
+        if rng.chance(0.1) {
+            let start = ms(rng.below(1000));
+            link.outages.push(start..start + ms(rng.below(3000)));
+        }
+    }
+    network
+}
+
+fn config(rng: &mut Rng) -> Config {
+    let others = [Congestion::Cubic, Congestion::NewReno, Congestion::Bbr];
+    let congestion = others.get(rng.below(15) as usize).cloned().unwrap_or_default();
+    let config = Config::default().controller(congestion).copies(rng.chance(0.9)).repair(rng.chance(0.9));
+    if rng.chance(0.1) { config.stream_window(5000).max_streams(2) } else { config }
+}
+
+/// Two connections, so that the second resumes. The applications check every byte.
+fn survives(seed: u64) -> bool {
+    let mut rng = Rng::new(!seed);
+    let mut world = World::new(&faulty(seed, &mut rng), seed);
+    let admission = if rng.chance(0.15) { Admission::Retry } else { Admission::Accept };
+    let listener = Listener::new(tls::server(1 + rng.below(12) as usize), config(&mut rng)).unwrap();
+    world.add_flow(&config(&mut rng), listener.admit(move |_| admission));
+    (0..2).all(|_| {
+        let (up, down) = (rng.log_uniform(1.0, 2e4) as u64, rng.log_uniform(1.0, 1e5) as u64);
+        world.connect(0, Workload { requests: 1 + rng.below(4) as usize, parallel: 1 + rng.below(3) as usize, up, down });
+        world.run_for(world.down.queue_delay(world.now) + ms(rng.below(1500)));
+        // A server needs the handshake to end before it follows a client elsewhere.
+        let settled = world.server().apps.values().last().is_some_and(|app| app.received > 0)
+            && !world.server().connection().is_handshaking()
+            && !world.client().connection().is_handshaking();
+        let port = world.flows[0].address.port();
+        match rng.below(6) {
+            0 if settled => world.flows[0].address.set_port(port + 1),
+            1 if settled => world.flows[0].address = ([203, 0, 113, 1], port + 1).into(),
+            2 if settled => world.client().connection().update_keys(),
+            3 if settled => world.server().connection().update_keys(),
+            _ => {}
+        }
+        world.try_finish().is_some()
+    })
+}
+
+/// `FULMAR_SEEDS=0..100000` runs more of them.
+#[test]
+fn mixed_faults_cause_no_hang_panic_or_wrong_byte() {
+    let seeds = std::env::var("FULMAR_SEEDS").unwrap_or("0..600".into());
+    let (first, end) = seeds.split_once("..").expect("FULMAR_SEEDS is FIRST..END");
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let failed: Vec<_> = seeds.clone().filter(|&seed| !survives(seed)).collect();
+    println!("{} of {seeds:?} ended in an error: {failed:?}", failed.len());
+    assert!(failed.len() <= seeds.count() / 100);
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    let run = || {
+        let mut world = World::start(&surveyed()[1].clone().loss(0.2), 7, &Config::default(), GALLERY);
+        (world.finish(), world.down.counters(), world.up.counters())
+    };
+    assert_eq!(run(), run());
+}
+
+#[test]
+fn mangled_datagrams_change_nothing() {
+    let mut rng = Rng::new(1);
+    let mut world = World::start(&surveyed()[2].clone().loss(0.1), 0, &Config::default(), GALLERY);
+    while !world.client().app().is_done() {
+        world.run_for(ms(1));
+        let mut payload = world.last_sent.clone();
+        let index = rng.below(payload.len() as u64) as usize;
+        match rng.below(3) {
+            0 => payload.truncate(index),
+            1 => payload[index % 24] ^= 1 << rng.below(8),
+            _ => payload[index..].fill_with(|| rng.next_u64() as u8),
+        }
+        let (now, client) = (world.instant(), world.flows[0].address);
+        let from = |remote| Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() };
+        world.server().endpoint.receive(now, from(client));
+        world.client().endpoint.receive(now, from(SERVER.parse().unwrap()));
+    }
+    assert_eq!(world.client().app().finished.len(), GALLERY.requests);
+}

@@ -1,0 +1,146 @@
+//! How connections start.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use fulmar_transport::{Admission, CloseReason, Config, Datagram, Event, Listener, SetupError};
+
+use crate::app::download;
+use crate::measure::quantile;
+use crate::tls;
+use crate::world::{Network, SERVER, World, ms};
+
+fn network() -> Network {
+    Network::new(50.0, 50.0, ms(100))
+}
+
+fn listener(chain_len: usize) -> Listener {
+    Listener::new(tls::server(chain_len), Config::default()).unwrap()
+}
+
+fn serve(network: &Network, seed: u64, listener: Listener) -> World {
+    let mut world = World::new(network, seed);
+    world.add_flow(&Config::default(), listener);
+    world.connect(0, download(2000));
+    world
+}
+
+#[test]
+fn heavy_loss_rarely_costs_a_round_trip() {
+    for chain_len in [1, 8] {
+        let time = |seed| serve(&network().loss(0.2), seed, listener(chain_len)).finish().as_secs_f64();
+        let times: Vec<_> = (0..100).map(time).collect();
+        assert!(quantile(times.clone(), 0.5) <= 0.25 && quantile(times, 0.9) <= 0.5, "{chain_len}");
+    }
+}
+
+#[test]
+fn a_resumed_connection_answers_in_one_round_trip() {
+    let mut world = serve(&network(), 0, listener(1));
+    assert!(world.finish() >= ms(200));
+    world.run_for(ms(500));
+    world.connect(0, download(30_000));
+    assert!(world.finish() <= ms(120));
+    assert!(world.client().connection().early_data_accepted());
+    let suite = world.client().connection().cipher_suite();
+    assert_eq!(suite, Some(rustls::CipherSuite::TLS13_AES_256_GCM_SHA384));
+}
+
+#[test]
+fn refused_early_data_is_announced_before_the_connection() {
+    let mut world = serve(&network(), 0, listener(1));
+    world.finish();
+    world.run_for(ms(500));
+    world.server().endpoint.set_listener(listener(1));
+    world.connect(0, download(30_000));
+    world.finish();
+    let events: Vec<_> = world.client().app().events.iter().map(|(_, event)| event.clone()).collect();
+    assert_eq!(events, [Event::EarlyDataRejected, Event::Connected]);
+    assert_eq!(world.client().stats().packets_lost, 0);
+}
+
+#[test]
+fn an_unproven_address_gets_three_times_what_it_sent() {
+    for chain_len in [1, 4, 30] {
+        let mut world = World::new(&network().down(|link| link.loss = 1.0), 0);
+        world.add_flow(&Config::stock(), listener(chain_len));
+        world.connect(0, download(1));
+        for _ in 0..500 {
+            world.run_for(ms(10));
+            let (up, down) = (world.up.counters(), world.down.counters());
+            assert!(down.sent_bytes - 28 * down.sent <= 3 * (up.delivered_bytes - 28 * up.delivered));
+        }
+        assert!(world.down.counters().sent >= 3);
+    }
+}
+
+#[test]
+fn a_retry_costs_one_round_trip() {
+    let proven = Arc::new(AtomicU32::new(0));
+    let count = proven.clone();
+    let listener = listener(1).admit(move |arrival| {
+        count.fetch_add(arrival.validated.into(), Relaxed);
+        Admission::Retry
+    });
+    assert!((ms(300)..ms(320)).contains(&serve(&network(), 0, listener).finish()));
+    assert_eq!(proven.load(Relaxed), 1);
+}
+
+#[test]
+fn a_refusal_and_a_silent_server_are_told_apart() {
+    let mut refused = serve(&network(), 0, listener(1).admit(|_| Admission::Refuse));
+    let mut silent = serve(&network().loss(1.0), 0, listener(1));
+    assert_eq!((refused.try_finish(), silent.try_finish()), (None, None));
+    assert_eq!(refused.client().app().closed, Some(CloseReason::Refused));
+    assert_eq!(silent.client().app().closed, Some(CloseReason::TimedOut));
+}
+
+#[test]
+fn an_unknown_version_is_offered_version_one_if_it_could_start_a_connection() {
+    let mut world = World::new(&network(), 0);
+    world.add_flow(&Config::default(), listener(1));
+    let (now, remote, mut buf) = (world.instant(), world.flows[0].address, Vec::new());
+    let mut answer = |len| {
+        let mut payload = [&[0xc0, 0x1a, 0x2a, 0x3a, 0x4a, 8][..], &[1; 8], &[0]].concat();
+        payload.resize(len, 0);
+        let endpoint = &mut world.server().endpoint;
+        endpoint.receive(now, Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() });
+        endpoint.poll_transmit(now, 1, &mut buf).map(|_| buf.clone())
+    };
+    assert_eq!(answer(1199), None);
+    let offer = answer(1200).unwrap();
+    assert!(offer[1..5] == [0; 4] && offer.ends_with(&[0, 0, 0, 1]));
+}
+
+#[test]
+fn a_bad_name_or_address_is_refused_at_once() {
+    let mut world = serve(&network(), 0, listener(1));
+    let now = world.instant();
+    let mut connect = |remote: &str, name| {
+        world.client().endpoint.connect(now, remote.parse().unwrap(), name, tls::client(), &Config::default())
+    };
+    assert_eq!(connect(SERVER, "a b"), Err(SetupError::ServerName("a b".into())));
+    assert!(matches!(connect("192.0.2.1:0", tls::NAME), Err(SetupError::Address(_))));
+}
+
+#[test]
+fn connection_ids_bear_the_stamp() {
+    let mut world = serve(&network(), 0, listener(1).connection_ids(12, |id| id[..2].copy_from_slice(b"id")));
+    world.finish();
+    world.run_for(ms(200));
+    assert_eq!(&world.last_sent[1..3], b"id");
+}
+
+#[test]
+fn a_released_connection_closes_and_is_freed_at_both_ends() {
+    let mut world = serve(&network(), 0, listener(1));
+    world.finish();
+    let (handle, _) = world.client().apps.pop_last().unwrap();
+    world.client().endpoint.release(handle);
+    world.run_for(ms(3000));
+    let (handle, app) = world.server().apps.pop_last().unwrap();
+    assert_eq!(app.closed, Some(CloseReason::Application { code: 0, reason: String::new() }));
+    world.server().endpoint.release(handle);
+    world.run_for(ms(1));
+    assert_eq!((world.client().endpoint.connections(), world.server().endpoint.connections()), (0, 0));
+}

@@ -1,0 +1,68 @@
+//! Long downloads leave room for others, and keep queues and drops small.
+
+use fulmar_link::{Policer, Rate};
+use fulmar_transport::Config;
+
+use crate::measure::{Sharing, share};
+use crate::world::{Network, ms};
+
+/// 50 packets are one bandwidth-delay product.
+fn link(buffer: usize) -> Network {
+    Network::new(10.0, 10.0, ms(60)).down(|link| link.buffer = buffer)
+}
+
+fn alone(network: &Network) -> Sharing {
+    share(network, &[Config::default()], 0, 12)
+}
+
+#[test]
+fn cubic_keeps_its_share() {
+    for (buffer, least) in [(50, 3.0), (13, 2.5)] {
+        for cubic in 0..2 {
+            let mut configs = vec![Config::default()];
+            configs.insert(cubic, Config::stock());
+            let sharing = share(&link(buffer), &configs, 0, 20);
+            assert!((least..=7.5).contains(&sharing.mbit[cubic]), "{buffer}: {sharing:?}");
+            assert!(sharing.total() >= 8.0, "{buffer}: {sharing:?}");
+        }
+    }
+}
+
+#[test]
+fn four_flows_share_evenly_and_drop_little() {
+    for buffer in [13, 50, 500] {
+        let sharing = share(&link(buffer), &vec![Config::default(); 4], 0, 20);
+        assert!(sharing.jain() >= 0.9 && sharing.dropped <= 0.08, "{buffer}: {sharing:?}");
+    }
+}
+
+#[test]
+fn a_deep_buffer_stays_nearly_empty() {
+    for loss in [0.0, 0.2] {
+        let sharing = alone(&link(500).loss(loss));
+        assert!(sharing.rtt_p95 <= 1.5 && sharing.total() >= 9.0 * (1.0 - loss), "{sharing:?}");
+        assert!((sharing.radio_loss - loss).abs() <= 0.04, "{sharing:?}");
+    }
+}
+
+#[test]
+fn drops_at_a_shallow_buffer_are_not_taken_for_radio_loss() {
+    let sharing = alone(&link(5));
+    assert!(sharing.dropped <= 0.05 && sharing.total() >= 7.5, "{sharing:?}");
+    assert!(sharing.radio_loss <= 0.005, "{sharing:?}");
+}
+
+#[test]
+fn a_policer_is_found() {
+    for burst in [15_000, 250_000] {
+        let policer = Some(Policer { rate: Rate::from_mbit(10.0), burst });
+        let sharing = alone(&Network::new(100.0, 100.0, ms(60)).down(|link| link.policer = policer));
+        assert!(sharing.dropped <= 0.15 && sharing.total() >= 7.5, "{burst}: {sharing:?}");
+    }
+}
+
+#[test]
+fn congestion_marks_shorten_the_queue() {
+    let sharing = alone(&link(500).down(|link| link.mark_after = Some(ms(4))));
+    assert!(sharing.rtt_p95 <= 1.15 && sharing.total() >= 7.5, "{sharing:?}");
+}
