@@ -65,9 +65,10 @@ impl FromStr for Congestion {
 pub struct PathHint {
     /// The round trip, which times the handshake's copies and timeouts.
     pub rtt: Option<Duration>,
-    /// The rate at which data arrived.
+    /// The rate at which this end could send. It enlarges the first window.
     pub rate: Option<Rate>,
-    /// The share of packets lost, from 0 to 1. It lets the first response be repaired.
+    /// The share of packets lost, from 0 to 1. The peer is told, so that it can repair its first
+    /// response.
     pub loss: f64,
 }
 

@@ -59,8 +59,6 @@ pub struct Connection {
     offer: Option<Offer>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
-    /// The keys of repair, once the handshake has given them.
-    channel: Option<Box<Channel>>,
     migration: Migration,
     /// When to give up on the handshake, however much junk keeps it from being idle.
     deadline: Instant,
@@ -83,14 +81,13 @@ impl Connection {
         receiver.decoder = (config.repair && !config.data_saver).then(Decoder::default);
         Self {
             migration: Migration::new(engine.remote()),
- deadline: now + config.idle_timeout.min(MAX_HANDSHAKE),
+            deadline: now + config.idle_timeout.min(MAX_HANDSHAKE),
             engine,
             sender: Sender::new(now, config, unvalidated),
             receiver,
             liveness: Liveness::default(),
             offer: Offer::of(config),
             holds: config.copies,
-            channel: None,
             events: VecDeque::new(),
             closing: None,
             opened: Vec::new(),
@@ -168,7 +165,7 @@ impl Connection {
     /// Tells a client that it now sends from another address. The path model starts afresh.
     pub fn network_changed(&mut self, now: Instant) {
         self.engine.network_changed(now);
-        self.sender.restart(now, &mut self.engine, false);
+        self.sender.on_moved(now, false);
     }
 
     pub(crate) fn receive(&mut self, now: Instant, delivery: Delivery, wire: &Wire<'_>) {
@@ -180,24 +177,31 @@ impl Connection {
             }
         }
         let (handshaking, short) = (self.is_handshaking(), has_short_header(wire.bytes));
+        if handshaking && self.engine.is_false_retry(wire.bytes) {
+            return;
+        }
         if handshaking && short && self.holds {
             return self.receiver.hold(wire);
         }
 
-        if !wire.replayed && let Some(old) = self.migration.retreat(now, self.sender.path.rtt.patience()) {
+        if !wire.replayed
+            && let Some(old) = self.migration.retreat(now, self.sender.path.rtt.patience())
+        {
             return self.receiver.redirect(wire, old);
         }
 
+        self.sender.shield(&mut self.engine);
         self.engine.receive(delivery, &mut self.opened);
         let remote = self.engine.remote();
         if remote != self.migration.remote() {
             // A new port alone is a NAT's doing, on the same network (RFC 9000 §9.4).
-            self.sender.restart(now, &mut self.engine, remote.ip() == self.migration.remote().ip());
+            self.sender.on_moved(now, remote.ip() == self.migration.remote().ip());
             self.migration.on_moved(now, remote);
         }
         for packet in &self.opened {
             self.sender.on_packet(now, packet, &mut self.engine);
-            self.events.extend(self.liveness.on_arrival(now, packet.contents.awaited));
+            let busy = packet.contents.awaited || packet.contents.challenges;
+            self.events.extend(self.liveness.on_arrival(now, busy));
             if packet.space == Space::Data && !wire.replayed {
                 self.sender.inbound.on_packet(packet.number);
             }
@@ -218,13 +222,14 @@ impl Connection {
         let handshaking = self.is_handshaking();
         self.receiver.release(handshaking);
         if !handshaking && self.receiver.decoder.is_some() {
-            self.channel = Channel::new(&self.engine).map(Box::new);
+            self.sender.channel = Channel::new(&self.engine).map(Box::new);
         }
     }
 
     fn receive_repair(&mut self, now: Instant, wire: &Wire<'_>) {
-        match self.channel.as_ref().and_then(|channel| channel.open(wire.id_len, wire.bytes)) {
-            Some(Message::Report(report)) => self.sender.on_report(&report, &mut self.engine),
+        match self.sender.channel.as_ref().and_then(|channel| channel.open(wire.id_len, wire.bytes))
+        {
+            Some(Message::Report(report)) => self.sender.on_report(&report),
             Some(Message::Symbol(symbol)) => {
                 self.receiver.on_symbol(now, wire, symbol, &mut self.stats)
             }
@@ -246,37 +251,18 @@ impl Connection {
             self.sender.permit_probe(now);
         }
         // A report goes before the ACK of the packets that it says were rebuilt.
-        let transmit = self.send_report(buf).or_else(|| {
-            let channel = self.channel.as_deref_mut();
-            self.sender.poll_transmit(
-                now,
-                &mut self.engine,
-                channel,
-                max_segments,
-                buf,
-                &mut self.stats,
-            )
-        })?;
-        if !self.migration.is_settled() && transmit.remote == self.migration.remote() {
-            for packet in self.sender.last_packets() {
-                if packet.contents.challenges {
-                    self.migration.on_challenge_sent(now);
-                } else if packet.contents.awaited || packet.contents.ack.is_some() {
-                    self.migration.on_ordinary_packet_sent();
-                }
-            }
+        let report = self.receiver.decoder.as_mut().and_then(Decoder::poll_report);
+        let transmit = report
+            .and_then(|report| self.sender.seal(&Message::Report(report), buf, &mut self.stats))
+            .or_else(|| {
+                self.sender.poll_transmit(now, &mut self.engine, max_segments, buf, &mut self.stats)
+            })?;
+        if transmit.remote == self.migration.remote() {
+            self.migration.on_sent(now, self.sender.last_packets());
         }
         self.stats.bytes_sent += buf.len() as u64;
         self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
         Some(transmit)
-    }
-
-    fn send_report(&mut self, buf: &mut Vec<u8>) -> Option<Transmit> {
-        let report = self.receiver.decoder.as_mut()?.poll_report()?;
-        let (route, peer_id) = self.sender.route()?;
-        self.channel.as_mut()?.seal(peer_id, &Message::Report(report), buf)?;
-        self.stats.repair_bytes_sent += buf.len() as u64;
-        Some(Transmit { segment_size: buf.len(), ..route })
     }
 
     /// Whether silence means anything. The handshake has timers of its own.
@@ -288,7 +274,7 @@ impl Connection {
     pub(crate) fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
         let timers = [
             self.engine.poll_timeout(),
- self.is_handshaking().then_some(self.deadline),
+            self.is_handshaking().then_some(self.deadline),
             self.sender.poll_timeout(now),
             self.receiver.decoder.as_ref().and_then(Decoder::poll_timeout),
             self.liveness
@@ -331,11 +317,11 @@ impl Connection {
 
 impl Quic for Connection {
     fn open(&mut self, dir: Dir) -> Option<StreamId> {
-        let id = self.engine.open(dir)?;
+        let id = self.engine.open(dir);
         if dir == Dir::Bi {
             self.liveness.expect(id);
         }
-        Some(id)
+        id
     }
 
     fn read(&mut self, id: StreamId, max: usize) -> Result<Option<Bytes>, ReadError> {
@@ -385,7 +371,7 @@ impl Quic for Connection {
         }
         match offer.filter(|offer| !offer.save_data && self.receiver.decoder.is_some()) {
             Some(offer) => self.sender.start_repair(offer.loss),
-            None => (self.receiver.decoder, self.channel) = (None, None),
+            None => (self.receiver.decoder, self.sender.channel) = (None, None),
         }
     }
 }

@@ -20,6 +20,8 @@ const ANSWER_DELAY: Duration = Duration::from_millis(30);
 pub(crate) struct Liveness {
     /// Requests whose response has not been read to its end.
     due: BTreeSet<StreamId>,
+    /// A request waits for the server to allow a stream. One answer shows that its grant can arrive.
+    stream_wanted: bool,
     /// When something last arrived, or a response first fell due.
     quiet_since: Option<Instant>,
     /// Silences in a row that ended in a bare answer.
@@ -31,30 +33,32 @@ pub(crate) struct Liveness {
 }
 
 impl Liveness {
-    pub(crate) fn expect(&mut self, id: StreamId) {
-        self.due.insert(id);
+    /// A request has got its stream, or could get none.
+    pub(crate) fn expect(&mut self, id: Option<StreamId>) {
+        self.due.extend(id);
+        self.stream_wanted = id.is_none();
         self.idle_answers = 0;
     }
 
     pub(crate) fn settle(&mut self, id: StreamId) {
         if self.due.remove(&id) && self.due.is_empty() {
-            *self = Self::default();
+            *self = Self { stream_wanted: self.stream_wanted, ..Self::default() };
         }
     }
 
-    pub(crate) fn on_arrival(&mut self, now: Instant, has_data: bool) -> Option<Event> {
+    /// `busy` says that the packet is more than a bare answer.
+    pub(crate) fn on_arrival(&mut self, now: Instant, busy: bool) -> Option<Event> {
         let answered = u32::from(self.last_ping.take().is_some());
-        self.idle_answers = if has_data { 0 } else { (self.idle_answers + answered).min(16) };
-        self.quiet_since = self.quiet_since.map(|_| now);
+        self.idle_answers = if busy { 0 } else { (self.idle_answers + answered).min(16) };
+        self.stream_wanted &= answered == 0;
+        self.quiet_since = self.is_waiting().then_some(now);
         self.pending.clear();
         (std::mem::take(&mut self.unanswered) > 0).then_some(Event::Heard)
     }
 
     /// Whether a PING is to be sent now.
     pub(crate) fn poll_ping(&mut self, now: Instant, rtt: Duration) -> bool {
-        if !self.due.is_empty() {
-            self.quiet_since.get_or_insert(now);
-        }
+        self.quiet_since = self.is_waiting().then(|| self.quiet_since.unwrap_or(now));
         let due = self.next_ping(rtt).is_some_and(|time| time <= now);
         if due {
             self.last_ping = Some(now);
@@ -74,11 +78,17 @@ impl Liveness {
         overdue.into_iter().chain(self.next_ping(rtt)).min()
     }
 
+    fn is_waiting(&self) -> bool {
+        self.stream_wanted || !self.due.is_empty()
+    }
+
     fn next_ping(&self, rtt: Duration) -> Option<Instant> {
         let since = self.quiet_since?;
         Some(match self.last_ping {
             None => since + ((rtt * 2 + ANSWER_DELAY) * (1 << self.idle_answers)).min(SLOWEST),
-            Some(last) => last + (rtt / 2).max(ANSWER_DELAY).max(((last - since) / 8).min(SLOWEST / 8)),
+            Some(last) => {
+                last + (rtt / 2).max(ANSWER_DELAY).max(((last - since) / 8).min(SLOWEST / 8))
+            }
         })
     }
 }

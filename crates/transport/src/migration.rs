@@ -8,6 +8,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use crate::engine::Sealed;
+
+/// How much longer than the old path's the new path's round trip may be, before a retreat throws
+/// away an answer that is on its way. The engine gives up at about the same time.
+const SLOWER_PATH: Duration = Duration::from_millis(700);
+
 #[derive(Debug)]
 pub(crate) struct Migration {
     remote: SocketAddr,
@@ -24,22 +30,19 @@ impl Migration {
         self.remote
     }
 
-    pub(crate) fn is_settled(&self) -> bool {
-        self.unproven.is_none()
-    }
-
     pub(crate) fn on_moved(&mut self, now: Instant, remote: SocketAddr) {
         self.unproven = Some((self.unproven.map_or(self.remote, |(proven, _)| proven), now));
         self.remote = remote;
     }
 
-    pub(crate) fn on_challenge_sent(&mut self, now: Instant) {
-        self.unproven = self.unproven.map(|(proven, _)| (proven, now));
-    }
-
     /// The engine sends neither ACKs nor data to an address until it is validated.
-    pub(crate) fn on_ordinary_packet_sent(&mut self) {
-        self.unproven = None;
+    pub(crate) fn on_sent(&mut self, now: Instant, packets: &[Sealed]) {
+        for Sealed { contents, .. } in packets {
+            let validated = contents.awaited || contents.ack.is_some();
+            self.unproven = self.unproven.filter(|_| !validated).map(|(proven, challenged)| {
+                (proven, if contents.challenges { now } else { challenged })
+            });
+        }
     }
 
     /// The address to pass the next packet off as, if validation has stalled.
@@ -48,7 +51,3 @@ impl Migration {
         (proven != self.remote && now > challenged + patience * 2 + SLOWER_PATH).then_some(proven)
     }
 }
-
-/// How much longer than the old path's the new path's round trip may be, before a retreat throws
-/// away an answer that is on its way. The engine gives up at about the same time.
-const SLOWER_PATH: Duration = Duration::from_millis(700);

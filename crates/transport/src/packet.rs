@@ -56,6 +56,8 @@ pub(crate) struct Contents {
     pub(crate) confirms: bool,
     /// It has PATH_CHALLENGE.
     pub(crate) challenges: bool,
+    /// It has PATH_RESPONSE.
+    pub(crate) responds: bool,
     /// The offset at which its handshake data ends.
     pub(crate) crypto_end: u64,
     pub(crate) ack: Option<AckFrame>,
@@ -79,6 +81,7 @@ impl Contents {
         let kind = reader.varint()?;
         self.ack_eliciting |= !matches!(kind, PADDING | ACK | ACK_ECN);
         self.challenges |= kind == PATH_CHALLENGE;
+        self.responds |= kind == PATH_RESPONSE;
         self.confirms |= kind == HANDSHAKE_DONE;
         match kind {
             PADDING => reader.skip(reader.0.iter().take_while(|&&byte| byte == 0).count() as u64),

@@ -100,13 +100,17 @@ impl Round {
 }
 
 impl Goodput {
-    pub(crate) fn new(rtt: Duration) -> Self {
+    /// `known` is the rate of an earlier connection on this path. Half of it is trusted, as in
+    /// Careful Resume (RFC 9959).
+    pub(crate) fn new(rtt: Duration, known: Option<Rate>) -> Self {
+        let resumed = known.unwrap_or_default().bytes_in(rtt / 2) as f64;
         Self {
             phase: Phase::Search,
-            window: FIRST_WINDOW,
+            window: resumed.clamp(FIRST_WINDOW, FIRST_WINDOW * FIRST_FLIGHT_GAIN / PACING_GAIN),
             base: Duration::MAX,
             rtt,
- lowest: Duration::MAX, emptied: None,
+            lowest: Duration::MAX,
+            emptied: None,
             last_feedback: None,
             measured: false,
             ceiling: 0.0,
@@ -129,7 +133,8 @@ impl Goodput {
 
     fn is_bloated(&self, feedback: &Feedback) -> bool {
         let limit = self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT);
-        feedback.standing_rtt > self.base + limit.max(self.packet_time(feedback) * 4 + feedback.jitter)
+        feedback.standing_rtt
+            > self.base + limit.max(self.packet_time(feedback) * 4 + feedback.jitter)
     }
 
     /// The window that keeps a link of this rate busy through delayed and lost ACKs.
@@ -184,9 +189,12 @@ impl Goodput {
         // What arrived is all that the path will take, however much more we offered.
         let taken = feedback.goodput.map(|goodput| goodput * (1.0 - feedback.radio_loss).recip());
         let unqueued = self.window * self.base.div_duration_f64(queued.max(self.base));
-        let mut window = unqueued.max(taken.unwrap_or_default().bytes_in(self.base) as f64).min(self.window);
+        let mut window =
+            unqueued.max(taken.unwrap_or_default().bytes_in(self.base) as f64).min(self.window);
         if feedback.congested {
-            self.ceiling = self.window.min(taken.map_or(f64::MAX, |rate| rate.bytes_in(self.rtt) as f64 * 1.1));
+            self.ceiling = self
+                .window
+                .min(taken.map_or(f64::MAX, |rate| rate.bytes_in(self.rtt) as f64 * 1.1));
             window = window.min(self.ceiling * LOSS_FACTOR);
         }
         self.window = window;
@@ -205,7 +213,7 @@ impl Controller for Goodput {
         let silence = self.last_feedback.map_or(Duration::ZERO, |last| feedback.now - last);
         let outage = feedback.lost > 0 && feedback.limit == Limit::Window && silence > self.rtt * 8;
         if silence > STALE || outage && silence > STALE / 10 {
-            *self = Self::new(self.rtt);
+            *self = Self::new(self.rtt, None);
         }
         self.last_feedback = Some(feedback.now);
 
@@ -252,7 +260,9 @@ impl Controller for Goodput {
         if let (Phase::Measure(_), Some(rate)) = (self.phase, feedback.link_rate) {
             self.window = self.fit(rate);
         }
-        if let Some(due) = self.emptied.map(|time| time + PROBE_INTERVAL).filter(|&due| due <= feedback.now) {
+        if let Some(due) =
+            self.emptied.map(|time| time + PROBE_INTERVAL).filter(|&due| due <= feedback.now)
+        {
             self.probe(due, feedback);
         }
         // Under loss a smaller window often loses all its ACKs.
@@ -266,9 +276,11 @@ impl Controller for Goodput {
     }
 
     fn pacing_rate(&self) -> Rate {
-        let first_flight = self.phase == Phase::Search && !self.measured;
-        let gain = if first_flight { FIRST_FLIGHT_GAIN } else { PACING_GAIN };
-        Rate::of(self.window as u64, padded(self.rtt.min(self.base))) * gain
+        let rtt = padded(self.rtt.min(self.base));
+        if self.phase == Phase::Search && !self.measured {
+            return Rate::of(FIRST_WINDOW as u64, rtt) * FIRST_FLIGHT_GAIN;
+        }
+        Rate::of(self.window as u64, rtt) * PACING_GAIN
     }
 
     fn window(&self) -> u64 {

@@ -47,7 +47,7 @@ pub struct Feedback {
     pub standing_rtt: Duration,
     /// How much the round trip varies with no queue of ours to blame.
     pub jitter: Duration,
-    /// The rate at which the latest flight crossed the link, radio losses included. 
+    /// The rate at which the latest flight crossed the link, radio losses included.
     pub link_rate: Option<Rate>,
     /// Whether the link spread that flight out. If not, its rate may be higher still.
     pub spread: bool,

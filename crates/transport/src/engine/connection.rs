@@ -37,6 +37,8 @@ pub(crate) struct Connection {
     tap: Tap,
     gate: Option<Gate>,
     first_remote: SocketAddr,
+    /// The connection ID that a client first wrote to.
+    pub(super) first_id: Option<noq_proto::ConnectionId>,
     ack_delay_exponent: Option<u64>,
     /// The direction in which the peer has opened streams that we have yet to announce.
     accepting: Option<noq_proto::Dir>,
@@ -50,11 +52,29 @@ impl Connection {
         gate: Option<Gate>,
         first_remote: SocketAddr,
     ) -> Self {
-        Self { inner, key, tap, gate, first_remote, ack_delay_exponent: None, accepting: None }
+        Self {
+            inner,
+            key,
+            tap,
+            gate,
+            first_remote,
+            first_id: None,
+            ack_delay_exponent: None,
+            accepting: None,
+        }
     }
 
     pub(crate) fn key(&self) -> Key {
         self.key
+    }
+
+    /// Whether this is a Retry that fails its integrity check (RFC 9001 §5.8). The engine would
+    /// drop it, and then refuse every genuine one too.
+    pub(crate) fn is_false_retry(&self, datagram: &[u8]) -> bool {
+        let genuine = |id| self.inner.crypto_session().is_valid_retry(id, &[], datagram);
+        datagram.first().is_some_and(|first| first & 0xb0 == 0xb0)
+            && !datagram[1..].starts_with(&[0; 4])
+            && !self.first_id.is_some_and(genuine)
     }
 
     /// Takes in a datagram, and replaces `opened` with its authentic packets.
@@ -209,7 +229,8 @@ impl Connection {
         // A ServerHello's type, length, version, random and empty session ID come first
         // (RFC 8446 §4.1.3).
         let hello = &self.tap.lock().hello;
-        (hello.first() == Some(&2)).then_some(u16::from_be_bytes(*hello.get(39..)?.first_chunk()?).into())
+        (hello.first() == Some(&2))
+            .then_some(u16::from_be_bytes(*hello.get(39..)?.first_chunk()?).into())
     }
 
     pub(crate) fn server_name(&self) -> Option<String> {

@@ -99,7 +99,11 @@ impl Endpoint {
             .token_store(config.tokens.0.clone())
             .initial_dst_cid_provider(Arc::new(move || first_id));
         match self.inner.connect(now, client, remote, name) {
-            Ok((handle, inner)) => Ok(Connection::new(handle.0, inner, tap, gate, remote)),
+            Ok((handle, inner)) => {
+                let mut connection = Connection::new(handle.0, inner, tap, gate, remote);
+                connection.first_id = Some(first_id);
+                Ok(connection)
+            }
             Err(ConnectError::InvalidServerName(name)) => Err(SetupError::ServerName(name)),
             Err(ConnectError::InvalidRemoteAddress(remote)) => Err(SetupError::Address(remote)),
             Err(_) => Err(SetupError::Exhausted),

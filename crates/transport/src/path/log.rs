@@ -46,6 +46,7 @@ pub(crate) struct SendLog {
     /// When each offset past `landed` was reached.
     departures: VecDeque<(Instant, u64)>,
     sent: u64,
+    sent_at_last_ack: u64,
     /// Everything up to this offset has left the network, delivered or not.
     landed: u64,
 }
@@ -68,20 +69,23 @@ impl SendLog {
         self.sent - self.landed
     }
 
-    /// When the oldest bytes in flight left.
-    pub(crate) fn oldest_departure(&self) -> Option<Instant> {
-        self.departures.front().map(|&(time, _)| time)
-    }
-
-    /// Takes what left at least `age` ago as landed. Nothing acknowledges copies or repair.
-    pub(crate) fn expire(&mut self, now: Instant, age: Duration) {
+    /// Takes what left at least `age` ago as landed, since nothing acknowledges copies or repair,
+    /// and returns when more will be. It stops once `limit` bytes have left with no ACK at all.
+    pub(crate) fn expire(&mut self, now: Instant, age: Duration, limit: u64) -> Option<Instant> {
+        if self.sent - self.sent_at_last_ack > limit {
+            return None;
+        }
         while let Some((_, offset)) = self.departures.pop_front_if(|(time, _)| *time + age <= now) {
             self.landed = offset;
         }
+        self.departures.front().map(|&(time, _)| time + age)
     }
 
-    pub(crate) fn packet(&mut self, space: Space, number: u64) -> Option<&mut Packet> {
-        self.entry(space, number).map(|(packet, _)| packet)
+    /// Changes a packet, if its fate is still open.
+    pub(crate) fn update(&mut self, space: Space, number: u64, change: impl FnOnce(&mut Packet)) {
+        if let Some((packet, _)) = self.entry(space, number) {
+            change(packet);
+        }
     }
 
     /// The peer rebuilt this packet from repair, so it was lost, whatever the ACKs say.
@@ -112,6 +116,7 @@ impl SendLog {
         }
         let newest = newest?;
         numbered.largest_acked = numbered.largest_acked.max(ack.largest());
+        self.sent_at_last_ack = self.sent;
         self.landed = self.landed.max(newest.offset);
         while self.departures.pop_front_if(|(_, offset)| *offset <= self.landed).is_some() {}
         Some((newest, delivered))

@@ -79,7 +79,8 @@ impl Tally {
 
     /// The chance that a run goes on.
     fn persistence(self) -> f64 {
-        (1.0 - (self.runs + 1.0) / (self.lost + 1.0)).clamp(RADIO_PERSISTENCE.0, RADIO_PERSISTENCE.1)
+        (1.0 - (self.runs + 1.0) / (self.lost + 1.0))
+            .clamp(RADIO_PERSISTENCE.0, RADIO_PERSISTENCE.1)
     }
 }
 
@@ -157,7 +158,10 @@ impl LossModel {
         let checking = queue == Queue::Low && self.check.is_some();
         if !in_run {
             let usual = if checking { MAX_RADIO_LOSS } else { self.baseline.onset_bound() };
-            self.weigh(if arrived { 1.0 - RISE / (1.0 - usual) } else { 1.0 + RISE / usual }, queue);
+            self.weigh(
+                if arrived { 1.0 - RISE / (1.0 - usual) } else { 1.0 + RISE / usual },
+                queue,
+            );
         } else if !arrived && (overdriven || queue == Queue::High) {
             self.weigh(OVERFLOW_PERSISTENCE / self.baseline.persistence(), Queue::High);
         }

@@ -19,6 +19,7 @@ use crate::config::PathHint;
 use crate::controller::{Feedback, Limit};
 use crate::engine::MAX_MTU;
 use crate::packet::{AckFrame, Space};
+use crate::rate::Rate;
 
 /// A pace this many times the best rate yet seen could overflow any buffer.
 const OVERDRIVE: f64 = 2.0;
@@ -61,6 +62,10 @@ impl Path {
             Self { marks: self.marks, packets_lost: self.packets_lost, ..Self::new(now, &hint) };
     }
 
+    pub(crate) fn link_rate(&self) -> Option<Rate> {
+        self.delivery.rates().map(|rates| rates.carried())
+    }
+
     /// Learns from an ACK that the peer held for `delay`. `None` if it says nothing new.
     pub(crate) fn on_ack(
         &mut self,
@@ -101,7 +106,9 @@ impl Path {
         while let Some((packet, arrived)) = self.log.next_verdict(space, now, self.rtt.patience()) {
             if packet.telling {
                 let overdriven = fastest.is_none_or(|rate| packet.pace > rate * OVERDRIVE);
- congested |= self.loss.observe(now, Verdict { sent: packet.sent, arrived, queue, overdriven });
+                congested |= self
+                    .loss
+                    .observe(now, Verdict { sent: packet.sent, arrived, queue, overdriven });
             }
             if !arrived {
                 lost += packet.size;
@@ -120,9 +127,9 @@ impl Path {
             congested,
             radio_loss,
             rtt: timed.then(|| self.rtt.present()),
- standing_rtt: self.rtt.standing(),
+            standing_rtt: self.rtt.standing(),
             jitter: self.rtt.jitter(),
-            link_rate: rates.map(|rates| rates.carried()),
+            link_rate: self.link_rate(),
             spread: rates.is_some_and(|rates| rates.spread),
             goodput: rates.map(|rates| rates.delivered),
         })

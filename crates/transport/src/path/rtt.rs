@@ -104,7 +104,7 @@ impl Rtt {
             min: guess,
             smoothed: guess,
             latest: guess,
- previous: Duration::ZERO,
+            previous: Duration::ZERO,
             present: Least::default(),
             standing: Least::default(),
             jitter: Jitter::default(),

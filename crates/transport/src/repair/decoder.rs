@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use super::code;
 use super::encoder::MAX_BLOCKS;
-use super::message::{Numbers, Part, Report, Symbol};
+use super::message::{MAX_SYMBOL, Numbers, Part, Report, Symbol};
 use crate::engine::MAX_MTU;
 
 /// Datagrams remembered: the engine takes no packet from further back.
 const HISTORY: usize = 128;
 
-/// The memory, up to 180 KB, is freed after this long without data.
+/// Symbols that may wait for more, over all blocks. Past it the oldest block is given up.
+const MAX_SYMBOLS: usize = 128;
+
+/// The memory, up to 370 KB, is freed after this long without data.
 const LINGER: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
@@ -60,6 +63,9 @@ impl Decoder {
     /// Returns the datagrams that this symbol lets us rebuild.
     pub(crate) fn on_symbol(&mut self, now: Instant, mut symbol: Symbol) -> Vec<Vec<u8>> {
         self.last_used = Some(now);
+        while self.blocks.iter().map(|block| block.symbols.len()).sum::<usize>() >= MAX_SYMBOLS {
+            self.blocks.pop_front();
+        }
         let index = self.block(symbol.block);
         let block = &mut self.blocks[index];
         match symbol.part {
@@ -77,7 +83,7 @@ impl Decoder {
         block.report_due = true;
         let clashes =
             |(row, data): &(u8, Vec<u8>)| *row == symbol.row || data.len() != symbol.data.len();
-        if block.solved || block.symbols.iter().any(clashes) {
+        if block.solved || symbol.data.len() > MAX_SYMBOL || block.symbols.iter().any(clashes) {
             return Vec::new();
         }
         block.symbols.push((symbol.row, symbol.data));
@@ -152,5 +158,43 @@ impl Decoder {
         if self.poll_timeout().is_some_and(|time| time <= now) {
             *self = Self::default();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn symbol(base: u64, mask: u128, row: u8, len: usize) -> Symbol {
+        Symbol { part: Part::Whole, block: Numbers { base, mask }, row, data: vec![row; len] }
+    }
+
+    #[test]
+    fn a_peer_cannot_make_it_hoard_symbols() {
+        let mut decoder = Decoder::default();
+        for (base, row) in (0..20).flat_map(|base| (0..100).map(move |row| (base, row))) {
+            decoder.on_symbol(Instant::now(), symbol(base, (1 << 104) - 1, row, MAX_SYMBOL));
+            assert!(decoder.blocks.iter().map(|b| b.symbols.len()).sum::<usize>() <= MAX_SYMBOLS);
+        }
+    }
+
+    #[test]
+    fn a_repeated_row_or_one_of_another_length_does_not_count() {
+        let mut decoder = Decoder::default();
+        for (row, len) in [(0, 50), (0, 50), (1, 60)] {
+            assert!(decoder.on_symbol(Instant::now(), symbol(9, 0b111, row, len)).is_empty());
+        }
+        let report = decoder.poll_report().unwrap();
+        assert_eq!((report.heard, report.deficit, decoder.poll_report()), (2, 2, None));
+    }
+
+    #[test]
+    fn a_late_datagram_can_complete_a_block() {
+        let (now, mut decoder) = (Instant::now(), Decoder::default());
+        let mut coded = symbol(9, 0b11, 0, 10);
+        code::accumulate(&mut coded.data, 0, 0, b"lost");
+        code::accumulate(&mut coded.data, 0, 1, b"delayed");
+        assert!(decoder.on_symbol(now, coded).is_empty());
+        assert_eq!(decoder.on_datagram(now, 10, b"delayed"), [b"lost"]);
     }
 }

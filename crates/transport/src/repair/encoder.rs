@@ -75,8 +75,9 @@ pub(crate) struct Encoder {
     shields_changed: bool,
     /// The longest symbol known to pass whole.
     longest: usize,
-    /// Longer ones sent since, and whether they have had time to be confirmed.
+    /// Longer ones sent since.
     unconfirmed: u32,
+    /// Those have gone unanswered.
     narrow: bool,
     back_half: Option<Symbol>,
 }
@@ -104,6 +105,11 @@ impl Encoder {
             sending: true,
         });
         self.shields_changed = true;
+    }
+
+    /// Closes every block, and forgets what the path has carried.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { shields_changed: true, ..Self::default() };
     }
 
     /// The engine has sent an ack-eliciting packet.

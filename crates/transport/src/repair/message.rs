@@ -1,5 +1,6 @@
 //! The two messages of repair: a symbol, and the receiver's report on its block.
 
+use crate::engine::MAX_MTU;
 use crate::packet::Reader;
 
 /// A block's packets lie within this many numbers. The engine drops a packet more than 128 behind
@@ -9,8 +10,8 @@ pub(crate) const MAX_SPAN: u64 = 104;
 /// The rows of the code. With the 128 columns they use up GF(256).
 pub(super) const MAX_ROWS: u8 = 128;
 
-/// No symbol is longer: two bytes of length, and an Ethernet frame.
-const MAX_SYMBOL: usize = 1502;
+/// No symbol is longer: two bytes of length, and the largest datagram that is coded.
+pub(super) const MAX_SYMBOL: usize = 2 + MAX_MTU;
 
 const MASK_BYTES: usize = MAX_SPAN as usize / 8;
 const REPORT: u8 = 3;
@@ -91,12 +92,6 @@ pub(crate) enum Message {
     Report(Report),
 }
 
-impl From<Symbol> for Message {
-    fn from(symbol: Symbol) -> Self {
-        Self::Symbol(symbol)
-    }
-}
-
 impl Message {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {
@@ -149,7 +144,7 @@ mod tests {
         let block = Numbers { base: 300, mask: 0x0105 };
         let symbol = Symbol { part: Part::Whole, block, row: 7, data: vec![0xaa, 0xbb] };
         let expected = [0, 0x80, 0, 1, 44, 5, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 0xaa, 0xbb];
-        assert_eq!(encoded(&symbol.into()), expected);
+        assert_eq!(encoded(&Message::Symbol(symbol)), expected);
         assert_eq!(block.numbers().collect::<Vec<_>>(), [300, 302, 308]);
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::packet::{AckFrame, Space};
+use crate::packet::Space;
 
 /// Datagrams that may wait to be copied. A handshake needs a handful, and so does a round trip of
 /// small messages.
@@ -18,7 +18,7 @@ pub(super) const TINY: usize = 400;
 const ACK_DELAY: Duration = Duration::from_millis(25);
 
 /// A datagram, and the packets in it that the peer has yet to acknowledge.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Original {
     pub(super) bytes: Vec<u8>,
     pub(super) packets: Vec<(Space, u64)>,
@@ -38,9 +38,9 @@ pub(super) struct Copies {
 }
 
 impl Copies {
-    /// Nothing is known of the loss yet and every step waits for these, so there are always three
-    /// copies. Their spacing grows, to outlast a fade.
-    pub(super) fn add_handshake(&mut self, original: Original, rtt: Duration) {
+    /// For a handshake, or a new path's validation. Nothing is known of the loss yet and everything
+    /// waits, so there are always three copies. Their spacing grows, to outlast a fade.
+    pub(super) fn add_vital(&mut self, original: Original, rtt: Duration) {
         let due = [rtt + rtt / 8, rtt / 4, rtt / 16].map(|delay| original.sent + delay).to_vec();
         self.add(original, due);
     }
@@ -52,7 +52,7 @@ impl Copies {
         let close = (0..MAX_CLOSE_COPIES).take_while(|&n| loss.powi(n as i32 + 1) > risk);
         let gap = (rtt / 32).clamp(Duration::from_millis(1), Duration::from_millis(10));
         let mut due: Vec<_> = close.map(|n| now + gap * 4u32.pow(n)).collect();
-        due.push(due.last().unwrap_or(&now).max(&original.sent).to_owned() + rtt + ACK_DELAY);
+        due.push(*due.last().unwrap_or(&now) + rtt + ACK_DELAY);
         due.reverse();
         self.add(original, due);
     }
@@ -61,10 +61,6 @@ impl Copies {
         if self.waiting.len() < MAX_WAITING {
             self.waiting.push(Waiting { original, due });
         }
-    }
-
-    pub(super) fn on_ack(&mut self, space: Space, ack: &AckFrame) {
-        self.forget(|(theirs, number)| theirs == space && ack.contains(number));
     }
 
     /// Stops copying for the sake of these packets.
@@ -79,20 +75,16 @@ impl Copies {
         self.waiting.iter().filter_map(|waiting| waiting.due.last().copied()).min()
     }
 
-    /// Hands the copy that has been due longest to `send`.
-    pub(super) fn take_due<T>(
-        &mut self,
-        now: Instant,
-        send: impl FnOnce(&Original) -> T,
-    ) -> Option<T> {
+    /// The copy that has been due longest.
+    pub(super) fn take_due(&mut self, now: Instant) -> Option<Original> {
         let due = self.next_due().filter(|&due| due <= now)?;
         let index = self.waiting.iter().position(|waiting| waiting.due.last() == Some(&due))?;
         let waiting = &mut self.waiting[index];
         waiting.due.pop();
-        let sent = send(&waiting.original);
-        if waiting.due.is_empty() {
-            self.waiting.remove(index);
-        }
-        Some(sent)
+        Some(if waiting.due.is_empty() {
+            self.waiting.remove(index).original
+        } else {
+            waiting.original.clone()
+        })
     }
 }

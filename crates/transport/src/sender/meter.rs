@@ -26,17 +26,29 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(now: Instant, congestion: Congestion, rtt: Duration) -> Self {
+    pub(super) fn new(
+        now: Instant,
+        congestion: Congestion,
+        rtt: Duration,
+        known: Option<Rate>,
+    ) -> Self {
         let controller: Option<Box<dyn Controller>> = match &congestion {
-            Congestion::Goodput => Some(Box::new(Goodput::new(rtt))),
+            Congestion::Goodput => Some(Box::new(Goodput::new(rtt, known))),
             Congestion::Custom(make) => Some(make()),
             Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => None,
         };
-        Self { congestion, controller, pacer: Pacer::new(now), probe: false, unanswered: 0, last_sent: now }
+        Self {
+            congestion,
+            controller,
+            pacer: Pacer::new(now),
+            probe: false,
+            unanswered: 0,
+            last_sent: now,
+        }
     }
 
     pub(super) fn restart(&mut self, now: Instant, rtt: Duration) {
-        *self = Self::new(now, self.congestion.clone(), rtt);
+        *self = Self::new(now, self.congestion.clone(), rtt, None);
     }
 
     /// Whether the engine's packets are metered here too.
@@ -45,7 +57,7 @@ impl Meter {
     }
 
     pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
- self.unanswered = 0;
+        self.unanswered = 0;
         if let Some(controller) = &mut self.controller {
             controller.on_feedback(feedback);
         }
@@ -69,27 +81,33 @@ impl Meter {
         &mut self,
         now: Instant,
         engine: &engine::Connection,
-        path: &Path,
+        path: &mut Path,
         max_segments: u64,
         idle: bool,
     ) -> Allowance {
         let mtu = engine.mtu() as u64;
         let (window, rate) = self.window_and_rate(engine, path);
         let window = window.max(2 * mtu);
+        let expiry = idle
+            .then(|| path.log.expire(now, path.rtt.smoothed(), window.saturating_mul(2)))
+            .flatten();
         let batch = Pacer::batch(rate, mtu, max_segments.min(window / mtu / 8));
         let paced = self.pacer.allow(now, rate, mtu, batch, idle);
         let room = window.saturating_sub(path.log.in_flight()).saturating_add(mtu / 2) / mtu;
         if room < batch {
             // If the whole window or all its ACKs were lost, nothing will open it. The engine's own
             // timeout allows for a delayed ACK, which is many round trips on a short path.
-            let overdue = self.last_sent + path.rtt.patience() * (1 << (self.unanswered / 2).min(8));
+            let overdue =
+                self.last_sent + path.rtt.patience() * (1 << (self.unanswered / 2).min(8));
             self.unanswered += u32::from(!self.probe && overdue <= now);
             self.probe |= overdue <= now;
-            return if self.probe { Ok(1) } else { Err((Limit::Window, overdue)) };
+            return if self.probe {
+                Ok(1)
+            } else {
+                Err((Limit::Window, expiry.map_or(overdue, |time| time.min(overdue))))
+            };
         }
-        paced
-            .map(|paced| paced.min(room).min(max_segments))
-            .map_err(|due| (Limit::Pacer, due))
+        paced.map(|paced| paced.min(room).min(max_segments)).map_err(|due| (Limit::Pacer, due))
     }
 
     pub(super) fn on_sent(&mut self, now: Instant, bytes: u64) {

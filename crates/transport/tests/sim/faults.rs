@@ -14,14 +14,16 @@ fn faulty(seed: u64, rng: &mut Rng) -> Network {
     let mut network = drawn(seed, 0.3);
     for link in [&mut network.down, &mut network.up] {
         let mut sometimes = |most: f64| if rng.chance(0.3) { most * rng.unit() } else { 0.0 };
-        (link.reorder, link.duplicate, link.corrupt) = (sometimes(0.2), sometimes(0.2), sometimes(0.1));
+        (link.reorder, link.duplicate, link.corrupt) =
+            (sometimes(0.2), sometimes(0.2), sometimes(0.1));
         link.jitter = Duration::from_secs_f64(sometimes(0.05));
         link.mtu -= sometimes(272.0) as usize;
         if rng.chance(0.1) {
             link.burst = Burst::Time(ms(1 + rng.below(100)));
         }
         if rng.chance(0.1) {
-            link.policer = Some(Policer { rate: Rate::from_mbit(rng.log_uniform(0.2, 10.0)), burst: 10_000 });
+            link.policer =
+                Some(Policer { rate: Rate::from_mbit(rng.log_uniform(0.2, 10.0)), burst: 10_000 });
         }
         if rng.chance(0.1) {
             let start = ms(rng.below(1000));
@@ -34,7 +36,8 @@ fn faulty(seed: u64, rng: &mut Rng) -> Network {
 fn config(rng: &mut Rng) -> Config {
     let others = [Congestion::Cubic, Congestion::NewReno, Congestion::Bbr];
     let congestion = others.get(rng.below(15) as usize).cloned().unwrap_or_default();
-    let config = Config::default().controller(congestion).copies(rng.chance(0.9)).repair(rng.chance(0.9));
+    let config =
+        Config::default().controller(congestion).copies(rng.chance(0.9)).repair(rng.chance(0.9));
     if rng.chance(0.1) { config.stream_window(5000).max_streams(2) } else { config }
 }
 
@@ -43,11 +46,20 @@ fn survives(seed: u64) -> bool {
     let mut rng = Rng::new(!seed);
     let mut world = World::new(&faulty(seed, &mut rng), seed);
     let admission = if rng.chance(0.15) { Admission::Retry } else { Admission::Accept };
-    let listener = Listener::new(tls::server(1 + rng.below(12) as usize), config(&mut rng)).unwrap();
+    let listener =
+        Listener::new(tls::server(1 + rng.below(12) as usize), config(&mut rng)).unwrap();
     world.add_flow(&config(&mut rng), listener.admit(move |_| admission));
     (0..2).all(|_| {
         let (up, down) = (rng.log_uniform(1.0, 2e4) as u64, rng.log_uniform(1.0, 1e5) as u64);
-        world.connect(0, Workload { requests: 1 + rng.below(4) as usize, parallel: 1 + rng.below(3) as usize, up, down });
+        world.connect(
+            0,
+            Workload {
+                requests: 1 + rng.below(4) as usize,
+                parallel: 1 + rng.below(3) as usize,
+                up,
+                down,
+            },
+        );
         world.run_for(world.down.queue_delay(world.now) + ms(rng.below(1500)));
         // A server needs the handshake to end before it follows a client elsewhere.
         let settled = world.server().apps.values().last().is_some_and(|app| app.received > 0)
@@ -79,7 +91,8 @@ fn mixed_faults_cause_no_hang_panic_or_wrong_byte() {
 #[test]
 fn a_seed_repeats_exactly() {
     let run = || {
-        let mut world = World::start(&surveyed()[1].clone().loss(0.2), 7, &Config::default(), GALLERY);
+        let mut world =
+            World::start(&surveyed()[1].clone().loss(0.2), 7, &Config::default(), GALLERY);
         (world.finish(), world.down.counters(), world.up.counters())
     };
     assert_eq!(run(), run());
@@ -99,7 +112,8 @@ fn mangled_datagrams_change_nothing() {
             _ => payload[index..].fill_with(|| rng.next_u64() as u8),
         }
         let (now, client) = (world.instant(), world.flows[0].address);
-        let from = |remote| Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() };
+        let from =
+            |remote| Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() };
         world.server().endpoint.receive(now, from(client));
         world.client().endpoint.receive(now, from(SERVER.parse().unwrap()));
     }

@@ -28,7 +28,8 @@ fn serve(network: &Network, seed: u64, listener: Listener) -> World {
 #[test]
 fn heavy_loss_rarely_costs_a_round_trip() {
     for chain_len in [1, 8] {
-        let time = |seed| serve(&network().loss(0.2), seed, listener(chain_len)).finish().as_secs_f64();
+        let time =
+            |seed| serve(&network().loss(0.2), seed, listener(chain_len)).finish().as_secs_f64();
         let times: Vec<_> = (0..100).map(time).collect();
         assert!(quantile(times.clone(), 0.5) <= 0.25 && quantile(times, 0.9) <= 0.5, "{chain_len}");
     }
@@ -54,7 +55,8 @@ fn refused_early_data_is_announced_before_the_connection() {
     world.server().endpoint.set_listener(listener(1));
     world.connect(0, download(30_000));
     world.finish();
-    let events: Vec<_> = world.client().app().events.iter().map(|(_, event)| event.clone()).collect();
+    let events: Vec<_> =
+        world.client().app().events.iter().map(|(_, event)| event.clone()).collect();
     assert_eq!(events, [Event::EarlyDataRejected, Event::Connected]);
     assert_eq!(world.client().stats().packets_lost, 0);
 }
@@ -68,7 +70,9 @@ fn an_unproven_address_gets_three_times_what_it_sent() {
         for _ in 0..500 {
             world.run_for(ms(10));
             let (up, down) = (world.up.counters(), world.down.counters());
-            assert!(down.sent_bytes - 28 * down.sent <= 3 * (up.delivered_bytes - 28 * up.delivered));
+            assert!(
+                down.sent_bytes - 28 * down.sent <= 3 * (up.delivered_bytes - 28 * up.delivered)
+            );
         }
         assert!(world.down.counters().sent >= 3);
     }
@@ -104,7 +108,10 @@ fn an_unknown_version_is_offered_version_one_if_it_could_start_a_connection() {
         let mut payload = [&[0xc0, 0x1a, 0x2a, 0x3a, 0x4a, 8][..], &[1; 8], &[0]].concat();
         payload.resize(len, 0);
         let endpoint = &mut world.server().endpoint;
-        endpoint.receive(now, Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() });
+        endpoint.receive(
+            now,
+            Datagram { remote, local_ip: None, ecn: None, payload: payload[..].into() },
+        );
         endpoint.poll_transmit(now, 1, &mut buf).map(|_| buf.clone())
     };
     assert_eq!(answer(1199), None);
@@ -117,7 +124,13 @@ fn a_bad_name_or_address_is_refused_at_once() {
     let mut world = serve(&network(), 0, listener(1));
     let now = world.instant();
     let mut connect = |remote: &str, name| {
-        world.client().endpoint.connect(now, remote.parse().unwrap(), name, tls::client(), &Config::default())
+        world.client().endpoint.connect(
+            now,
+            remote.parse().unwrap(),
+            name,
+            tls::client(),
+            &Config::default(),
+        )
     };
     assert_eq!(connect(SERVER, "a b"), Err(SetupError::ServerName("a b".into())));
     assert!(matches!(connect("192.0.2.1:0", tls::NAME), Err(SetupError::Address(_))));
@@ -125,7 +138,8 @@ fn a_bad_name_or_address_is_refused_at_once() {
 
 #[test]
 fn connection_ids_bear_the_stamp() {
-    let mut world = serve(&network(), 0, listener(1).connection_ids(12, |id| id[..2].copy_from_slice(b"id")));
+    let mut world =
+        serve(&network(), 0, listener(1).connection_ids(12, |id| id[..2].copy_from_slice(b"id")));
     world.finish();
     world.run_for(ms(200));
     assert_eq!(&world.last_sent[1..3], b"id");
@@ -142,5 +156,8 @@ fn a_released_connection_closes_and_is_freed_at_both_ends() {
     assert_eq!(app.closed, Some(CloseReason::Application { code: 0, reason: String::new() }));
     world.server().endpoint.release(handle);
     world.run_for(ms(1));
-    assert_eq!((world.client().endpoint.connections(), world.server().endpoint.connections()), (0, 0));
+    assert_eq!(
+        (world.client().endpoint.connections(), world.server().endpoint.connections()),
+        (0, 0)
+    );
 }

@@ -24,7 +24,8 @@ fn delay(network: &Network, change: impl Fn(&mut World)) -> Duration {
 }
 
 fn unanswered(world: &mut World, count: u32) -> Option<Duration> {
-    let reached = |event: &Event| matches!(event, Event::Silent { unanswered, .. } if *unanswered == count);
+    let reached =
+        |event: &Event| matches!(event, Event::Silent { unanswered, .. } if *unanswered == count);
     world.client().app().events.iter().find(|(_, event)| reached(event)).map(|(time, _)| *time)
 }
 
@@ -94,7 +95,8 @@ fn an_idle_connection_sends_nothing() {
 #[test]
 fn the_mtu_is_found_or_left_at_the_least() {
     for (mtu, found) in [(1500, 1400), (1400, 1200)] {
-        let mut world = World::start(&network().both(|link| link.mtu = mtu), 0, &Config::default(), GALLERY);
+        let mut world =
+            World::start(&network().both(|link| link.mtu = mtu), 0, &Config::default(), GALLERY);
         world.finish();
         assert_eq!((world.server().stats().mtu, world.server().stats().loss), (found, 0.0));
     }
@@ -102,7 +104,8 @@ fn the_mtu_is_found_or_left_at_the_least() {
 
 #[test]
 fn a_restarted_server_with_the_same_secret_resets_its_clients() {
-    let listener = || Listener::new(tls::server(1), Config::default()).unwrap().reset_secret([1; 32]);
+    let listener =
+        || Listener::new(tls::server(1), Config::default()).unwrap().reset_secret([1; 32]);
     let mut world = World::new(&network(), 0);
     world.add_flow(&Config::default(), listener());
     world.connect(0, download(2_000_000));

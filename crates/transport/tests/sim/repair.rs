@@ -32,7 +32,8 @@ fn a_clean_link_gets_none() {
 
 #[test]
 fn it_works_in_both_directions() {
-    let mut world = between(Config::default(), Config::default(), Workload { up: 45_000, ..GALLERY });
+    let mut world =
+        between(Config::default(), Config::default(), Workload { up: 45_000, ..GALLERY });
     for stats in [world.client().stats(), world.server().stats()] {
         assert!(stats.packets_recovered >= 40, "{stats:?}");
     }
@@ -61,7 +62,8 @@ fn data_saver_stops_both_ends() {
 #[test]
 fn rebuilt_packets_still_count_as_lost() {
     let estimate = |seed| {
-        let mut world = World::start(&surveyed()[0].clone().loss(0.2), seed, &Config::default(), GALLERY);
+        let mut world =
+            World::start(&surveyed()[0].clone().loss(0.2), seed, &Config::default(), GALLERY);
         world.finish();
         world.server().stats().loss
     };

@@ -56,7 +56,8 @@ fn drops_at_a_shallow_buffer_are_not_taken_for_radio_loss() {
 fn a_policer_is_found() {
     for burst in [15_000, 250_000] {
         let policer = Some(Policer { rate: Rate::from_mbit(10.0), burst });
-        let sharing = alone(&Network::new(100.0, 100.0, ms(60)).down(|link| link.policer = policer));
+        let sharing =
+            alone(&Network::new(100.0, 100.0, ms(60)).down(|link| link.policer = policer));
         assert!(sharing.dropped <= 0.15 && sharing.total() >= 7.5, "{burst}: {sharing:?}");
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fulmar_link::Burst;
-use fulmar_transport::{Config, Congestion, Controller, Feedback, Rate};
+use fulmar_transport::{Config, Congestion, Controller, Feedback, PathHint, Rate};
 
 use crate::app::{FEED, GALLERY, Workload, download};
 use crate::measure::{LOSSES, cell, drawn, surveyed};
@@ -45,9 +45,20 @@ fn an_upload_is_near_its_floor() {
 }
 
 #[test]
+fn a_known_rate_speeds_up_the_first_upload() {
+    let (network, photo) =
+        (Network::new(20.0, 20.0, ms(200)), Workload { up: 200_000, ..download(100) });
+    let rate = Some(Rate::from_bytes_per_second(2_500_000));
+    let hinted = Config::default().path_hint(PathHint { rtt: Some(ms(200)), rate, loss: 0.0 });
+    let time = |config| World::start(&network, 0, &config, photo).finish();
+    assert!(time(hinted) + ms(100) < time(Config::default()));
+}
+
+#[test]
 fn a_near_fast_clean_link_is_no_slower_than_with_cubic() {
     for (mbit, workload) in [(100.0, GALLERY), (500.0, FEED), (500.0, download(10_000_000))] {
-        let time = |config| World::start(&Network::new(mbit, mbit, ms(5)), 0, &config, workload).finish();
+        let time =
+            |config| World::start(&Network::new(mbit, mbit, ms(5)), 0, &config, workload).finish();
         assert!(time(Config::default()) <= time(Config::stock()), "{mbit} {workload:?}");
     }
 }
@@ -94,6 +105,7 @@ fn a_custom_controller_sets_the_pace() {
         }
     }
     let config = Config::default().controller(Congestion::Custom(Arc::new(|| Box::new(Fixed))));
-    let time = World::start(&Network::new(100.0, 100.0, ms(10)), 0, &config, download(500_000)).finish();
+    let time =
+        World::start(&Network::new(100.0, 100.0, ms(10)), 0, &config, download(500_000)).finish();
     assert!((ms(5000)..ms(5300)).contains(&time), "{time:?}");
 }

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 

@@ -97,7 +97,7 @@ mod tests {
     fn multiply_by_shifting(a: u8, b: u8) -> u8 {
         let product =
             (0..8).filter(|bit| b >> bit & 1 == 1).fold(0, |sum, bit| sum ^ u16::from(a) << bit);
-        (8..16).rev().fold(product, |rest, bit| rest ^ (rest >> bit & 1) * (0x11d << (bit - 8)))
+        (8..16).rev().fold(product, |rest, bit| rest ^ ((rest >> bit & 1) * (0x11d << (bit - 8))))
             as u8
     }
 
