@@ -281,7 +281,8 @@ impl Connection {
                 .poll_timeout(self.sender.path.rtt.smoothed())
                 .filter(|_| self.is_watching()),
         ];
-        timers.into_iter().flatten().min()
+        // The engine rounds a wait of under a nanosecond to none, and would spin on a virtual clock.
+        timers.into_iter().flatten().min().map(|time| time.max(now + Duration::from_nanos(1)))
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {

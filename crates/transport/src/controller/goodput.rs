@@ -13,8 +13,8 @@ use crate::rate::Rate;
 
 const PACKET: f64 = MAX_MTU as f64;
 
-/// Chromium's 32 Ethernet frames. More saves a round trip on larger replies, and overflows more
-/// small buffers.
+/// Chromium's 32 packets, as Ethernet frames. More saves a round trip on larger replies, and
+/// overflows more small buffers.
 const FIRST_WINDOW: f64 = 48_000.0;
 
 /// The first flight leaves in this fraction of a round trip, so it can measure a link that many
@@ -24,15 +24,21 @@ const FIRST_FLIGHT_GAIN: f64 = 8.0;
 /// Pacing runs this far ahead of the window, which leaves the ACK clock in charge.
 const PACING_GAIN: f64 = 1.2;
 
-/// The queue at which the window falls, as a share of the base round trip. More rides out more
-/// jitter, and delays other traffic more.
+/// The queue at which the window falls, as a share of the base round trip. More leaves the link
+/// idle less often, and delays other traffic more.
 const QUEUE_LIMIT: f64 = 0.3;
 
 /// A queue shorter than this can't be told from the two hosts' scheduling.
 const MIN_QUEUE_LIMIT: Duration = Duration::from_millis(5);
 
+/// A link that stalls is allowed this many stalls' worth of queue, to use the bursts in between.
+const STALLS_QUEUED: u32 = 2;
+
 /// What congestion leaves of the window, at most. Cubic leaves 0.7.
 const LOSS_FACTOR: f64 = 0.75;
+
+/// What delay alone leaves of it, at least. A radio's rate often comes back within a moment.
+const DELAY_FACTOR: f64 = 0.65;
 
 /// For one round after a fall the window is this much smaller still, to lay bare any queue that
 /// had crept into the base.
@@ -44,11 +50,14 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(4);
 /// After this long without feedback the link is measured again.
 const STALE: Duration = Duration::from_secs(10);
 
+/// Or after this long, if a full window went unanswered (RFC 9002 §7.6).
+const OUTAGE: Duration = Duration::from_secs(1);
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
-    /// The link's rate is unknown, and no queue has formed.
+    /// No queue has formed yet.
     Search,
-    /// A queue has formed. Flights sent before this time go on refining the rate.
+    /// A queue has formed. Packets sent before this time go on refining the rate.
     Measure(Instant),
     /// The window fell at this time, and nothing sent since has been acknowledged.
     Drain(Instant),
@@ -69,26 +78,7 @@ struct Probe {
     hoped: Duration,
 }
 
-#[derive(Debug)]
-pub(crate) struct Goodput {
-    phase: Phase,
-    window: f64,
-    /// The least round trip since the window last fell.
-    base: Duration,
-    rtt: Duration,
-    /// The least round trip of all, and when the queue was last that short or last due a probe.
-    lowest: Duration,
-    emptied: Option<Instant>,
-    last_feedback: Option<Instant>,
-    /// Whether a flight has shown a rate since the search began.
-    measured: bool,
-    /// The window at which the path last called congestion.
-    ceiling: f64,
-    round: Round,
-    /// Rounds in a row in which we were held back and still found no queue.
-    spare_rounds: i32,
-}
-
+/// What the present round has shown.
 #[derive(Debug, Clone, Copy)]
 struct Round {
     limit: Limit,
@@ -99,6 +89,27 @@ impl Round {
     const NEW: Self = Self { limit: Limit::Application, queued: false };
 }
 
+#[derive(Debug)]
+pub(crate) struct Goodput {
+    phase: Phase,
+    /// In bytes.
+    window: f64,
+    rtt: Duration,
+    /// The least round trip since the window last fell.
+    base: Duration,
+    /// The least round trip of all, and when the queue was last that short or last due a probe.
+    lowest: Duration,
+    emptied: Option<Instant>,
+    last_feedback: Option<Instant>,
+    /// Whether a flight has shown a rate.
+    measured: bool,
+    /// The window at which the path last called congestion.
+    ceiling: f64,
+    round: Round,
+    /// Rounds in a row in which we were held back and still found no queue.
+    spare_rounds: i32,
+}
+
 impl Goodput {
     /// `known` is the rate of an earlier connection on this path. Half of it is trusted, as in
     /// Careful Resume (RFC 9959).
@@ -107,8 +118,8 @@ impl Goodput {
         Self {
             phase: Phase::Search,
             window: resumed.clamp(FIRST_WINDOW, FIRST_WINDOW * FIRST_FLIGHT_GAIN / PACING_GAIN),
-            base: Duration::MAX,
             rtt,
+            base: Duration::MAX,
             lowest: Duration::MAX,
             emptied: None,
             last_feedback: None,
@@ -132,31 +143,47 @@ impl Goodput {
     }
 
     fn is_bloated(&self, feedback: &Feedback) -> bool {
-        let limit = self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT);
-        feedback.standing_rtt
-            > self.base + limit.max(self.packet_time(feedback) * 4 + feedback.jitter)
+        let steady =
+            self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT).max(self.packet_time(feedback) * 4);
+        feedback.standing_rtt > self.base + steady.max(steady / 2 + feedback.jitter * STALLS_QUEUED)
     }
 
-    /// The window that keeps a link of this rate busy through delayed and lost ACKs.
-    fn fit(&self, rate: Rate) -> f64 {
-        rate.bytes_in(padded(self.base)) as f64 + 3.0 * PACKET
+    /// The window that keeps a link of this rate busy through stalls, and delayed and lost ACKs.
+    fn fit(&self, rate: Rate, feedback: &Feedback) -> f64 {
+        rate.bytes_in(padded(self.base) + feedback.jitter * STALLS_QUEUED) as f64 + 3.0 * PACKET
+    }
+
+    fn on_rtt(&mut self, rtt: Duration, feedback: &Feedback) {
+        self.rtt = rtt.max(Duration::from_micros(1));
+        match self.phase {
+            Phase::Drain(since) if feedback.sent >= since => {
+                self.phase = Phase::Rebase(feedback.now);
+                self.base = self.rtt;
+            }
+            Phase::Probe(probe) if self.rtt > probe.hoped => {}
+            _ => self.base = self.base.min(self.rtt),
+        }
+        self.lowest = self.lowest.min(self.rtt);
+        if self.rtt <= padded(self.lowest) + self.lowest / 16 {
+            self.emptied = Some(feedback.now);
+        }
     }
 
     fn search(&mut self, feedback: &Feedback) {
         let held_back = feedback.limit != Limit::Application;
-        let shown = feedback.link_rate.map_or(0.0, |rate| self.fit(rate));
+        let shown = feedback.link_rate.map_or(0.0, |rate| self.fit(rate, feedback));
         self.measured |= feedback.link_rate.is_some() && (held_back || feedback.spread);
         self.window = if feedback.spread { shown } else { self.window.max(shown) };
         if self.measured && self.is_queued(feedback) {
             self.phase = Phase::Measure(feedback.now);
         } else if held_back && !feedback.spread {
             // Slow start, as far as twice what has been shown to pass.
-            let grown = self.window + (feedback.delivered + feedback.lost) as f64;
-            self.window = grown.min(self.window.max(shown * 2.0));
+            self.grow_by((feedback.delivered + feedback.lost) as f64, shown * 2.0);
         }
     }
 
-    fn grow(&mut self, feedback: &Feedback) {
+    /// Once a round.
+    fn cruise(&mut self, feedback: &Feedback) {
         let Round { limit, queued } = self.round;
         if limit == Limit::Application {
             return;
@@ -165,32 +192,27 @@ impl Goodput {
         // the radio loses packets, no flow that minds loss can be using the link.
         let contested = self.window < self.ceiling && feedback.radio_loss < 0.02;
         self.spare_rounds = if queued || contested { 0 } else { self.spare_rounds + 1 };
+        // Spare room is taken by 1/32 of the window, then 1/16, and only past the ceiling by up to 1/2.
+        let boldness = self.spare_rounds.min(if self.window < self.ceiling * 1.25 { 2 } else { 5 });
+        let spare = if boldness == 0 { 0.0 } else { self.window * 2f64.powi(boldness - 6) };
         // Growth by the square root lets flows converge, and still scales to a long, fat path.
         let steady = if limit == Limit::Window { (self.window * PACKET).sqrt() / 8.0 } else { 0.0 };
-        let spare = match self.spare_rounds {
-            0 => 0.0,
-            rounds => self.window * 2f64.powi(rounds.min(5) - 6),
-        };
-        let proven = feedback.link_rate.map_or(f64::MAX, |rate| self.fit(rate) * 2.0);
-        self.window = (self.window + steady.max(spare)).min(proven.max(self.window));
+        let shown = feedback.link_rate.map_or(f64::MAX, |rate| self.fit(rate, feedback) * 2.0);
+        self.grow_by(steady.max(spare), shown);
     }
 
-    fn probe(&mut self, due: Instant, feedback: &Feedback) {
-        self.emptied = Some(due);
-        let cut = self.lowest.div_duration_f64(self.rtt).max(0.5) * DIP;
-        let hoped = padded(self.rtt.mul_f64(cut).max(self.lowest)).mul_f64(1.1);
-        if self.base > hoped && feedback.limit == Limit::Window && self.phase != Phase::Search {
-            self.phase = Phase::Probe(Probe { until: feedback.now + self.rtt, cut, hoped });
-        }
+    fn grow_by(&mut self, bytes: f64, most: f64) {
+        self.window = (self.window + bytes).min(most.max(self.window));
     }
 
     fn fall(&mut self, feedback: &Feedback) {
+        let wanted = self.base + feedback.jitter * STALLS_QUEUED;
         let queued = self.rtt.saturating_sub(feedback.jitter).max(feedback.standing_rtt);
         // What arrived is all that the path will take, however much more we offered.
         let taken = feedback.goodput.map(|goodput| goodput * (1.0 - feedback.radio_loss).recip());
-        let unqueued = self.window * self.base.div_duration_f64(queued.max(self.base));
-        let mut window =
-            unqueued.max(taken.unwrap_or_default().bytes_in(self.base) as f64).min(self.window);
+        let mut window = (self.window * wanted.div_duration_f64(queued).max(DELAY_FACTOR))
+            .max(taken.unwrap_or_default().bytes_in(self.base) as f64)
+            .min(self.window);
         if feedback.congested {
             self.ceiling = self
                 .window
@@ -200,6 +222,19 @@ impl Goodput {
         self.window = window;
         self.phase = Phase::Drain(feedback.now);
         self.spare_rounds = 0;
+    }
+
+    fn probe_if_due(&mut self, feedback: &Feedback) {
+        let due = self.emptied.map(|time| time + PROBE_INTERVAL);
+        if due.is_none_or(|due| due > feedback.now) {
+            return;
+        }
+        self.emptied = due;
+        let cut = self.lowest.div_duration_f64(self.rtt).max(0.5) * DIP;
+        let hoped = padded(self.rtt.mul_f64(cut).max(self.lowest)).mul_f64(1.1);
+        if self.base > hoped && feedback.limit == Limit::Window && self.phase != Phase::Search {
+            self.phase = Phase::Probe(Probe { until: feedback.now + self.rtt, cut, hoped });
+        }
     }
 }
 
@@ -211,26 +246,13 @@ fn padded(rtt: Duration) -> Duration {
 impl Controller for Goodput {
     fn on_feedback(&mut self, feedback: &Feedback) {
         let silence = self.last_feedback.map_or(Duration::ZERO, |last| feedback.now - last);
-        let outage = feedback.lost > 0 && feedback.limit == Limit::Window && silence > self.rtt * 8;
-        if silence > STALE || outage && silence > STALE / 10 {
+        let unanswered = feedback.lost > 0 && feedback.limit == Limit::Window;
+        if silence > STALE || unanswered && silence > OUTAGE.max(self.rtt * 8) {
             *self = Self::new(self.rtt, None);
         }
         self.last_feedback = Some(feedback.now);
-
         if let Some(rtt) = feedback.rtt {
-            self.rtt = rtt.max(Duration::from_micros(1));
-            match self.phase {
-                Phase::Drain(since) if feedback.sent >= since => {
-                    self.phase = Phase::Rebase(feedback.now);
-                    self.base = self.rtt;
-                }
-                Phase::Probe(probe) if self.rtt > probe.hoped => {}
-                _ => self.base = self.base.min(self.rtt),
-            }
-            self.lowest = self.lowest.min(self.rtt);
-            if self.rtt <= padded(self.lowest) + self.lowest / 16 {
-                self.emptied = Some(feedback.now);
-            }
+            self.on_rtt(rtt, feedback);
         }
         if self.base == Duration::MAX {
             return;
@@ -240,31 +262,23 @@ impl Controller for Goodput {
             Phase::Drain(_) => {}
             _ if feedback.congested => self.fall(feedback),
             Phase::Search => self.search(feedback),
-            Phase::Probe(probe) if feedback.sent >= probe.until => {
-                if self.base <= probe.hoped {
-                    self.window *= probe.cut;
-                }
-                self.phase = Phase::Cruise;
-            }
-            Phase::Probe(_) => {}
             Phase::Measure(until) | Phase::Rebase(until) if feedback.sent >= until => {
+                self.phase = Phase::Cruise
+            }
+            Phase::Probe(probe) if feedback.sent >= probe.until => {
+                self.window *= if self.base <= probe.hoped { probe.cut } else { 1.0 };
                 self.phase = Phase::Cruise;
             }
-            Phase::Measure(_) | Phase::Rebase(_) => {}
             Phase::Cruise if feedback.rtt.is_some() && self.is_bloated(feedback) => {
                 self.fall(feedback)
             }
-            Phase::Cruise if feedback.new_round => self.grow(feedback),
-            Phase::Cruise => {}
+            Phase::Cruise if feedback.new_round => self.cruise(feedback),
+            _ => {}
         }
         if let (Phase::Measure(_), Some(rate)) = (self.phase, feedback.link_rate) {
-            self.window = self.fit(rate);
+            self.window = self.fit(rate, feedback);
         }
-        if let Some(due) =
-            self.emptied.map(|time| time + PROBE_INTERVAL).filter(|&due| due <= feedback.now)
-        {
-            self.probe(due, feedback);
-        }
+        self.probe_if_due(feedback);
         // Under loss a smaller window often loses all its ACKs.
         self.window = self.window.max((4.0 + 12.0 * feedback.radio_loss) * PACKET);
 

@@ -45,7 +45,7 @@ pub struct Feedback {
     pub rtt: Option<Duration>,
     /// The least round trip within the last one.
     pub standing_rtt: Duration,
-    /// How much the round trip varies with no queue of ours to blame.
+    /// How long the link has lately stalled, as a radio does between its turns.
     pub jitter: Duration,
     /// The rate at which the latest flight crossed the link, radio losses included.
     pub link_rate: Option<Rate>,

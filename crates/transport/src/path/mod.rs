@@ -88,7 +88,7 @@ impl Path {
             && newest.resent.is_none_or(|resent| now < resent + self.rtt.min() + delay);
         self.delivery.count(delivered);
         if timed {
-            let rtt = self.rtt.sample(now, newest.sent, delay);
+            let rtt = self.rtt.sample(now, &newest, delay, self.delivery.fastest());
             self.delivery.sample(&newest, newest.sent + rtt, self.rtt.min());
         } else {
             self.rtt.bound(now - newest.sent);

@@ -3,12 +3,21 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::log::Packet;
+use crate::rate::Rate;
+
 /// Delays below this are lost in the timers of the two hosts (RFC 9002 §6.1.2).
 const GRANULARITY: Duration = Duration::from_millis(1);
 
 /// The present level is the least of at least this many samples. More ride out more jitter, and
 /// see a queue later.
 const MIN_SAMPLES: u64 = 3;
+
+/// A stall fades by a factor of e in this time.
+const JITTER_MEMORY: Duration = Duration::from_secs(2);
+
+/// A longer stall is an outage, which no queue should be kept to ride out.
+const MAX_JITTER: Duration = Duration::from_millis(200);
 
 /// The highest round trip is remembered for one to two spans of this many rounds.
 const PEAK_ROUNDS: u32 = 16;
@@ -46,40 +55,6 @@ impl Least {
     }
 }
 
-/// How far the round trip drops back within a moment. A queue that we build only climbs, so this
-/// is the path's own doing: a radio's scheduling, or ACKs that travel in batches.
-#[derive(Debug, Default)]
-struct Jitter {
-    /// When the packet with the highest recent sample was sent, and that sample.
-    crest: Option<(Instant, Duration)>,
-    /// The largest drop of this round, and of the three before.
-    drops: [Duration; 4],
-}
-
-impl Jitter {
-    fn push(&mut self, sent: Instant, rtt: Duration, span: Duration) {
-        match self.crest {
-            Some((time, crest)) if crest > rtt && sent - time <= span => {
-                self.drops[0] = self.drops[0].max(crest - rtt);
-            }
-            _ => self.crest = Some((sent, rtt)),
-        }
-    }
-
-    fn on_round(&mut self, first: bool) {
-        self.drops = [Duration::ZERO, self.drops[0], self.drops[1], self.drops[2]];
-        if first {
-            self.drops[2] = self.drops[1];
-        }
-    }
-
-    /// The middle of three rounds, since the one in which a queue drains has a drop too.
-    fn get(&self) -> Duration {
-        let [_, a, b, c] = self.drops;
-        a.max(b).min(a.min(b).max(c))
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Rtt {
     samples: u64,
@@ -89,7 +64,10 @@ pub(crate) struct Rtt {
     previous: Duration,
     present: Least,
     standing: Least,
-    jitter: Jitter,
+    /// When the packet behind the latest sample was sent, and its offset.
+    last_timed: Option<(Instant, u64)>,
+    jitter: Duration,
+    jitter_faded: Option<Instant>,
     /// The highest sample of this span of rounds, and of the one before.
     peaks: [Duration; 2],
     rounds: u32,
@@ -107,7 +85,9 @@ impl Rtt {
             previous: Duration::ZERO,
             present: Least::default(),
             standing: Least::default(),
-            jitter: Jitter::default(),
+            last_timed: None,
+            jitter: Duration::ZERO,
+            jitter_faded: None,
             peaks: [Duration::ZERO; 2],
             rounds: 0,
             risen_to: Duration::ZERO,
@@ -115,8 +95,14 @@ impl Rtt {
     }
 
     /// Takes a sample, and returns it without the peer's `delay` (RFC 9002 §5.3).
-    pub(super) fn sample(&mut self, now: Instant, sent: Instant, delay: Duration) -> Duration {
-        let elapsed = now - sent;
+    pub(super) fn sample(
+        &mut self,
+        now: Instant,
+        packet: &Packet,
+        delay: Duration,
+        link: Option<Rate>,
+    ) -> Duration {
+        let elapsed = now - packet.sent;
         self.bound(elapsed);
         self.samples += 1;
         self.min = self.min.min(elapsed);
@@ -128,8 +114,21 @@ impl Rtt {
         self.peaks[0] = self.peaks[0].max(rtt);
         self.present.push(now, self.samples, rtt, self.min / 8);
         self.standing.push(now, self.samples, rtt, self.min);
-        self.jitter.push(sent, rtt, self.min / 3);
+        self.note_jitter(now, packet, link);
         rtt
+    }
+
+    /// Jitter is a leap in the round trip that our own bytes can't explain: the link stalled.
+    fn note_jitter(&mut self, now: Instant, packet: &Packet, link: Option<Rate>) {
+        let last = self.last_timed.replace((packet.sent, packet.offset));
+        let (Some((sent, offset)), Some(link)) = (last, link) else { return };
+        let gap = packet.sent - sent;
+        let ours = link.time_for(packet.offset.saturating_sub(offset)).saturating_sub(gap);
+        // Other flows may have filled the queue while we weren't looking.
+        let leap = self.latest.saturating_sub(self.previous + ours + gap / 2).min(MAX_JITTER);
+        let since = now - self.jitter_faded.replace(now).unwrap_or(now);
+        let fading = (-since.div_duration_f64(JITTER_MEMORY.max(self.min * 8))).exp();
+        self.jitter = self.jitter.mul_f64(fading).max(leap);
     }
 
     /// The round trip is no longer than `elapsed`, though it may be shorter.
@@ -141,7 +140,6 @@ impl Rtt {
 
     pub(super) fn on_round(&mut self) {
         self.rounds += 1;
-        self.jitter.on_round(self.rounds <= 3);
         if self.rounds.is_multiple_of(PEAK_ROUNDS) {
             self.peaks = [self.latest, self.peaks[0]];
         }
@@ -181,7 +179,7 @@ impl Rtt {
     }
 
     pub(super) fn jitter(&self) -> Duration {
-        self.jitter.get()
+        self.jitter
     }
 
     /// How long an answer that is sent at once may take before it is overdue.

@@ -1,12 +1,13 @@
 //! Loads stay near the floor, and within their allowance of bytes.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use fulmar_link::Burst;
+use fulmar_link::{Burst, Trace};
 use fulmar_transport::{Config, Congestion, Controller, Feedback, PathHint, Rate};
 
 use crate::app::{FEED, GALLERY, Workload, download};
-use crate::measure::{LOSSES, cell, drawn, surveyed};
+use crate::measure::{LOSSES, cell, drawn, share, surveyed};
 use crate::world::{Network, World, ms};
 
 #[test]
@@ -78,6 +79,27 @@ fn each_of_the_three_changes_pays_for_itself() {
 fn jitter_is_not_taken_for_a_queue() {
     let network = Network::new(10.0, 10.0, ms(60)).both(|link| link.jitter = ms(20));
     assert!(cell(&network, &Config::default(), download(10_000_000), 3).median <= 1.3);
+}
+
+#[test]
+fn a_cellular_link_is_used_as_well_as_bbr_uses_it() {
+    let Some(data) = std::env::var_os("FULMAR_TEST_DATA") else {
+        assert!(std::env::var_os("CI").is_none(), "FULMAR_TEST_DATA is not set");
+        return println!("skipped a_cellular_link_is_used_as_well_as_bbr_uses_it: no traces");
+    };
+    for name in ["ATT-LTE-driving-2016", "Verizon-LTE-short"] {
+        let link = |end| {
+            let path = Path::new(&data).join(format!("traces/{name}.{end}"));
+            let trace: Trace = std::fs::read_to_string(path).unwrap().parse().unwrap();
+            fulmar_link::Config::new(trace, ms(70))
+        };
+        let network = Network { down: link("down"), up: link("up") };
+        let rate = |config| share(&network, &[config], 0, 60).total();
+        assert!(
+            rate(Config::default()) >= 0.9 * rate(Config::stock().controller(Congestion::Bbr)),
+            "{name}"
+        );
+    }
 }
 
 #[test]
