@@ -1,0 +1,10 @@
+//! The client against a scripted server, over real sockets on loopback.
+
+mod certificates;
+mod fallback;
+mod host;
+mod monitoring;
+mod pages;
+mod requests;
+mod server;
+mod state;
