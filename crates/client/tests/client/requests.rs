@@ -199,13 +199,13 @@ async fn raising_a_priority_lets_a_later_response_overtake_an_earlier_one() {
         let mut response = client.send_with(request("GET", &url, ()), options).await.unwrap();
         response.body_mut().collect(usize::MAX).await.unwrap();
     };
-    let raise = async {
-        server.until(|script| script.seen.len() == 2).await;
-        priority.set(0, false);
-    };
+    // On an open connection both requests leave at their first poll, before this runs.
+    client.preconnect(&url).await.unwrap();
+    let raise = async { priority.set(0, false) };
     let later = client.defaults().priority(priority.clone()).tag("order", "later");
     tokio::join!(fetch(client.defaults()), fetch(later), raise);
-    assert!(client.recent_records()[0].tags.contains_key("order"));
+    assert_eq!(server.script().seen[1].head.headers["priority"], "u=7");
+    assert!(client.recent_records()[0].tags.contains_key("order"), "{:?}", client.recent_records());
 }
 
 #[tokio::test]

@@ -93,10 +93,13 @@ impl Site {
             let plan = self.plan(cx);
             let wants_witness = self.watch_paths(cx, &plan);
             let wants_rival = self.compare(cx, &plan);
+            let queued = self.queue.len();
             let mut wants = self.place_requests(cx, &plan);
+            let placed = self.queue.len() < queued;
             wants.tcp_now |= wants_witness || wants_rival;
-            // A dial that fails changes what its requests can do.
-            if !self.run_dials(cx, &plan, wants) {
+            // A dial that fails changes what its requests can do, and one that was just sent
+            // must be watched.
+            if !self.run_dials(cx, &plan, wants) && !placed {
                 return self.expire_connections(cx);
             }
         }

@@ -32,6 +32,15 @@ fn a_black_hole_after_the_handshake_or_in_mid_body_costs_under_1500_ms() {
 }
 
 #[test]
+fn a_path_that_died_while_idle_is_noticed_as_soon() {
+    let mut world = World::new(Mode::Http3);
+    world.fetch(get(100));
+    world.pass(5000);
+    world.net.udp = 0.0;
+    assert!(world.fetch(get(100)).took() < 1500);
+}
+
+#[test]
 fn a_server_that_ignores_range_is_read_again_from_the_start() {
     let (mut world, id) = black_hole(Spec { ranges: false, ..get(SIZE) }, 1000);
     assert!(world.wait(id).took() > undisturbed(Mode::TcpOnly) + 1500);

@@ -218,6 +218,12 @@ impl World {
         for id in self.conns.keys().copied().collect::<Vec<_>>() {
             self.tick_connection(id);
         }
+        let watched = |flight: &Flight| {
+            self.conns.get(&flight.dispatch.conn).is_some_and(|conn| conn.quic && conn.open)
+        };
+        let soon =
+            self.router.poll_timeout().is_some_and(|at| at - self.now() <= Duration::from_secs(1));
+        assert!(soon || !self.flights.values().any(watched), "nothing would notice a black hole");
         let share = self.shares();
         for attempt in self.flights.keys().copied().collect::<Vec<_>>() {
             self.tick_flight(attempt, share);
