@@ -9,6 +9,8 @@ mod datagram;
 mod endpoint;
 mod engine;
 mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 mod listener;
 mod liveness;
 mod migration;
