@@ -18,7 +18,8 @@ pub struct Body(Kind);
 #[derive(Clone)]
 enum Kind {
     Whole(Bytes),
-    Stream(Arc<Mutex<dyn Source>>),
+    /// Empty once an upload that had begun is over.
+    Stream(Arc<Mutex<Option<Box<dyn Source>>>>),
 }
 
 impl Default for Kind {
@@ -58,7 +59,7 @@ impl Body {
     where
         B: http_body::Body<Data = Bytes, Error: fmt::Display> + Send + 'static,
     {
-        Self(Kind::Stream(Arc::new(Mutex::new(Box::pin(body)))))
+        Self(Kind::Stream(Arc::new(Mutex::new(Some(Box::new(Box::pin(body)))))))
     }
 
     /// The same body. Of a streamed one, only one holder may read.
@@ -69,7 +70,7 @@ impl Body {
     pub(crate) fn length(&self) -> Option<u64> {
         match &self.0 {
             Kind::Whole(bytes) => Some(bytes.len() as u64),
-            Kind::Stream(source) => lock(source).length(),
+            Kind::Stream(source) => lock(source).as_ref()?.length(),
         }
     }
 
@@ -83,7 +84,7 @@ impl Body {
 
     /// This body for one attempt. With a `length`, any other amount is an error.
     pub(crate) fn upload(&self, length: Option<u64>, progress: Arc<Mutex<Progress>>) -> Upload {
-        Upload { kind: self.0.clone(), length, sent: 0, progress }
+        Upload { kind: self.0.clone(), length, sent: 0, begun: false, progress }
     }
 }
 
@@ -126,6 +127,7 @@ pub(crate) struct Upload {
     kind: Kind,
     length: Option<u64>,
     sent: u64,
+    begun: bool,
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -145,6 +147,16 @@ impl Upload {
     }
 }
 
+impl Drop for Upload {
+    /// Dropping the source tells a writer that nobody will read on, as after an early 413.
+    fn drop(&mut self) {
+        if let (true, Kind::Stream(source)) = (self.begun, &self.kind) {
+            let spent = lock(source).take();
+            drop(spent);
+        }
+    }
+}
+
 impl http_body::Body for Upload {
     type Data = Bytes;
     type Error = Error;
@@ -153,11 +165,13 @@ impl http_body::Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        self.begun = true;
         let frame = match &mut self.kind {
             Kind::Whole(rest) if rest.is_empty() => Ok(None),
             Kind::Whole(rest) => Ok(Some(Frame::data(rest.split_to(rest.len().min(Self::PIECE))))),
             Kind::Stream(source) => {
-                let polled = lock(source).poll_frame(cx);
+                let spent = Poll::Ready(Some(Err("it was read before".into())));
+                let polled = lock(source).as_mut().map_or(spent, |source| source.poll_frame(cx));
                 lock(&self.progress).starved = polled.is_pending();
                 ready!(polled).transpose()
             }

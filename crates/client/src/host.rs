@@ -15,6 +15,7 @@ use fulmar_route::Attempt;
 use http::{HeaderMap, Request, Response, StatusCode};
 
 use crate::call::{self, Exchange};
+pub use crate::call::{Route, Staged};
 use crate::dialer::Dialer;
 use crate::{
     Body, Client, Error, ErrorKind, Options, Origin, Protocol, Record, Resolver, ResponseBody,

@@ -12,7 +12,7 @@ use crate::Origin;
 pub struct Scope(pub u64);
 
 /// What routing needs to know of a request.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RequestInfo {
     /// Whom it is for.
     pub origin: Origin,

@@ -6,11 +6,12 @@ mod gzip;
 mod patience;
 mod redirect;
 mod response;
+mod staged;
 
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
 
-use fulmar_route::RequestId;
+use fulmar_route::{RequestId, RequestInfo};
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Method, Request, Response, Uri};
 
@@ -18,6 +19,7 @@ pub(crate) use self::exchange::Exchange;
 use self::exchange::Step;
 use self::patience::Patience;
 pub use self::response::{Peer, ResponseBody};
+pub use self::staged::{Route, Staged};
 use crate::dialer::Dialer;
 use crate::driver::Core;
 use crate::host::Started;
@@ -72,6 +74,16 @@ impl Outgoing {
             length = stated;
         }
         Ok(length)
+    }
+
+    fn info(&self, client: &Client) -> RequestInfo {
+        RequestInfo {
+            origin: self.origin.clone(),
+            scope: client.dialer.scope,
+            method: self.method.clone(),
+            has_body: !self.body.is_empty(),
+            one_shot: self.body.is_one_shot(),
+        }
     }
 
     fn head(&self, length: Option<u64>) -> Request<()> {

@@ -22,7 +22,7 @@ pub struct Peer {
     pub address: SocketAddr,
     /// Its certificates in DER, its own first. Empty without TLS.
     pub certificates: Arc<[Vec<u8>]>,
-    /// The TLS cipher suite's number, such as `0x1301`, where the connection tells it.
+    /// The TLS cipher suite's number, such as `0x1301`. `None` without TLS.
     pub cipher_suite: Option<u16>,
 }
 
@@ -100,6 +100,13 @@ impl ResponseBody {
             }
         }
         self.poll_coded(cx)
+    }
+
+    /// Cancels the rest, and records `kind` as the reason. Does nothing once the body is over.
+    pub fn abort(&mut self, kind: ErrorKind) {
+        if matches!(self.state, State::Reading(_)) {
+            self.fail(Error::new(kind, "the body was aborted"));
+        }
     }
 
     /// The trailers, once the body has ended.

@@ -96,6 +96,10 @@ impl Conn {
         self.0.net.network_changed();
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         self.0.net.stats()
     }
@@ -121,9 +125,10 @@ impl Conn {
     /// Not to be called before a response has come.
     pub(super) fn peer(&self) -> Peer {
         let describe = || {
-            let chain = self.0.net.inspect(|quic| quic.peer_certificates());
+            let (chain, suite) =
+                self.0.net.inspect(|quic| (quic.peer_certificates(), quic.cipher_suite()));
             let certificates = chain.iter().map(|der| der.to_vec()).collect();
-            Peer { address: self.0.address, certificates, cipher_suite: None }
+            Peer { address: self.0.address, certificates, cipher_suite: suite.map(u16::from) }
         };
         self.0.peer.get_or_init(describe).clone()
     }

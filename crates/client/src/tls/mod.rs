@@ -52,7 +52,7 @@ fn provider() -> CryptoProvider {
         true => CipherSuite::TLS13_AES_128_GCM_SHA256,
         false => CipherSuite::TLS13_CHACHA20_POLY1305_SHA256,
     };
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but fits a phone")]
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but fits a phone")]
     let mut provider = ring::default_provider();
     if let Some(index) = provider.cipher_suites.iter().position(|suite| suite.suite() == best) {
         provider.cipher_suites[..=index].rotate_right(1);

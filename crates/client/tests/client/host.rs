@@ -1,5 +1,6 @@
 //! A host with a TCP stack of its own, played by a second client.
 
+use std::future::poll_fn;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -100,6 +101,49 @@ async fn a_scope_with_its_own_trust_does_not_ride_on_anothers_connection_or_tick
     overrides.verifier = Some(Arc::new(pinner));
     let error = get(&client.scoped(overrides), &server.url("/file/1")).await.unwrap_err();
     assert_eq!((error.kind(), server.script().seen.len()), (ErrorKind::Certificate, 0));
+}
+
+#[tokio::test]
+async fn a_staged_request_waits_to_be_sent_and_may_be_amended() {
+    for method in ["GET", "POST"] {
+        let server = Server::start().await;
+        let client = hosted(&server, Mode::Http3Only);
+        let mut staged =
+            client.stage(request("GET", &server.url("/file/1"), ()), client.defaults()).unwrap();
+        let route = poll_fn(|cx| staged.poll_route(cx)).await.unwrap().unwrap();
+        assert_eq!((route.address.port(), route.fresh), (server.port, true));
+        staged.amend(request(method, &server.url("/file/7"), ())).unwrap();
+        let Ok(Started::Response(mut response)) = poll_fn(|cx| staged.poll_start(cx)).await else {
+            panic!()
+        };
+        response.body_mut().abort(ErrorKind::Timeout);
+        let seen = server
+            .script()
+            .seen
+            .iter()
+            .map(|seen| format!("{} {}", seen.head.method, seen.head.uri.path()))
+            .collect::<Vec<_>>();
+        assert_eq!(seen, [format!("{method} /file/7")]);
+        assert!(
+            client
+                .recent_records()
+                .iter()
+                .map(|record| record.error)
+                .eq([Some(ErrorKind::Timeout)])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_staged_request_for_tcp_is_handed_over_as_amended() {
+    let server = Server::start().await;
+    let client = hosted(&server, Mode::Discover);
+    let mut staged =
+        client.stage(request("GET", &server.url("/a"), ()), client.defaults()).unwrap();
+    assert_eq!(poll_fn(|cx| staged.poll_route(cx)).await, Ok(None));
+    staged.amend(request("GET", &server.url("/b"), ())).unwrap();
+    let Ok(Started::Tcp(handover)) = poll_fn(|cx| staged.poll_start(cx)).await else { panic!() };
+    assert_eq!(handover.request().uri().path(), "/b");
 }
 
 /// Says that HTTP/3 is on this port of another name.

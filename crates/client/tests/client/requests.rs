@@ -39,6 +39,7 @@ async fn trailers_and_the_peer_reach_the_caller() {
         body.collect(5).await.unwrap();
         assert_eq!(body.trailers().unwrap()["sum"], "7");
         let peer = head.extensions.get::<fulmar::Peer>().unwrap();
+        assert!(matches!(peer.cipher_suite, Some(0x1301..=0x1303)));
         assert_eq!((peer.address.port(), peer.certificates.len()), (server.port, 1));
     }
 }

@@ -1,20 +1,19 @@
 //! One request and its response, over as many attempts as the router orders.
 
+mod host;
+
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use fulmar_route::{
-    Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, RequestInfo, Time, Verdict,
-};
+use fulmar_route::{Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, Time, Verdict};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, response};
 use tokio::time::Instant;
 
 use super::{Outgoing, Patience};
 use crate::body::Progress;
 use crate::driver::{Order, Slot, State};
-use crate::host::Handover;
 use crate::leg::{Link, Stream};
 use crate::{Body, Client, Error, ErrorKind, Options, Origin, Priority, Protocol, Record, lock};
 
@@ -33,7 +32,7 @@ pub(crate) struct Exchange {
     body: (Body, Option<u64>),
     upload: Arc<Mutex<Progress>>,
     priority: Option<Priority>,
-    patience: Patience,
+    pub(super) patience: Patience,
     current: Option<Current>,
     started: Instant,
     /// It has a caller, and so a record to give out.
@@ -64,13 +63,7 @@ impl Exchange {
     ) -> Result<Box<Self>, Error> {
         let length = request.length()?;
         let head = Arc::new(request.head(length));
-        let info = RequestInfo {
-            origin: request.origin.clone(),
-            scope: client.dialer.scope,
-            method: request.method.clone(),
-            has_body: !request.body.is_empty(),
-            one_shot: request.body.is_one_shot(),
-        };
+        let info = request.info(client);
         let mut exchange = Self::enter(client, head, |state, now| state.router.submit(now, &info))?;
         exchange.body = (request.body.share(), length);
         (exchange.priority, exchange.patience) = (options.priority.clone(), patience);
@@ -196,6 +189,15 @@ impl Exchange {
     }
 
     fn take_order(&self, cx: Option<&Context<'_>>) -> Option<Order> {
+        self.with_slot(cx, |slot| slot.order.take())
+    }
+
+    /// Looks into the slot, and with `cx` asks to be woken by its next order.
+    fn with_slot<T>(
+        &self,
+        cx: Option<&Context<'_>>,
+        look: impl FnOnce(&mut Slot) -> Option<T>,
+    ) -> Option<T> {
         let mut state = lock(&self.client.core.state);
         let slot = state.slots.get_mut(&self.id)?;
         let stale =
@@ -203,7 +205,7 @@ impl Exchange {
         if let Some(cx) = stale {
             slot.waker = Some(cx.waker().clone());
         }
-        slot.order.take()
+        look(slot)
     }
 
     /// The request for this attempt.
@@ -370,55 +372,6 @@ impl Exchange {
         if self.recorded {
             self.client.core.recorder.add(&self.record);
         }
-    }
-}
-
-/// The attempt that a host's stack carries.
-impl Exchange {
-    pub(super) fn hand_over(mut self: Box<Self>, dispatch: &Dispatch) -> Handover {
-        let request = Box::new(self.request_for(dispatch));
-        Handover {
-            exchange: self,
-            attempt: dispatch.attempt,
-            request,
-            resuming: dispatch.resume.is_some(),
-        }
-    }
-
-    pub(crate) fn host_response(
-        &mut self,
-        attempt: Attempt,
-        protocol: Protocol,
-        status: StatusCode,
-        headers: &HeaderMap,
-    ) -> Result<u64, Error> {
-        match self.judge(attempt, protocol, status, headers) {
-            Verdict::Deliver => Ok(0),
-            Verdict::Append { skip } => Ok(skip),
-            Verdict::Discard => Err(self.dismissal()),
-        }
-    }
-
-    pub(crate) fn host_data(&mut self, attempt: Attempt, bytes: u64) -> Result<(), Error> {
-        if self.count(attempt, bytes) { Ok(()) } else { Err(self.dismissal()) }
-    }
-
-    pub(crate) fn host_finish(&mut self, attempt: Attempt) -> Result<(), Error> {
-        if !self.client.core.with(|state, now| state.router.finished(now, attempt)) {
-            return Err(self.dismissal());
-        }
-        self.end(None);
-        Ok(())
-    }
-
-    /// Why the router no longer listens to the host's attempt.
-    fn dismissal(&mut self) -> Error {
-        let error = match self.take_order(None) {
-            Some(Order::Fail(error)) => error,
-            _ => Error::new(ErrorKind::Cancelled, "the request is over"),
-        };
-        self.end(Some(error.kind()));
-        error
     }
 }
 
