@@ -187,6 +187,11 @@ impl Router {
         self.trim_idle();
     }
 
+    /// The server allows no stream for this attempt yet. It waits, unless an `Abort` follows.
+    pub fn out_of_streams(&mut self, now: Time, attempt: Attempt) {
+        self.on(now, attempt.request.site, |site, cx| site.out_of_streams(cx, attempt));
+    }
+
     /// A final response head arrived.
     pub fn response(
         &mut self,

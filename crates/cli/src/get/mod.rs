@@ -30,6 +30,9 @@ use crate::failure::Failure;
 /// For `--cacert` and `--policy`. A system's whole bundle of roots is about 250 KB.
 const MAX_FILE: u64 = 8 << 20;
 
+/// Bodies that may be ahead of the one being printed. Each can hold a file open, and macOS allows 256.
+const MAX_SPOOLS: usize = 200;
+
 pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime =
@@ -175,7 +178,14 @@ async fn fetch_all(
     let (mut all_fetched, mut turn, mut ended) = (true, 0, BTreeMap::new());
     loop {
         job.bar.set_message(format!("{} of {} URLs", turn + ended.len(), args.urls.len()));
-        for (index, url) in urls.by_ref().take(usize::from(args.parallel) - transfers.len()) {
+        let spooling = !args.json && args.output_dir.is_none();
+        let room = usize::from(args.parallel) - transfers.len();
+        let room = if spooling {
+            room.min(MAX_SPOOLS.saturating_sub(ended.len() + transfers.len()))
+        } else {
+            room
+        };
+        for (index, url) in urls.by_ref().take(room) {
             let sink = match index == turn {
                 _ if args.json => Sink::Nowhere,
                 true => Sink::Stdout(stdout.clone()),

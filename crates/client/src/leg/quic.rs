@@ -96,6 +96,11 @@ impl Conn {
         self.0.net.network_changed();
     }
 
+    /// Whether a request waits for the server to allow it a stream.
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.net.waiting_requests() > 0
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.0.address
     }

@@ -4,7 +4,7 @@ use fulmar::{Client, ErrorKind, Mode, Network, NetworkKind, Protocol, Why};
 use fulmar_link::Rng;
 
 use crate::pages::{content, get, request, send};
-use crate::server::{PROTOCOLS, Server};
+use crate::server::{PROTOCOLS, STREAMS, Server};
 
 const SIZE: usize = 2_000_000;
 
@@ -138,6 +138,18 @@ async fn a_resumed_connection_takes_only_safe_requests_in_0_rtt_and_survives_a_4
         assert_eq!((record.status, record.zero_rtt), (Some(200), zero_rtt));
         assert_eq!(server.script().seen.iter().map(|seen| seen.early).collect::<Vec<_>>(), early);
     }
+}
+
+#[tokio::test]
+async fn requests_beyond_the_servers_streams_get_a_second_connection() {
+    let (server, client) = Server::speaking(Protocol::Http3).await;
+    let mut running = tokio::task::JoinSet::new();
+    for _ in 0..STREAMS + 10 {
+        let (client, url) = (client.clone(), server.url("/hang"));
+        running.spawn(async move { client.get(&url).await });
+    }
+    server.until(|script| script.seen.len() == STREAMS as usize + 10).await;
+    assert_eq!(server.script().connections, [2, 0]);
 }
 
 #[tokio::test]

@@ -20,6 +20,8 @@ use tokio::sync::Notify;
 use crate::pages::{self, Seen};
 
 pub(crate) const HOST: &str = "site.test";
+/// Fewer than the client counts on.
+pub(crate) const STREAMS: u32 = 30;
 /// Every way that a request can be carried.
 pub(crate) const PROTOCOLS: [Protocol; 3] = [Protocol::Http3, Protocol::Http2, Protocol::Http1];
 
@@ -108,7 +110,7 @@ impl Server {
 
         let inner = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         tokio::spawn(server.clone().relay(udp.into(), inner.local_addr().unwrap()));
-        let listener = Listener::new(tls(b"h3"), Config::default()).unwrap();
+        let listener = Listener::new(tls(b"h3"), Config::default().max_streams(STREAMS)).unwrap();
         let quic = fulmar_net::Server::new(listener, Default::default()).unwrap();
         quic.serve(inner, Some).unwrap();
         let this = server.clone();

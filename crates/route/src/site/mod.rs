@@ -9,6 +9,7 @@ mod lookup;
 mod plan;
 mod pool;
 mod request;
+mod retry;
 mod switching;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -108,6 +108,13 @@ impl Site {
         }
     }
 
+    /// The connection has more requests than the server allows. Returns false if it has only one,
+    /// which has to wait wherever it is.
+    pub(super) fn lower_limit(&mut self, serial: u64) -> bool {
+        let conn = self.conns.get_mut(&serial).filter(|conn| conn.active > 1);
+        conn.map(|conn| conn.streams = conn.streams.min(conn.active - 1)).is_some()
+    }
+
     /// A connection with a free stream: an open one, or one in 0-RTT if `early`.
     ///
     /// The newest is taken, since it was the last to show that its path works.

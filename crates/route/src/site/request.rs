@@ -1,9 +1,10 @@
-//! The life of a request: sending, and the rules for sending it again or going on with its body.
+//! The life of a request: sending it, and following its response.
 
 use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode};
 
+use super::retry::PATIENCE;
 use super::{Leg, Site};
 use crate::discovery::Target;
 use crate::resume::{Version, content_length};
@@ -13,9 +14,6 @@ use crate::{
     Verdict, Why,
 };
 
-/// What a request may spend on retries between two signs of progress. A refusal costs 1 and a
-/// lost connection 3, since the request itself may be what kills the server.
-const PATIENCE: u8 = 8;
 /// Smaller bodies say more about the round trip than about the rate.
 const MIN_METERED: u64 = 8 * 1024;
 /// A connection that still delivers at this age was not cut off after its handshake.
@@ -34,10 +32,10 @@ pub(super) struct Request {
     pub(super) kind: Kind,
     method: Method,
     has_body: bool,
-    one_shot: bool,
-    queued: Time,
+    pub(super) one_shot: bool,
+    pub(super) queued: Time,
     attempts: u32,
-    patience: u8,
+    pub(super) patience: u8,
     /// Why it was last taken off a connection.
     pub(super) setback: Option<Failure>,
     /// Why each leg could not connect while it waited.
@@ -45,7 +43,7 @@ pub(super) struct Request {
     /// HTTP/3 let it down.
     pub(super) fled: bool,
     /// 0-RTT let it down.
-    too_early: bool,
+    pub(super) too_early: bool,
     pub(super) flight: Option<Flight>,
     /// Set once the caller has the head.
     pub(super) body: Option<Body>,
@@ -57,7 +55,7 @@ pub(super) struct Flight {
     pub(super) conn: u64,
     pub(super) leg: Leg,
     pub(super) sent: Time,
-    early: bool,
+    pub(super) early: bool,
     pub(super) metered: bool,
     waiting: bool,
     pub(super) shadowed: bool,
@@ -109,7 +107,7 @@ impl Request {
     }
 
     /// Whether it can start again elsewhere, though the server may have processed it.
-    fn is_movable(&self) -> bool {
+    pub(super) fn is_movable(&self) -> bool {
         match &self.body {
             Some(body) => body.version.is_some() || body.remaining() == Some(0),
             None => self.method.is_idempotent() && !self.one_shot,
@@ -193,7 +191,7 @@ impl Site {
     }
 
     /// The request and its flight, unless the attempt is over.
-    fn current(&mut self, attempt: Attempt) -> Option<(&mut Request, Leg)> {
+    pub(super) fn current(&mut self, attempt: Attempt) -> Option<(&mut Request, Leg)> {
         let request = self.requests.get_mut(&attempt.request.serial)?;
         let leg = request.flight.as_ref().filter(|_| request.attempts == attempt.number)?.leg;
         Some((request, leg))
@@ -261,23 +259,6 @@ impl Site {
         verdict
     }
 
-    /// An alternative does not serve this origin. Returns whether the request goes to TCP.
-    fn misdirected(&mut self, cx: &mut Context, serial: u64) -> bool {
-        if self.plan(cx).choice == super::plan::Choice::QuicOnly {
-            return false;
-        }
-        self.forget_alternatives(cx);
-        self.retire_leg(Leg::Quic);
-        self.mark_broken(cx);
-        let request = self.requests.get_mut(&serial);
-        let Some(request) = request.filter(|request| !request.one_shot && !request.fled) else {
-            return false;
-        };
-        request.fled = true;
-        self.requeue(cx, serial);
-        true
-    }
-
     pub(crate) fn waiting(&mut self, now: Time, attempt: Attempt) {
         let Some((request, leg)) = self.current(attempt) else { return };
         if let Some(flight) = request.flight.as_mut().filter(|f| f.metered && !f.waiting) {
@@ -334,94 +315,6 @@ impl Site {
         true
     }
 
-    pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
-        let serial = attempt.request.serial;
-        let Some((request, leg)) = self.current(attempt) else { return };
-        let Some(Flight { conn, early, .. }) = request.flight else { return };
-        // The connection's own fate decides the error when its handshake is what failed.
-        let handshake = matches!(
-            failure.kind,
-            FailureKind::Connect
-                | FailureKind::ConnectTimeout
-                | FailureKind::Certificate
-                | FailureKind::Tls
-        );
-        let (allowed, cost) = match failure.kind {
-            _ if !request.has_caller() || (leg == Leg::Tcp && cx.config.host_tcp) => (false, 0),
-            FailureKind::Unsent => (true, 1),
-            FailureKind::Unprocessed => (!request.one_shot, 1),
-            _ if early && handshake => (true, 1),
-            FailureKind::Lost => (request.is_movable(), 3),
-            FailureKind::Protocol if leg == Leg::Quic => (request.is_movable(), 3),
-            _ => (false, 0),
-        };
-        let retry = allowed && request.patience >= cost;
-        request.patience = request.patience.saturating_sub(cost);
-        request.too_early |= early;
-        let unhealthy = matches!(failure.kind, FailureKind::Lost | FailureKind::Protocol);
-        request.fled |= unhealthy && leg == Leg::Quic;
-        request.setback = Some(failure.clone());
-
-        // A rejection of 0-RTT says nothing against the connection.
-        if !matches!(failure.kind, FailureKind::Reset | FailureKind::Invalid) && !early {
-            self.retire(conn);
-        }
-        if failure.kind == FailureKind::Protocol && leg == Leg::Quic {
-            self.quic_failed = Some(cx.now);
-        }
-        if retry { self.requeue(cx, serial) } else { self.give_up(cx, serial, failure) }
-    }
-
-    /// Takes the requests that can start again off a connection. With a `failure`, it is QUIC
-    /// that let them down.
-    pub(super) fn evacuate(&mut self, cx: &mut Context, conn: u64, failure: Option<&Failure>) {
-        for serial in self.requests_on(conn) {
-            let Some(request) = self.requests.get_mut(&serial) else { continue };
-            if request.has_caller() && request.is_movable() {
-                request.fled |= failure.is_some();
-                request.setback = failure.cloned().or(request.setback.take());
-                self.requeue(cx, serial);
-            } else if self.conns.get(&conn).is_some_and(|conn| conn.is_connecting()) {
-                // Its head came in 0.5-RTT, and its connection lost the race or failed.
-                let cut = Failure::new(FailureKind::Lost, "the handshake was not completed");
-                self.give_up(cx, serial, cut);
-            }
-        }
-    }
-
-    pub(super) fn requests_on(&self, conn: u64) -> Vec<u64> {
-        if self.conns.get(&conn).is_none_or(|conn| conn.active == 0) {
-            return Vec::new();
-        }
-        let on_it = |request: &Request| request.flight.as_ref().is_some_and(|f| f.conn == conn);
-        self.requests.iter().filter(|(_, request)| on_it(request)).map(|(&s, _)| s).collect()
-    }
-
-    /// Ends the current attempt, and lets the request wait for another connection.
-    pub(super) fn requeue(&mut self, cx: &mut Context, serial: u64) {
-        self.abort(cx, serial);
-        let Some(request) = self.requests.get_mut(&serial) else { return };
-        if request.body.as_ref().and_then(Body::remaining) == Some(0) {
-            self.cancel(cx, serial);
-            return cx.act(Action::Finish(self.request_id(serial)));
-        }
-        request.queued = cx.now;
-        self.queue.insert(serial);
-    }
-
-    pub(super) fn give_up(&mut self, cx: &mut Context, serial: u64, failure: Failure) {
-        self.abort(cx, serial);
-        if self.remove(cx, serial).is_some_and(|request| request.has_caller()) {
-            cx.act(Action::Fail(self.request_id(serial), failure));
-        }
-    }
-
-    pub(super) fn abort(&mut self, cx: &mut Context, serial: u64) {
-        if let Some(number) = self.land(cx.now, serial) {
-            cx.act(Action::Abort(Attempt { request: self.request_id(serial), number }));
-        }
-    }
-
     pub(crate) fn cancel(&mut self, cx: &Context, serial: u64) {
         self.remove(cx, serial);
     }
@@ -433,7 +326,7 @@ impl Site {
     }
 
     /// Frees what the current attempt held, and returns its number.
-    fn land(&mut self, now: Time, serial: u64) -> Option<u32> {
+    pub(super) fn land(&mut self, now: Time, serial: u64) -> Option<u32> {
         let request = self.requests.get_mut(&serial)?;
         let flight = request.flight.take()?;
         let meter = &mut self.meters[flight.leg as usize];

@@ -235,6 +235,9 @@ impl Exchange {
         let recovered_before = link.quic().map_or(0, |quic| quic.stats().packets_recovered);
         let stream = link.send(request, upload, priority, &self.client.core.runtime);
         let Dispatch { attempt, conn, .. } = *dispatch;
+        if link.quic().is_some_and(|quic| quic.is_full()) {
+            self.client.core.with(|state, now| state.router.out_of_streams(now, attempt));
+        }
         self.patience.progress();
         self.current = Some(Current { attempt, conn, link, stream, skip: None, recovered_before });
     }
