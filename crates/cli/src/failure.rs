@@ -50,7 +50,7 @@ impl Failure {
 }
 
 /// Joins lines, and escapes the control characters that a file name or a server may have supplied.
-fn one_line(message: &str) -> String {
+pub(crate) fn one_line(message: &str) -> String {
     let mut line = String::with_capacity(message.len());
     for part in message.lines().map(str::trim).filter(|part| !part.is_empty()) {
         if !line.is_empty() {

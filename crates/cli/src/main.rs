@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod edge;
 mod failure;
 mod get;
 mod lab;
@@ -28,6 +29,7 @@ struct Cli {
 enum Command {
     Get(Box<get::Args>),
     Bench(Box<bench::Args>),
+    Edge(edge::Args),
     Lab(lab::Args),
     Probe(probe::Args),
     Report(report::Args),
@@ -38,6 +40,7 @@ fn run() -> Result<ExitCode, Failure> {
     match cli.command {
         Command::Get(args) => get::run(*args),
         Command::Bench(args) => bench::run(*args),
+        Command::Edge(args) => edge::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Report(args) => report::run(args),

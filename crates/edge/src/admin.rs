@@ -1,0 +1,67 @@
+//! `/metrics` and `/healthz`, over plain HTTP.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::body::{self, Body};
+use crate::error::Refusal;
+use crate::state::{Phase, State};
+use crate::tcp::ACCEPT_PAUSE;
+
+/// Scrapers and balancers are few.
+const MAX_CONNECTIONS: usize = 256;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        if connections.len() < MAX_CONNECTIONS {
+            let state = state.clone();
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(answer(&state, &request)))
+            });
+            let mut http = http1::Builder::new();
+            connections.spawn(
+                http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
+            );
+        }
+    }
+}
+
+fn answer<B>(state: &State, request: &Request<B>) -> Response<Body> {
+    let (kind, text) = match request.uri().path() {
+        "/metrics" => (OPEN_METRICS, metrics(state)),
+        "/healthz" if state.phase() == Phase::Serving => ("text/plain", "ok\n".to_owned()),
+        "/healthz" => return Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "draining").response(),
+        _ => return Refusal::new(StatusCode::NOT_FOUND, "try /metrics or /healthz").response(),
+    };
+    let mut response = Response::new(body::full(text));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
+
+fn metrics(state: &State) -> String {
+    let (site, metrics) = (&state.current().site, &state.metrics);
+    metrics.buffer_bytes.set(state.buffered.load(Relaxed));
+    metrics.cache_bytes.set(site.cache.size());
+    metrics.origins.clear();
+    for origin in site.upstreams.values().flat_map(|upstream| upstream.origins()) {
+        metrics.origins.get_or_create(&[("origin", origin.to_string())]).set(origin.is_up().into());
+    }
+    metrics.encode()
+}

@@ -1,0 +1,108 @@
+//! Counts open connections, in all and by address, and decides who may open another.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fulmar_transport::{Admission, Arrival};
+use tokio::sync::Notify;
+
+use crate::metrics::Limit;
+use crate::site::Site;
+
+#[derive(Default)]
+struct Counts {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Gate {
+    counts: Mutex<Counts>,
+    emptied: Notify,
+}
+
+/// One connection's place, given back when this is dropped.
+pub(crate) struct Place {
+    gate: Arc<Gate>,
+    key: IpAddr,
+}
+
+/// One subscriber has a whole /64.
+fn key(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}
+
+impl Counts {
+    /// The limit that one more connection would pass, if only `1 / share` of each were allowed.
+    fn passes(&self, site: &Site, address: IpAddr, share: usize) -> Option<Limit> {
+        let limits = &site.config.limits;
+        let from_there = self.by_address.get(&key(address)).copied().unwrap_or(0);
+        if self.total >= limits.connections.div_ceil(share) {
+            return Some(Limit::Connections);
+        }
+        let crowded = from_there >= limits.connections_per_address.div_ceil(share);
+        (crowded && !site.trusts(address.to_canonical())).then_some(Limit::ConnectionsPerAddress)
+    }
+}
+
+impl Gate {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn enter(self: &Arc<Self>, site: &Site, address: IpAddr) -> Result<Place, Limit> {
+        let mut counts = self.counts();
+        if let Some(limit) = counts.passes(site, address, 1) {
+            return Err(limit);
+        }
+        counts.total += 1;
+        *counts.by_address.entry(key(address)).or_default() += 1;
+        Ok(Place { gate: self.clone(), key: key(address) })
+    }
+
+    /// Judges a QUIC client's first packet. Its address may be forged, so the second half of each
+    /// limit is kept for clients that prove theirs.
+    pub(crate) fn admit(&self, site: &Site, arrival: &Arrival) -> (Admission, Option<Limit>) {
+        let (counts, address) = (self.counts(), arrival.remote.ip());
+        if let Some(limit) = counts.passes(site, address, 1) {
+            return (Admission::Refuse, Some(limit));
+        }
+        let flooded = arrival.handshakes >= site.config.limits.handshakes;
+        if !arrival.validated && (flooded || counts.passes(site, address, 2).is_some()) {
+            return (Admission::Retry, Some(Limit::Handshakes));
+        }
+        (Admission::Accept, None)
+    }
+
+    pub(crate) fn open(&self) -> usize {
+        self.counts().total
+    }
+
+    /// Waits until no connection is open.
+    pub(crate) async fn empty(&self) {
+        while self.open() > 0 {
+            self.emptied.notified().await;
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut counts = self.gate.counts();
+        counts.total -= 1;
+        let left = counts.by_address.get_mut(&self.key).map(|count| {
+            *count -= 1;
+            *count
+        });
+        if left == Some(0) {
+            counts.by_address.remove(&self.key);
+        }
+        if counts.total == 0 {
+            self.gate.emptied.notify_one();
+        }
+    }
+}

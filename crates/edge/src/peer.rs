@@ -1,0 +1,115 @@
+//! One client's connection, as its requests see it.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use http::HeaderValue;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::gate::Place;
+use crate::memory::Account;
+use crate::metrics::Protocol;
+use crate::state::State;
+
+/// Where a connection came in, and from whom.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Source {
+    /// The address at the handshake. A later one isn't proven when its first request is read.
+    pub(crate) address: IpAddr,
+    pub(crate) port: u16,
+    pub(crate) worker: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Activity {
+    pub(crate) in_flight: usize,
+    pub(crate) last_ended: Instant,
+    pub(crate) requests: u64,
+    pub(crate) body_bytes: u64,
+    /// When the current second of cancellations began, and how many it has had.
+    cancelled: (Instant, u32),
+}
+
+pub(crate) struct Peer {
+    pub(crate) state: Arc<State>,
+    pub(crate) from: Source,
+    pub(crate) protocol: Protocol,
+    pub(crate) memory: Arc<Account>,
+    /// Notified when the client has cancelled too much, too fast.
+    pub(crate) overloaded: Notify,
+    activity: Mutex<Activity>,
+    _place: Place,
+}
+
+impl Peer {
+    pub(crate) fn new(
+        state: Arc<State>,
+        place: Place,
+        from: Source,
+        protocol: Protocol,
+    ) -> Arc<Self> {
+        state.metrics.of(protocol).connections.inc();
+        state.metrics.of(protocol).open.inc();
+        let now = Instant::now();
+        let activity = Activity {
+            in_flight: 0,
+            last_ended: now,
+            requests: 0,
+            body_bytes: 0,
+            cancelled: (now, 0),
+        };
+        Arc::new(Self {
+            memory: Account::new(&state.buffered),
+            state,
+            from,
+            protocol,
+            overloaded: Notify::new(),
+            activity: Mutex::new(activity),
+            _place: place,
+        })
+    }
+
+    pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
+        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn count_cancellation(&self, limit: u32) {
+        let (start, count) = &mut self.activity().cancelled;
+        if start.elapsed() >= Duration::from_secs(1) {
+            (*start, *count) = (Instant::now(), 0);
+        }
+        *count += 1;
+        if *count > limit {
+            self.overloaded.notify_one();
+        }
+    }
+
+    /// Waits until no request has been in flight for `limit`.
+    pub(crate) async fn idle_for(&self, limit: Duration) {
+        loop {
+            let Activity { in_flight, last_ended, .. } = *self.activity();
+            let quiet = if in_flight == 0 { last_ended.elapsed() } else { Duration::ZERO };
+            if quiet >= limit {
+                return;
+            }
+            tokio::time::sleep(limit - quiet).await;
+        }
+    }
+
+    /// The Alt-Svc for this client's responses.
+    pub(crate) fn alt_svc(&self, config: &crate::Config) -> Option<HeaderValue> {
+        let port = config.alt_svc_port.unwrap_or(self.from.port);
+        match config.http3 {
+            true => format!("h3=\":{port}\"; ma=86400").try_into().ok(),
+            false => Some(HeaderValue::from_static("clear")),
+        }
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.state.metrics.of(self.protocol).open.dec();
+    }
+}

@@ -1,0 +1,115 @@
+//! What changes in a message's fields as it crosses the edge.
+
+use std::net::IpAddr;
+
+use http::header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, TE, TRAILER, VIA};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::metrics::Protocol;
+use crate::ranges::insert;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
+
+/// RFC 9110 §7.6.1.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Who sent a request, and how.
+pub(super) struct Client {
+    pub(super) address: IpAddr,
+    pub(super) protocol: Protocol,
+    /// It is a proxy whose word on the client before it is taken.
+    pub(super) trusted: bool,
+    pub(super) early: bool,
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let named: Vec<_> = tokens(headers, CONNECTION).flat_map(HeaderName::from_bytes).collect();
+    // HTTP/1.1 carries trailers only in chunks, and chunks override a length (RFC 9112 §6.3).
+    if headers.contains_key(TRAILER) || headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    for name in named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// Removes what a client says of its own address, in the spellings that origins believe. CGI and
+/// its heirs read `_` as `-`, and take `Proxy` for their own proxy setting.
+pub(super) fn strip_claims(headers: &mut HeaderMap) {
+    let is_claim = |name: &&HeaderName| {
+        let name = name.as_str().as_bytes();
+        let dashed = || name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
+        let whole = ["forwarded", "x-real-ip", "x-client-ip", "true-client-ip", "proxy"];
+        dashed().take(12).eq(*b"x-forwarded-") || whole.iter().any(|w| dashed().eq(w.bytes()))
+    };
+    for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// Joins a field's lines into one, with `last` after them.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&str>) {
+    let lines = headers.get_all(&name).into_iter().map(HeaderValue::as_bytes);
+    let lines: Vec<_> = lines.chain(last.map(str::as_bytes)).collect();
+    if (lines.len() > 1 || last.is_some())
+        && let Ok(value) = HeaderValue::from_bytes(&lines.join(separator.as_bytes()))
+    {
+        headers.insert(name, value);
+    }
+}
+
+/// Turns a client's fields into those that the origin gets, all but Host.
+pub(super) fn to_origin(headers: &mut HeaderMap, client: &Client, authority: &Authority) {
+    let wants_trailers = has_token(headers, TE, "trailers");
+    let was_early = headers.contains_key(EARLY_DATA);
+    strip_hop_by_hop(headers);
+    headers.remove(header::HOST);
+    // The edge has answered it.
+    headers.remove(header::EXPECT);
+    if wants_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // HTTP/2 and HTTP/3 split cookies, and HTTP/1.1 allows one line (RFC 9114 §4.2.1).
+    join(headers, COOKIE, "; ", None);
+
+    if !client.trusted {
+        strip_claims(headers);
+    }
+    let address = client.address;
+    let node = if address.is_ipv6() { format!("\"[{address}]\"") } else { address.to_string() };
+    let element = format!("for={node};host=\"{authority}\";proto=https");
+    join(headers, FORWARDED, ", ", Some(&element));
+    join(headers, FORWARDED_FOR, ", ", Some(&address.to_string()));
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("https"));
+    if !headers.contains_key(FORWARDED_HOST) {
+        insert(headers, FORWARDED_HOST, authority.to_string());
+    }
+    let via = ["1.1 fulmar", "2 fulmar", "3 fulmar"][client.protocol as usize];
+    headers.append(VIA, HeaderValue::from_static(via));
+    // RFC 8470 §5.1: added for a request that may be a replay, and never removed.
+    if client.early || was_early {
+        headers.insert(EARLY_DATA, HeaderValue::from_static("1"));
+    }
+}

@@ -1,0 +1,188 @@
+//! A request's body on its way to the origin.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::StatusCode;
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+use tokio::time::Instant;
+
+use super::{TOO_LARGE, headers};
+use crate::body::{Body, BoxError, Patience};
+use crate::config::Limits;
+use crate::error::Refusal;
+use crate::memory::Hold;
+
+/// A body declared no longer than this is read before the origin is asked. The origin then sees
+/// nothing of a malformed one, and a sound one can be sent again.
+const READ_FIRST: u64 = 16 << 10;
+
+const WRONG_LENGTH: Refusal = Refusal::bad_request("the body's length differs from Content-Length");
+
+/// How an upload is going, for the task that waits for the response.
+#[derive(Debug)]
+pub(super) struct Progress {
+    /// Since when it has been the origin's turn. `None` while the client is awaited.
+    origin_owes: Option<Instant>,
+    /// What the client did wrong.
+    pub(super) fault: Option<Refusal>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Monitor(Arc<Mutex<Progress>>);
+
+impl Monitor {
+    pub(super) fn new() -> Self {
+        Self(Arc::new(Mutex::new(Progress { origin_owes: Some(Instant::now()), fault: None })))
+    }
+
+    pub(super) fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the origin has neither read nor answered for `limit`.
+    pub(super) async fn origin_silent_for(&self, limit: Duration) {
+        self.progress().origin_owes = Some(Instant::now());
+        loop {
+            let silent =
+                self.progress().origin_owes.map_or(Duration::ZERO, |since| since.elapsed());
+            if silent >= limit {
+                return;
+            }
+            tokio::time::sleep(limit - silent).await;
+        }
+    }
+}
+
+/// Checks a body against its length and the limits as it streams. The last bytes of a declared
+/// length wait for the body's end, so that an origin never takes a malformed message for whole.
+pub(super) struct Upload {
+    body: Body,
+    declared: Option<u64>,
+    limit: u64,
+    received: u64,
+    /// Read, and not yet passed on.
+    last: Option<Bytes>,
+    trailers: Option<Frame<Bytes>>,
+    ended: bool,
+    patience: Patience,
+    monitor: Monitor,
+    _window: Hold,
+}
+
+impl Upload {
+    pub(super) fn new(
+        body: Body,
+        declared: Option<u64>,
+        limits: &Limits,
+        monitor: Monitor,
+        window: Hold,
+    ) -> Self {
+        Self {
+            body,
+            declared,
+            limit: limits.body_size.0,
+            received: 0,
+            last: None,
+            trailers: None,
+            ended: false,
+            patience: Patience::new(limits.idle_timeout.0),
+            monitor,
+            _window: window,
+        }
+    }
+
+    /// Reads a small body whole. For a GET of no stated length, finds out whether it has a body,
+    /// since its end may only be a packet behind its head.
+    pub(super) async fn settle(mut self, bodiless_method: bool) -> Result<Content, Refusal> {
+        let mut whole = BytesMut::new();
+        let small = self.declared.is_some_and(|length| length <= READ_FIRST);
+        let undecided = bodiless_method && self.declared.is_none();
+        while !self.ended && (small || (undecided && whole.is_empty())) {
+            let data = std::future::poll_fn(|cx| self.poll_data(cx)).await?;
+            whole.extend_from_slice(&data.unwrap_or_default());
+        }
+        if self.ended && self.trailers.is_none() {
+            return Ok(Content::Whole(whole.freeze()));
+        }
+        self.last = Some(whole.freeze()).filter(|read| !read.is_empty());
+        Ok(Content::Stream(self.boxed_unsync()))
+    }
+
+    /// The next data from the client, or `None` at the end.
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Refusal>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        let silent = Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request's body stopped coming");
+        let frame = ready!(self.patience.watch(cx, polled)).ok_or(silent)?.transpose();
+        let broken =
+            |error: BoxError| Refusal::bad_request("the request's body is broken").because(&*error);
+        match frame.map_err(broken)?.map(Frame::into_data) {
+            Some(Ok(data)) => {
+                self.received += data.len() as u64;
+                Poll::Ready(match self.declared {
+                    Some(declared) if self.received > declared => Err(WRONG_LENGTH),
+                    _ if self.received > self.limit => Err(TOO_LARGE),
+                    _ => Ok(Some(data)),
+                })
+            }
+            Some(Err(mut trailers)) => {
+                trailers.trailers_mut().into_iter().for_each(headers::strip_claims);
+                self.trailers = Some(trailers);
+                Poll::Ready(Ok(Some(Bytes::new())))
+            }
+            None if self.declared.is_some_and(|declared| declared != self.received) => {
+                Poll::Ready(Err(WRONG_LENGTH))
+            }
+            None => {
+                self.ended = true;
+                Poll::Ready(Ok(None))
+            }
+        }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Refusal>> {
+        loop {
+            let may_pass = self.ended || self.declared != Some(self.received);
+            if let Some(data) = self.last.take_if(|_| may_pass) {
+                return Poll::Ready(Ok(Some(Frame::data(data))));
+            }
+            if self.ended {
+                return Poll::Ready(Ok(self.trailers.take()));
+            }
+            if let Some(data) = ready!(self.poll_data(cx))?.filter(|data| !data.is_empty()) {
+                self.last = Some(data);
+            }
+        }
+    }
+}
+
+impl http_body::Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let next = self.poll_next(cx);
+        let mut progress = self.monitor.progress();
+        progress.origin_owes = next.is_ready().then(Instant::now);
+        let blame = |fault: Refusal| BoxError::from(progress.fault.insert(fault).clone());
+        next.map(|next| next.map_err(blame).transpose())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.declared.map_or_else(SizeHint::new, SizeHint::with_exact)
+    }
+}
+
+/// A body, ready to be sent.
+pub(super) enum Content {
+    /// It can be sent again.
+    Whole(Bytes),
+    Stream(Body),
+}

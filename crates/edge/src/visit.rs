@@ -1,0 +1,178 @@
+//! One request's life, from its head to the last byte of its response, and the record that it leaves.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Method, Response, StatusCode, Uri, request};
+use http_body::{Body as _, Frame, SizeHint};
+use tokio::time::Instant;
+
+use crate::access_log::{Line, clip};
+use crate::body::{Body, BoxError, declared_length};
+use crate::peer::Peer;
+use crate::state::Generation;
+
+/// As nginx logs it: the client left before there was a response.
+const CLIENT_LEFT: u16 = 499;
+
+/// What the access log wants of the request.
+struct Asked {
+    time: SystemTime,
+    method: Method,
+    uri: Uri,
+    fields: [Option<HeaderValue>; 3],
+}
+
+/// It is counted and logged when dropped, so a cancelled request is too.
+pub(crate) struct Visit {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) generation: Arc<Generation>,
+    /// It came in 0-RTT.
+    pub(crate) early: bool,
+    pub(crate) cache: Option<&'static str>,
+    pub(crate) error: Option<String>,
+    asked: Option<Box<Asked>>,
+    began: Instant,
+    status: Option<StatusCode>,
+    bytes: u64,
+    whole: bool,
+}
+
+impl Visit {
+    pub(crate) fn new(peer: Arc<Peer>, request: &request::Parts, early: bool) -> Self {
+        {
+            let mut activity = peer.activity();
+            activity.in_flight += 1;
+            activity.requests += 1;
+        }
+        let generation = peer.state.current();
+        let asked = generation.log.is_some().then(|| {
+            let names = [HOST.as_str(), USER_AGENT.as_str(), "traceparent"];
+            let fields = names.map(|name| request.headers.get(name).cloned());
+            let (method, uri) = (request.method.clone(), request.uri.clone());
+            Box::new(Asked { time: SystemTime::now(), method, uri, fields })
+        });
+        let (cache, error, status, bytes, whole) = Default::default();
+        Self {
+            peer,
+            generation,
+            early,
+            cache,
+            error,
+            asked,
+            began: Instant::now(),
+            status,
+            bytes,
+            whole,
+        }
+    }
+
+    /// Goes on with the response's body, and ends with it.
+    pub(crate) fn respond(mut self, response: Response<Body>) -> Response<Outgoing> {
+        self.status = Some(response.status());
+        self.whole = response.body().is_end_stream();
+        let length = declared_length(response.headers());
+        response.map(|body| Outgoing { body, length, visit: self })
+    }
+
+    fn line<'a>(&'a self, asked: &'a Asked, status: StatusCode) -> Line<'a> {
+        let [host, user_agent, traceparent] =
+            asked.fields.each_ref().map(|field| field.as_ref()?.to_str().ok().map(clip));
+        let since_1970 = asked.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Line {
+            v: 1,
+            time: since_1970.as_millis() as f64 / 1e3,
+            client: self.peer.from.address,
+            protocol: self.peer.protocol.name(),
+            method: clip(asked.method.as_str()),
+            host: asked
+                .uri
+                .authority()
+                .map(|name| clip(name.as_str()))
+                .or(host)
+                .unwrap_or_default(),
+            path: clip(asked.uri.path()),
+            status: status.as_u16(),
+            bytes: self.bytes,
+            duration_ms: self.began.elapsed().as_micros() as f64 / 1e3,
+            zero_rtt: self.early,
+            user_agent,
+            traceparent,
+            cache: self.cache,
+            error: self.error.as_deref().or((!self.whole).then_some("cancelled by the client")),
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let status = self.status.or(StatusCode::from_u16(CLIENT_LEFT).ok()).unwrap_or_default();
+        let (peer, metrics) = (&self.peer, &self.peer.state.metrics);
+        metrics.request(peer.protocol, status, self.bytes, self.began.elapsed());
+        if self.early {
+            metrics.early_requests.inc();
+        }
+        if let Some(result) = self.cache {
+            metrics.cache.get_or_create(&[("result", result)]).inc();
+        }
+        if let (Some(log), Some(asked)) = (&self.generation.log, &self.asked) {
+            log.write(&self.line(asked, status));
+        }
+        if !self.whole && self.error.is_none() {
+            peer.count_cancellation(self.generation.site.config.limits.resets_per_second);
+        }
+        let mut activity = peer.activity();
+        activity.in_flight -= 1;
+        activity.last_ended = Instant::now();
+    }
+}
+
+/// A response's body, counted, and held back when its client has too much memory.
+pub(crate) struct Outgoing {
+    body: Body,
+    /// HTTP/1.1 stops reading at this length, without waiting for the end.
+    length: Option<u64>,
+    visit: Visit,
+}
+
+impl http_body::Body for Outgoing {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { body, length, visit } = self.get_mut();
+        let (peer, limits) = (&visit.peer, &visit.generation.site.config.limits);
+        ready!(peer.memory.poll_room(cx, limits.buffer_memory.0));
+        let frame = match ready!(Pin::new(&mut *body).poll_frame(cx)) {
+            Some(Ok(frame)) => frame,
+            Some(Err(error)) => {
+                visit.error = Some(error.to_string());
+                return Poll::Ready(Some(Err(error)));
+            }
+            None => {
+                visit.whole = true;
+                return Poll::Ready(None);
+            }
+        };
+        let size = frame.data_ref().map_or(0, Bytes::len) as u64;
+        visit.bytes += size;
+        visit.whole = frame.is_trailers() || body.is_end_stream() || *length == Some(visit.bytes);
+        peer.activity().body_bytes += size;
+        Poll::Ready(Some(Ok(frame.map_data(|chunk| peer.memory.count(chunk)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
