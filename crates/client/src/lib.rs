@@ -48,7 +48,7 @@ pub use {bytes, http};
 
 /// Congestion control, which governs what the client sends: uploads.
 pub mod congestion {
-    pub use fulmar_transport::{Congestion, Controller, Feedback, Rate, UnknownController};
+    pub use fulmar_transport::{Congestion, Controller, Feedback, Limit, Rate, UnknownController};
 }
 
 /// Takes a lock. A panic in a host's callback must not turn every later request into one.

@@ -40,8 +40,11 @@ const LOSS_FACTOR: f64 = 0.75;
 /// What delay alone leaves of it, at least. A radio's rate often comes back within a moment.
 const DELAY_FACTOR: f64 = 0.65;
 
-/// For one round after a fall the window is this much smaller still, to lay bare any queue that
-/// had crept into the base.
+/// A fall leaves this many packets beyond what fills the link, since ACKs come for two at a time.
+const SPARE_PACKETS: f64 = 2.0;
+
+/// If the base has risen, the window is this much smaller still for one round after a fall, to lay
+/// bare any queue that had crept into it.
 const DIP: f64 = 0.92;
 
 /// How long a queue may stand before it is probed. Shorter yields more to a flow that keeps it full.
@@ -158,7 +161,8 @@ impl Goodput {
         match self.phase {
             Phase::Drain(since) if feedback.sent >= since => {
                 self.phase = Phase::Rebase(feedback.now);
-                self.base = self.rtt;
+                let spare = self.packet_time(feedback).mul_f64(SPARE_PACKETS).min(self.rtt / 8);
+                self.base = (self.rtt - spare).max(self.lowest.min(self.rtt));
             }
             Phase::Probe(probe) if self.rtt > probe.hoped => {}
             _ => self.base = self.base.min(self.rtt),
@@ -211,7 +215,7 @@ impl Goodput {
         // What arrived is all that the path will take, however much more we offered.
         let taken = feedback.goodput.map(|goodput| goodput * (1.0 - feedback.radio_loss).recip());
         let mut window = (self.window * wanted.div_duration_f64(queued).max(DELAY_FACTOR))
-            .max(taken.unwrap_or_default().bytes_in(self.base) as f64)
+            .max(taken.unwrap_or_default().bytes_in(self.base) as f64 + SPARE_PACKETS * PACKET)
             .min(self.window);
         if feedback.congested {
             self.ceiling = self
@@ -299,7 +303,7 @@ impl Controller for Goodput {
 
     fn window(&self) -> u64 {
         let dip = match self.phase {
-            Phase::Drain(_) => DIP,
+            Phase::Drain(_) if self.base > padded(self.lowest) => DIP,
             Phase::Probe(probe) => probe.cut,
             _ => 1.0,
         };
