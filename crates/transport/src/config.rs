@@ -22,7 +22,7 @@ pub enum Congestion {
     NewReno,
     /// BBR version 3.
     Bbr,
-    /// Makes a controller for each new path.
+    /// Makes a controller for each new path, and again after 10 s with nothing to send.
     Custom(Arc<dyn Fn() -> Box<dyn Controller> + Send + Sync>),
 }
 

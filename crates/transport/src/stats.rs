@@ -12,7 +12,7 @@ pub struct Stats {
     pub rtt: Duration,
     /// The round trip with no queue.
     pub min_rtt: Duration,
-    /// The rate at which our last flight crossed the link, or the pacing rate before one has.
+    /// The best rate at which our recent flights crossed the link, or the pacing rate before one has.
     pub send_rate: Rate,
     /// The recent share of our packets that the path lost without being congested.
     pub loss: f64,

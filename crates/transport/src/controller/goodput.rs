@@ -50,10 +50,7 @@ const DIP: f64 = 0.92;
 /// How long a queue may stand before it is probed. Shorter yields more to a flow that keeps it full.
 const PROBE_INTERVAL: Duration = Duration::from_secs(4);
 
-/// After this long without feedback the link is measured again.
-const STALE: Duration = Duration::from_secs(10);
-
-/// Or after this long, if a full window went unanswered (RFC 9002 §7.6).
+/// The link is measured again if a full window goes unanswered for this long (RFC 9002 §7.6).
 const OUTAGE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -251,7 +248,7 @@ impl Controller for Goodput {
     fn on_feedback(&mut self, feedback: &Feedback) {
         let silence = self.last_feedback.map_or(Duration::ZERO, |last| feedback.now - last);
         let unanswered = feedback.lost > 0 && feedback.limit == Limit::Window;
-        if silence > STALE || unanswered && silence > OUTAGE.max(self.rtt * 8) {
+        if unanswered && silence > OUTAGE.max(self.rtt * 8) {
             *self = Self::new(self.rtt, None);
         }
         self.last_feedback = Some(feedback.now);

@@ -19,6 +19,9 @@ const LONG_ENOUGH: Duration = Duration::from_millis(40);
 /// A rate covers at least half a round trip and this many bytes, where the flight is that long.
 const ENOUGH_BYTES: u64 = 32_000;
 
+/// After this long without an ACK, the last rate is no longer passed off as a measurement.
+const SHELF_LIFE: Duration = Duration::from_secs(1);
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rates {
     /// Of everything sent, lost or not.
@@ -49,12 +52,17 @@ struct Point {
 pub(super) struct Delivery {
     points: VecDeque<Point>,
     delivered: u64,
+    last_counted: Option<Instant>,
     rates: Option<Rates>,
     fastest: Option<Rate>,
 }
 
 impl Delivery {
-    pub(super) fn count(&mut self, delivered: u64) {
+    pub(super) fn count(&mut self, now: Instant, delivered: u64, min_rtt: Duration) {
+        let last = self.last_counted.replace(now);
+        if last.is_some_and(|last| now - last > SHELF_LIFE.max(min_rtt * 8)) {
+            self.rates = None;
+        }
         self.delivered += delivered;
     }
 

@@ -62,8 +62,8 @@ impl Path {
             Self { marks: self.marks, packets_lost: self.packets_lost, ..Self::new(now, &hint) };
     }
 
-    pub(crate) fn link_rate(&self) -> Option<Rate> {
-        self.delivery.rates().map(|rates| rates.carried())
+    pub(crate) fn best_rate(&self) -> Option<Rate> {
+        self.delivery.fastest()
     }
 
     /// Learns from an ACK that the peer held for `delay`. `None` if it says nothing new.
@@ -86,7 +86,7 @@ impl Path {
         // An ACK tells when its largest packet arrived, unless that was a copy or was rebuilt.
         let timed = newest.number == ack.largest()
             && newest.resent.is_none_or(|resent| now < resent + self.rtt.min() + delay);
-        self.delivery.count(delivered);
+        self.delivery.count(now, delivered, self.rtt.min());
         if timed {
             let rtt = self.rtt.sample(now, &newest, delay, self.delivery.fastest());
             self.delivery.sample(&newest, newest.sent + rtt, self.rtt.min());
@@ -129,7 +129,7 @@ impl Path {
             rtt: timed.then(|| self.rtt.present()),
             standing_rtt: self.rtt.standing(),
             jitter: self.rtt.jitter(),
-            link_rate: self.link_rate(),
+            link_rate: rates.map(|rates| rates.carried()),
             spread: rates.is_some_and(|rates| rates.spread),
             goodput: rates.map(|rates| rates.delivered),
         })

@@ -9,6 +9,10 @@ use crate::engine;
 use crate::path::Path;
 use crate::rate::Rate;
 
+/// After this long with nothing sent, the controller starts afresh. Longer keeps the rate between
+/// more requests, and bursts an old window into more links that have slowed since.
+const STALE: Duration = Duration::from_secs(10);
+
 /// How many datagrams may leave, or what stops them and until when.
 pub(super) type Allowance = Result<u64, (Limit, Instant)>;
 
@@ -85,6 +89,9 @@ impl Meter {
         max_segments: u64,
         idle: bool,
     ) -> Allowance {
+        if idle && now > self.last_sent + STALE {
+            self.restart(now, path.rtt.smoothed());
+        }
         let mtu = engine.mtu() as u64;
         let (window, rate) = self.window_and_rate(engine, path);
         let window = window.max(2 * mtu);

@@ -322,7 +322,7 @@ impl Sender {
         stats.min_rtt = self.path.rtt.min();
         stats.send_rate = self
             .path
-            .link_rate()
+            .best_rate()
             .unwrap_or_else(|| self.meter.window_and_rate(engine, &self.path).1);
         stats.loss = self.path.loss.estimate().share;
         stats.inbound_loss = self.inbound.share();

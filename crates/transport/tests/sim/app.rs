@@ -104,6 +104,11 @@ impl App {
         }
     }
 
+    pub(crate) fn repeat(&mut self, quic: &mut Connection) {
+        (self.started, self.finished) = Default::default();
+        self.start(quic);
+    }
+
     fn write(&mut self, quic: &mut Connection, id: StreamId) {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return };
         while let Some(total) = exchange.to_write

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fulmar_link::Link;
 use fulmar_transport::{CloseReason, Config, Endpoint, Event, Listener};
 
 use crate::app::{GALLERY, download};
@@ -60,6 +61,22 @@ fn an_announced_change_of_address_costs_a_few_round_trips() {
 fn a_download_resumes_soon_after_an_outage() {
     let network = network().both(|link| link.outages.push(ms(1000)..ms(3000)));
     assert!(delay(&network, |_| ()) <= ms(2700));
+}
+
+#[test]
+fn a_link_that_slowed_while_the_connection_idled_is_measured_again() {
+    let mut world = World::start(
+        &Network::new(50.0, 50.0, ms(100)),
+        0,
+        &Config::default(),
+        download(2_000_000),
+    );
+    world.finish();
+    world.run_for(ms(15_000));
+    world.down = Link::new(Network::new(2.0, 2.0, ms(100)).down, 0);
+    world.repeat();
+    world.finish();
+    assert!(world.down.counters().overflowed <= 10, "{:?}", world.down.counters());
 }
 
 #[test]

@@ -185,6 +185,13 @@ impl World {
         app.start(client.endpoint.connection(handle).unwrap());
     }
 
+    /// Has the first client do its workload again, on the same connection.
+    pub(crate) fn repeat(&mut self) {
+        let Host { endpoint, apps } = self.client();
+        let (handle, app) = apps.iter_mut().last().unwrap();
+        app.repeat(endpoint.connection(*handle).unwrap());
+    }
+
     pub(crate) fn instant(&self) -> Instant {
         self.epoch + self.now
     }
