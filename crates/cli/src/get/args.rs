@@ -50,10 +50,10 @@ pub(crate) struct Args {
     #[arg(long)]
     pub(super) compressed: bool,
     /// The most time for each URL; 0 means no limit
-    #[arg(short = 'm', long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(short = 'm', long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub(super) max_time: Option<Duration>,
     /// The most time for a name lookup and a handshake [default: 20, or --max-time]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub(super) connect_timeout: Option<Duration>,
 
     /// Requests in flight, on one connection per origin

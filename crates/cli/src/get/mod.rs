@@ -70,7 +70,7 @@ fn prepare(args: &Args) -> Result<Job, Failure> {
     let upload = Upload::new(args.data_binary.as_deref(), args.urls.len())?;
     let client = client(args)?;
     if let Some(dir) = &args.output_dir {
-        fs::create_dir_all(dir).map_err(|error| bad_file("--output-dir", dir, error))?;
+        make_dir("--output-dir", dir)?;
     }
     let has_body = args.data_binary.is_some();
     Ok(Job {
@@ -114,7 +114,7 @@ fn client(args: &Args) -> Result<Client, Failure> {
         builder = builder.record_lines(file.map_err(|error| bad_file("--records", path, error))?);
     }
     if let Some(dir) = &args.qlog_dir {
-        fs::create_dir_all(dir).map_err(|error| bad_file("--qlog-dir", dir, error))?;
+        make_dir("--qlog-dir", dir)?;
         builder = builder.qlog_dir(dir);
     }
     // Every other argument has been checked, so the roots are all that `build` can refuse.
@@ -250,6 +250,13 @@ fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Failure> {
         ..=MAX_FILE => Ok(bytes),
         _ => Err(bad_file(flag, path, "it is larger than 8 MiB")),
     }
+}
+
+fn make_dir(flag: &str, dir: &Path) -> Result<(), Failure> {
+    fs::create_dir_all(dir).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => bad_file(flag, dir, "it is not a folder"),
+        _ => bad_file(flag, dir, error),
+    })
 }
 
 fn bad_file(flag: &str, path: &Path, cause: impl std::fmt::Display) -> Failure {

@@ -42,6 +42,15 @@ fn a_stock_sender_under_loss_is_left_for_its_tcp_whatever_the_workload() {
 }
 
 #[test]
+fn a_path_that_passes_pings_and_no_data_is_left_in_mid_body() {
+    let mut world = World::new(Mode::Http3);
+    let id = world.submit(get(2_000_000));
+    world.pass(1000);
+    world.net.udp = 1.0;
+    assert!(world.wait(id).took() < 7000);
+}
+
+#[test]
 fn a_link_that_is_slow_for_both_keeps_http3_and_pays_little_for_finding_out() {
     let mut world = World::new(Mode::Http3);
     (world.net.link, world.net.loss) = (RATE / 10.0, 0.2);
