@@ -1,0 +1,3 @@
+//! The `fulmar` command, run as users run it.
+
+mod lab;
