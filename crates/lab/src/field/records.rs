@@ -39,6 +39,10 @@ pub(super) struct Record<'a> {
 }
 
 impl Record<'_> {
+    fn has_outcome(&self) -> bool {
+        self.error.is_some() || self.last_byte_ms.is_some_and(|millis| millis >= 0.0)
+    }
+
     /// Whether it was meant for HTTP/3 and ended on TCP.
     pub(super) fn fell_back(&self) -> bool {
         let never_meant = ["forced", "policy", "cleartext", "undiscovered", "tcp-trial"];
@@ -76,6 +80,12 @@ pub(super) fn read(
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
             return Err(InputError::in_file(path, "is UTF-16; save it as UTF-8"));
         }
+        [b'[', ..] => {
+            return Err(InputError::in_file(
+                path,
+                "is a JSON array; jq -c '.[]' gives one record a line",
+            ));
+        }
         [0x1f, 0x8b, ..] => {
             return Err(InputError::in_file(
                 path,
@@ -96,7 +106,7 @@ pub(super) fn read(
             _ => {}
         }
         match serde_json::from_slice::<Record<'_>>(&line) {
-            Ok(record) if record.format == FORMAT => {
+            Ok(record) if record.format == FORMAT && record.has_outcome() => {
                 take(&record).map_err(|message| at(&message))?;
                 records += 1;
             }
@@ -125,7 +135,7 @@ pub(super) fn read(
                 } else if damage.is_none() {
                     let error = damage.insert(at(&format!(
                         "not a request record: {}",
-                        cause().unwrap_or_default()
+                        cause().unwrap_or("it has neither a time nor an error".into())
                     )));
                     skipped.first.get_or_insert_with(|| error.to_string());
                 }

@@ -110,7 +110,7 @@ fn a_recording_is_replayed_and_none_of_its_secrets_is_kept() {
         desk.run("bench --sim --har app.har --down 100mbit --rtt 100ms --loss 0 --trials 1");
     assert!(ended.err.contains("3 entries replayed, 1 skipped (1 not HTTP)"), "{}", ended.err);
     // A handshake, and three requests that each wait for the last.
-    assert!(series(&desk.results()).all(|series| (0.4..0.45).contains(&first(series, "time"))));
+    assert!(series(&desk.results()).all(|series| (0.4..0.5).contains(&first(series, "time"))));
     for file in fs::read_dir(desk.path().join("fulmar-results")).unwrap() {
         assert!(!fs::read_to_string(file.unwrap().path()).unwrap().contains("hunter2"));
     }

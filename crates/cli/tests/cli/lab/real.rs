@@ -94,8 +94,9 @@ fn probe_tells_a_small_mtu_from_blocked_udp_and_from_a_black_hole() {
     ];
     thread::scope(|scope| {
         for (link, expected) in &cases {
-            scope.spawn(|| {
-                let found = probe(&desk, &edge, link);
+            let (desk, edge) = (&desk, &edge);
+            scope.spawn(move || {
+                let found = probe(desk, edge, link);
                 assert_eq!(
                     &json!([
                         found["udp_passes"],

@@ -58,7 +58,7 @@ fn a_gain_is_found_where_it_was_planted_and_nowhere_else() {
         "{}",
         group("cellular")
     );
-    assert!(matches!(interval("wifi"), Some([..0.0, 0.0..])), "{}", group("wifi"));
+    assert!(matches!(interval("wifi"), Some([-10.0..0.0, 0.0..10.0])), "{}", group("wifi"));
     assert_eq!(interval("rare\u{1b}"), None);
     assert_eq!(
         (&group("wifi")["fallback_rate"], &group("wifi")["error_rate"]),
