@@ -5,6 +5,7 @@ mod child;
 mod device;
 mod forward;
 mod host;
+mod load;
 mod netlink;
 mod okhttp;
 mod origin;

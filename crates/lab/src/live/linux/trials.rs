@@ -5,12 +5,11 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4, TcpListener},
     panic,
     process::Stdio,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
     time::{Duration, Instant, SystemTime},
 };
 
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, task::JoinSet};
 
 use super::{
     Live,
@@ -18,12 +17,13 @@ use super::{
     doing,
     forward::Forward,
     host::Host,
+    load::{Gauge, Load},
     okhttp, origin, relay_runtime,
     servers::{Site, caddy_is_installed},
     wire::{Ends, Wire},
 };
 use crate::{
-    bench::{Job, Outcome, Run, cores},
+    bench::{Job, Outcome, Run},
     client::{Destination, Errand, Report},
     experiment::{Client, Contender, Flow, Server, Target},
     live::Lateness,
@@ -32,11 +32,6 @@ use crate::{
 };
 
 const PORT: u16 = 4433;
-/// Each packet wakes a sender, the link twice and a receiver. More trials at once would finish
-/// sooner, but past about this rate they begin to wait for each other's CPU.
-const PACKETS_PER_CORE_SECOND: f64 = 5000.0;
-/// Starting a trial takes some CPU, and its packets take a while to show in the rate.
-const CORE_TIME_PER_START: Duration = Duration::from_millis(100);
 
 impl Live {
     /// Why the contender can't run on this machine, if it can't.
@@ -60,37 +55,22 @@ impl Live {
         let site =
             Site::new(run.experiment).map_err(doing("write the bodies to a temporary folder"))?;
         let runtime = relay_runtime()?;
-        let packets = AtomicU64::new(0);
-        let stage = Stage { run, site: &site, runtime: runtime.handle(), packets: &packets };
-        let (tick, budget) =
-            (CORE_TIME_PER_START / cores() as u32, PACKETS_PER_CORE_SECOND * cores() as f64);
-        let (mut rate, mut counted_at) = (0.0, Instant::now());
+        let load = Load::default();
+        let stage = &Stage { run, site: &site, runtime: runtime.handle(), load: &load };
+        let mut gauge = Gauge::new(&load);
         thread::scope(|scope| {
             let mut running: Vec<thread::ScopedJoinHandle<'_, ()>> = Vec::new();
             let mut jobs = run.jobs.iter().peekable();
             while jobs.peek().is_some() && !run.stopped() {
+                let room = gauge.next_has_room();
                 running.retain(|trial| !trial.is_finished());
-                let room =
-                    running.is_empty() || (rate < budget && running.len() < run.experiment.at_once);
-                if let Some(job) = jobs.next_if(|_| room) {
-                    let stage = &stage;
-                    running.push(thread::Builder::new().spawn_scoped(scope, move || {
-                        match stage.trial(job) {
-                            Ok((outcome, lateness)) => run.record(job, outcome, Some(lateness)),
-                            Err(error) => {
-                                run.record(job, Err(format!("the lab failed: {error}")), None)
-                            }
-                        }
-                    })?);
-                }
-                thread::sleep(tick);
-                // The estimate rises at once and falls slowly, so a lull between flights starts nothing.
-                let elapsed =
-                    std::mem::replace(&mut counted_at, Instant::now()).elapsed().as_secs_f64();
-                rate = f64::max(
-                    rate * 0.5f64.powf(elapsed / 0.5),
-                    packets.swap(0, Relaxed) as f64 / elapsed,
-                );
+                let go = running.is_empty() || (room && running.len() < run.experiment.at_once);
+                let Some(job) = jobs.next_if(|_| go) else { continue };
+                let trial = move || match stage.trial(job) {
+                    Ok((outcome, lateness)) => run.record(job, outcome, Some(lateness)),
+                    Err(error) => run.record(job, Err(format!("the lab failed: {error}")), None),
+                };
+                running.push(thread::Builder::new().spawn_scoped(scope, trial)?);
             }
             Ok(())
         })
@@ -105,7 +85,7 @@ struct Stage<'a> {
     run: &'a Run<'a>,
     site: &'a Site,
     runtime: &'a Handle,
-    packets: &'a AtomicU64,
+    load: &'a Load,
 }
 
 impl Stage<'_> {
@@ -117,8 +97,8 @@ impl Stage<'_> {
                 Ends::new(number, network, flow.contender.tcp_controller.as_deref())
             })
             .collect::<io::Result<Vec<_>>>()?;
-        let mut wire =
-            Wire::new(network, Path::for_trial(network, job.seed), &ends).counting_in(self.packets);
+        let mut wire = Wire::new(network, Path::for_trial(network, job.seed), &ends)
+            .counting_in(&self.load.packets);
         let ended = wire.during(|| {
             thread::scope(|scope| {
                 let start =
@@ -141,6 +121,40 @@ impl Stage<'_> {
         Ok((Ok(observed), wire.lateness))
     }
 
+    /// Starts a flow's server. Gives its address on the link, and any tasks that work for it.
+    fn serve(
+        &self,
+        number: usize,
+        flow: &Flow<'_>,
+        host: &Host,
+    ) -> io::Result<(Child, SocketAddrV4, JoinSet<()>)> {
+        let _context = self.runtime.enter();
+        let any_port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        let on_link = |port| SocketAddrV4::new(server_address(number), port);
+        if let Target::Upstream(origin) = &self.run.experiment.target {
+            // Only the machine's own network reaches the origin, so the edge runs there.
+            let port = any_port()?.local_addr()?.port();
+            let server = self.site.serve(
+                flow.contender,
+                SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
+                Some(origin),
+            )?;
+            return Ok((server, on_link(port), Forward::bind(host, port)?.spawn()?));
+        }
+        host.join()?;
+        let (mut origin, mut tasks) = (None, JoinSet::new());
+        if flow.plan.uploads() {
+            let listener = any_port()?;
+            origin = Some(format!("http://{}", listener.local_addr()?));
+            tasks = origin::spawn(listener)?;
+        }
+        Ok((
+            self.site.serve(flow.contender, on_link(PORT), origin.as_deref())?,
+            on_link(PORT),
+            tasks,
+        ))
+    }
+
     /// Runs one server and its client. It needs a thread of its own, which it leaves in a namespace.
     fn flow(
         &self,
@@ -148,26 +162,8 @@ impl Stage<'_> {
         flow: &Flow<'_>,
         ends: &Ends,
     ) -> io::Result<Result<Ended, String>> {
-        let _context = self.runtime.enter();
-        let mut address = SocketAddrV4::new(server_address(number), PORT);
-        let (server, _helpers) = if let Target::Upstream(origin) = &self.run.experiment.target {
-            // Only the machine's own network reaches the origin, so the edge runs there.
-            address.set_port(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
-            let local = SocketAddrV4::new(Ipv4Addr::LOCALHOST, address.port());
-            (
-                self.site.serve(flow.contender, local, Some(origin))?,
-                Some(Forward::bind(&ends.server, local.port())?.spawn()?),
-            )
-        } else if flow.plan.uploads() {
-            ends.server.join()?;
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let origin = format!("http://{}", listener.local_addr()?);
-            let tasks = origin::spawn(listener)?;
-            (self.site.serve(flow.contender, address, Some(&origin))?, Some(tasks))
-        } else {
-            ends.server.join()?;
-            (self.site.serve(flow.contender, address, None)?, None)
-        };
+        let (server, address, _tasks) =
+            self.load.starting(|| self.serve(number, flow, &ends.server))?;
         let idle = server.usage()?.cpu;
 
         ends.client.join()?;
