@@ -4,6 +4,11 @@
 //! simulator and the [`live`] link share, and gives [`Results`], which write the reports. Apart from
 //! that, [`probe`] examines a real origin and [`field`] compares the records of real installs.
 
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, reason = "the live link needs them")
+)]
+
 pub mod bench;
 mod client;
 mod experiment;
