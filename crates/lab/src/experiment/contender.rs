@@ -38,6 +38,19 @@ pub(crate) enum Server {
     Edge,
     /// `caddy`, from PATH.
     Caddy,
+    /// `tquic_server` with its BBR, from PATH. It has only HTTP/3, and only serves files.
+    Tquic,
+}
+
+impl Server {
+    /// The program, if it is someone else's.
+    pub(crate) fn program(self) -> Option<&'static str> {
+        match self {
+            Self::Edge => None,
+            Self::Caddy => Some("caddy"),
+            Self::Tquic => Some("tquic_server"),
+        }
+    }
 }
 
 /// Who asks.
@@ -97,6 +110,9 @@ impl TryFrom<ContenderSpec> for Contender {
             && (spec.protocol == Protocol::H3 || spec.start != Start::Cold)
         {
             return Err("OkHttp starts cold, with protocol \"h2\" or \"auto\"".into());
+        }
+        if spec.server == Server::Tquic && spec.protocol != Protocol::H3 {
+            return Err("TQUIC's server has only protocol \"h3\"".into());
         }
         let kernel_name = |name: Option<String>| match name.map(|name| name.trim().to_lowercase()) {
             None => Some("cubic".to_owned()),

@@ -30,6 +30,7 @@ macro_rules! builtin {
 pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "gallery",
     "feed",
+    "peers",
     "ablation",
     "presets",
     "drawn",

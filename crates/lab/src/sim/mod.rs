@@ -17,7 +17,7 @@ use fulmar_transport::{Datagram, Ecn};
 use self::{client::Client, server::Server};
 use crate::{
     bench::{Job, Outcome},
-    experiment::{self, Contender, Protocol, Target},
+    experiment::{Contender, Protocol, Target},
     path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
 };
 
@@ -28,10 +28,10 @@ const BATCH: usize = 32;
 
 /// Why the contender can't be simulated, if it can't.
 pub(crate) fn obstacle(contender: &Contender, target: &Target) -> Option<String> {
-    let why = match (contender.protocol, contender.server, target) {
+    let why = match (contender.protocol, contender.server.program(), target) {
         (_, _, Target::Upstream(_) | Target::Real(_)) => "real URLs can't be simulated",
         (Protocol::H2 | Protocol::Auto, _, _) => "TCP is the kernel's, so it runs only live",
-        (_, experiment::Server::Caddy, _) => "Caddy runs only live",
+        (_, Some(_), _) => "its server runs only live",
         _ => return None,
     };
     Some(why.to_owned())

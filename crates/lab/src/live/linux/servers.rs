@@ -68,10 +68,14 @@ impl Site {
         let mut command = match contender.server {
             Server::Edge => self.edge(contender, listen, upstream)?,
             Server::Caddy => self.caddy(listen, upstream)?,
+            Server::Tquic if upstream.is_some() => {
+                return Err(io::Error::other("TQUIC's server only serves files"));
+            }
+            Server::Tquic => self.tquic(listen)?,
         };
         let mut server = Child::spawn(command.stdout(Stdio::null()).stderr(log.try_clone()?))?;
         let deadline = Instant::now() + START_WITHIN;
-        while !is_listening(listen)? {
+        while !is_listening(listen, contender.server != Server::Tquic)? {
             if server.has_ended() || Instant::now() > deadline {
                 io::Seek::rewind(&mut log)?;
                 let log = io::read_to_string(log)?;
@@ -110,6 +114,22 @@ impl Site {
         Ok(command)
     }
 
+    fn tquic(&self, listen: SocketAddrV4) -> io::Result<Command> {
+        let mut command = tethered("tquic_server")?;
+        command.args([
+            "-l",
+            &listen.to_string(),
+            "--congestion-control-algor",
+            "BBR",
+            "--log-level",
+            "OFF",
+        ]);
+        for (flag, name) in [("-c", "cert.pem"), ("-k", "key.pem"), ("-r", "www")] {
+            command.arg(flag).arg(self.path(name));
+        }
+        Ok(command)
+    }
+
     fn caddy(&self, listen: SocketAddrV4, upstream: Option<&str>) -> io::Result<Command> {
         let handler = match upstream {
             Some(url) => {
@@ -141,15 +161,15 @@ impl Site {
     }
 }
 
-pub(super) fn caddy_is_installed() -> bool {
+pub(super) fn is_installed(program: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join("caddy").is_file())
+        .any(|folder| folder.join(program).is_file())
 }
 
 /// Whether UDP is bound and TCP accepts. Neither check crosses the link.
-fn is_listening(address: SocketAddrV4) -> io::Result<bool> {
+fn is_listening(address: SocketAddrV4, has_tcp: bool) -> io::Result<bool> {
     let bound =
         format!(" {:08X}:{:04X} ", u32::from_ne_bytes(address.ip().octets()), address.port());
-    Ok(TcpStream::connect(address).is_ok()
+    Ok((!has_tcp || TcpStream::connect(address).is_ok())
         && fs::read_to_string("/proc/thread-self/net/udp")?.contains(&bound))
 }

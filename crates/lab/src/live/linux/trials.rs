@@ -19,13 +19,13 @@ use super::{
     host::Host,
     load::{Gauge, Load},
     okhttp, origin, relay_runtime,
-    servers::{Site, caddy_is_installed},
+    servers::{Site, is_installed},
     wire::{Ends, Wire},
 };
 use crate::{
     bench::{Job, Outcome, Run},
     client::{Destination, Errand, Report},
-    experiment::{Client, Contender, Flow, Server, Target},
+    experiment::{Client, Contender, Flow, Target},
     live::Lateness,
     measure::{Observed, Usage},
     path::{Path, client_address, server_address},
@@ -36,8 +36,8 @@ const PORT: u16 = 4433;
 impl Live {
     /// Why the contender can't run on this machine, if it can't.
     pub(crate) fn obstacle(&self, contender: &Contender) -> Option<String> {
-        if contender.server == Server::Caddy && !caddy_is_installed() {
-            return Some("caddy is not on PATH".to_owned());
+        if let Some(program) = contender.server.program().filter(|program| !is_installed(program)) {
+            return Some(format!("{program} is not on PATH"));
         }
         if contender.client == Client::Okhttp && okhttp::command().is_none() {
             return Some(
