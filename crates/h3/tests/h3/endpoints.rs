@@ -15,22 +15,22 @@ use crate::memory::{request, response};
 
 const ONE_WAY: Duration = Duration::from_millis(20);
 
-fn address(port: u16) -> SocketAddr {
+pub(crate) fn address(port: u16) -> SocketAddr {
     ([127, 0, 0, 1], port).into()
 }
 
-struct World {
-    now: Instant,
-    identity: rcgen::CertifiedKey<rcgen::KeyPair>,
-    tls: Arc<rustls::ClientConfig>,
-    client: Endpoint,
-    server: Endpoint,
+pub(crate) struct World {
+    pub(crate) now: Instant,
+    pub(crate) identity: rcgen::CertifiedKey<rcgen::KeyPair>,
+    pub(crate) tls: Arc<rustls::ClientConfig>,
+    pub(crate) client: Endpoint,
+    pub(crate) server: Endpoint,
     /// Whether each request that the server saw was early.
     served: Vec<bool>,
 }
 
 impl World {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let identity = rcgen::generate_simple_self_signed(["example.com".to_owned()]).unwrap();
         let mut roots = rustls::RootCertStore::empty();
         roots.add(identity.cert.der().clone()).unwrap();
@@ -46,7 +46,7 @@ impl World {
         Self { now: Instant::now(), identity, tls: tls.into(), client, server, served: Vec::new() }
     }
 
-    fn connect(&mut self) -> Handle {
+    pub(crate) fn connect(&mut self) -> Handle {
         let tls = self.tls.clone();
         self.client.connect(self.now, address(443), "example.com", tls, &Config::stock()).unwrap()
     }
@@ -59,7 +59,7 @@ impl World {
     }
 
     /// The client's flight, and the server's answer to it.
-    fn round_trip(&mut self) {
+    pub(crate) fn round_trip(&mut self) {
         carry(&mut self.now, &mut self.client, &mut self.server, address(5000));
         while let Some((handle, event)) = self.server.poll_event() {
             if let (Event::Request(id, _), Some(mut h3)) = (event, self.server.connection(handle)) {
@@ -72,7 +72,7 @@ impl World {
     }
 
     /// Round trips from a new connection to a response, and whether the request was early.
-    fn fetch(&mut self, method: &str) -> (usize, bool) {
+    pub(crate) fn fetch(&mut self, method: &str) -> (usize, bool) {
         let handle = self.connect();
         let id = self.ask(handle, method);
         let trips = (1..9).find(|_| {
@@ -87,7 +87,7 @@ impl World {
 }
 
 /// Each has a ticket store of its own.
-fn listener(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Listener {
+pub(crate) fn listener(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Listener {
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     let builder = rustls::ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()

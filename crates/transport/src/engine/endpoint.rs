@@ -96,7 +96,7 @@ impl Endpoint {
         let mut client = ClientConfig::new(Arc::new(tap.around(crypto)));
         client
             .transport_config(transport)
-            .token_store(config.tokens.0.clone())
+            .token_store(Arc::new(config.tokens.clone()))
             .initial_dst_cid_provider(Arc::new(move || first_id));
         match self.inner.connect(now, client, remote, name) {
             Ok((handle, inner)) => {

@@ -83,7 +83,23 @@ impl noq_proto::QlogFactory for Qlog {
 
 /// Tokens that prove a client's address on its next connection (RFC 9000 §8.1.3).
 #[derive(Clone, Default)]
-pub(crate) struct TokenCache(pub(super) Arc<TokenMemoryCache>);
+pub(crate) struct TokenCache(Arc<TokenMemoryCache>);
+
+/// The longest token that a client takes, with a Retry's tag. The engine puts any into its Initial
+/// packets, and fails hard on one that doesn't fit (RUSTSEC-2026-0524).
+pub(super) const MAX_TOKEN: usize = 768;
+
+impl noq_proto::TokenStore for TokenCache {
+    fn insert(&self, server_name: &str, token: bytes::Bytes) {
+        if token.len() <= MAX_TOKEN {
+            self.0.insert(server_name, token);
+        }
+    }
+
+    fn take(&self, server_name: &str) -> Option<bytes::Bytes> {
+        self.0.take(server_name)
+    }
+}
 
 /// A server's certificates, and the key and clock of its address tokens.
 #[derive(Clone)]

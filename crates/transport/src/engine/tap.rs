@@ -187,7 +187,8 @@ impl Session for Tapped<Box<dyn Session>> {
     }
 
     fn is_valid_retry(&self, id: ConnectionId, header: &[u8], payload: &[u8]) -> bool {
-        self.inner.is_valid_retry(id, header, payload)
+        payload.len() <= super::settings::MAX_TOKEN
+            && self.inner.is_valid_retry(id, header, payload)
     }
 
     fn export_keying_material(
