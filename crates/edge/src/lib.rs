@@ -14,6 +14,7 @@ mod error;
 mod files;
 mod gate;
 mod handler;
+mod key_exchange;
 mod listen;
 mod memory;
 mod metrics;

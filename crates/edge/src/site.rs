@@ -54,7 +54,8 @@ impl Site {
             upstreams.insert(name.clone(), Arc::new(upstream));
         }
         let names = Arc::new(Names::new(&config.hosts)?);
-        let mut identities = Identities { names: names.clone(), by_host: Vec::new() };
+        let prefer_p384 = config.transport.prefer_p384;
+        let mut identities = Identities { names: names.clone(), by_host: Vec::new(), prefer_p384 };
         let mut routes = Vec::new();
         for host in &config.hosts {
             let place = |error: Error| match host.names.first() {

@@ -15,11 +15,12 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::config::{self, Host};
 use crate::error::Error;
+use crate::key_exchange;
 use crate::names::Names;
 
-#[allow(deprecated, reason = "rustls deprecates ring for its lack of post-quantum key exchange")]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+#[expect(deprecated, reason = "rustls deprecates ring for its lack of post-quantum key exchange")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 fn tls_error(error: impl std::fmt::Display) -> Error {
@@ -96,10 +97,12 @@ pub(crate) fn identity(host: &Host) -> Result<Arc<CertifiedKey>, Error> {
 pub(crate) struct Identities {
     pub(crate) names: Arc<Names>,
     pub(crate) by_host: Vec<Arc<CertifiedKey>>,
+    pub(crate) prefer_p384: bool,
 }
 
 impl ResolvesServerCert for Identities {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        key_exchange::consider(&hello, self.prefer_p384);
         let host = self.names.find(hello.server_name().unwrap_or_default());
         self.by_host.get(host.unwrap_or(0)).cloned()
     }
@@ -125,7 +128,8 @@ impl Sessions {
         identities: Identities,
         early_data: bool,
     ) -> Result<(Arc<ServerConfig>, Arc<ServerConfig>), Error> {
-        let mut tcp = ServerConfig::builder_with_provider(provider())
+        let provider = CryptoProvider { kx_groups: key_exchange::groups(), ..provider() };
+        let mut tcp = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(tls_error)?
             .with_no_client_auth()
@@ -150,7 +154,7 @@ pub(crate) fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
     if roots.is_empty() {
         return Err(Error::config("no certificate to trust: set ca, or install the system's"));
     }
-    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = ClientConfig::builder_with_provider(provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(tls_error)?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

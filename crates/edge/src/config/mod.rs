@@ -99,6 +99,8 @@ pub struct Transport {
     pub copies: bool,
     /// Whether 0-RTT is accepted.
     pub early_data: bool,
+    /// Whether a client that knows P-384 must use it, even at the cost of a round trip and 0-RTT.
+    pub prefer_p384: bool,
     /// The kernel's controller for TCP. By default BBR, where the kernel allows it.
     pub tcp_controller: Option<String>,
 }
@@ -106,7 +108,14 @@ pub struct Transport {
 impl Default for Transport {
     fn default() -> Self {
         let controller = Congestion::default();
-        Self { controller, repair: true, copies: true, early_data: true, tcp_controller: None }
+        Self {
+            controller,
+            repair: true,
+            copies: true,
+            early_data: true,
+            prefer_p384: false,
+            tcp_controller: None,
+        }
     }
 }
 

@@ -40,8 +40,10 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> 
     lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
+/// Whether a list has this member, with or without a value.
 pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
-    tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
+    let mut names = tokens(headers, name).flat_map(|member| member.split(|&b| b == b'=').take(1));
+    names.any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }
 
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {

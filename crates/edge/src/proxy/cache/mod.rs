@@ -16,6 +16,7 @@ use http_body::Body as _;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::headers::has_token;
 use super::{BROKEN, Forward};
 use crate::body::{Body, declared_length};
 use crate::error::Refusal;
@@ -233,17 +234,22 @@ impl Lead {
     /// header that no rule mentions.
     fn state_freshness(&self, status: StatusCode, response: &mut HeaderMap) -> bool {
         let Question { headers: request, default_ttl, .. } = &self.question;
-        let stated =
-            [CACHE_CONTROL, EXPIRES, PRAGMA].iter().any(|name| response.contains_key(name));
+        let directives = ["max-age", "s-maxage", "no-cache", "no-store", "private"];
+        let stated = response.contains_key(EXPIRES)
+            || response.contains_key(PRAGMA)
+            || directives.iter().any(|directive| has_token(response, CACHE_CONTROL, directive));
         if stated || status == StatusCode::NOT_MODIFIED {
             return true;
         }
-        let anonymous = !request.contains_key(COOKIE) && !request.contains_key(AUTHORIZATION);
+        let anonymous = !request.contains_key(COOKIE)
+            && !request.contains_key(AUTHORIZATION)
+            && !response.contains_key(header::SET_COOKIE);
         let applies = anonymous && status == StatusCode::OK && !default_ttl.is_zero();
-        if applies && !response.contains_key(header::SET_COOKIE) {
-            ranges::insert(response, CACHE_CONTROL, format!("max-age={}", default_ttl.as_secs()));
+        if applies {
+            let directive = HeaderValue::try_from(format!("max-age={}", default_ttl.as_secs()));
+            return directive.map(|value| response.append(CACHE_CONTROL, value)).is_ok();
         }
-        applies
+        false
     }
 
     /// If those who wait would gain nothing from this fetch, the next ones won't wait.
