@@ -1,3 +1,4 @@
 //! The `fulmar` command, run as users run it.
 
+mod edge;
 mod lab;

@@ -1,0 +1,123 @@
+//! Routes with `cache = true`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::request::Builder;
+
+use super::client::{Client, ask};
+use super::harness::{Edge, Site, eventually, pattern};
+use super::origin::Origin;
+
+async fn cached(settings: &str, route: &str) -> (Site, Origin, Edge, Client) {
+    let (site, origin) = (Site::new(), Origin::start(false).await);
+    let edge =
+        site.configured_edge(settings, &format!("{}\ncache = true\n{route}", origin.route()));
+    let client = Client::new(&site, edge.address, "h3").await;
+    (site, origin, edge, client)
+}
+
+fn object(name: &str, directives: &str) -> Builder {
+    ask(&format!("GET /object/{name}")).header("x-set-cache-control", directives)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missed_object_is_fetched_once_even_if_the_first_to_ask_leaves() {
+    let (site, origin, edge, mut first) = cached("", "").await;
+    origin.notes.holding.store(true, Relaxed);
+    let leader = tokio::spawn(async move { first.fetch(object("a", "max-age=600")).await });
+    eventually("the origin is asked", || origin.notes.count("GET") == 1);
+    let mut others = Vec::new();
+    for start in 0..20 {
+        let mut client = Client::new(&site, edge.address, ["h3", "h2"][start % 2]).await;
+        let request = object("a", "max-age=600").header("range", format!("bytes={start}-"));
+        others.push(tokio::spawn(async move { client.fetch(request).await }));
+    }
+    leader.abort();
+    eventually("the first has left", || edge.metric("requests_total") == 1.0);
+    origin.notes.holding.store(false, Relaxed);
+    for (start, other) in others.into_iter().enumerate() {
+        let reply = other.await.unwrap();
+        assert!(reply.status == 206 && reply.body == pattern(200_000)[start..]);
+    }
+    assert_eq!(origin.notes.count("GET"), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_range_fills_the_cache_and_a_post_empties_it() {
+    let (_site, origin, edge, mut client) = cached("", "").await;
+    let part = client.fetch(object("a", "max-age=600").header("range", "bytes=70000-140000")).await;
+    assert!(part.status == 206 && part.body == pattern(200_000)[70_000..=140_000]);
+    assert!(client.get("/object/a").await.body == pattern(200_000));
+    edge.signal("HUP", "reloaded");
+    assert_eq!(client.fetch(ask("HEAD /object/a")).await.headers["content-length"], "200000");
+    assert_eq!(
+        client.fetch(ask("GET /object/a").header("if-none-match", "\"v\"")).await.status,
+        304
+    );
+    assert_eq!((origin.notes.count("GET"), origin.notes.count("HEAD")), (1, 0));
+
+    client.fetch(ask("POST /object/a")).await;
+    client.fetch(object("a", "no-cache")).await;
+    assert!(client.fetch(object("a", "no-cache")).await.body == pattern(200_000));
+    assert_eq!(origin.notes.count("GET"), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stale_object_is_revalidated() {
+    let (_site, origin, _edge, mut client) = cached("", "").await;
+    client.fetch(object("a", "max-age=1")).await;
+    while origin.notes.count("not modified") == 0 {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        assert!(client.fetch(object("a", "max-age=600")).await.body == pattern(200_000));
+    }
+    assert_eq!(origin.notes.count("GET"), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_private_response_is_never_shared() {
+    let (_site, _origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
+    let cases: [(&[(&str, &str)], bool); 9] = [
+        (&[("x-set-cache-control", "max-age=600")], true),
+        (&[], true),
+        (&[("x-set-cache-control", "Private, max-age=600")], false),
+        (&[("x-set-cache-control", "no-store")], false),
+        (&[("x-set-cache-control", "public, max-age=600"), ("x-set-set-cookie", "a=1")], false),
+        (&[("x-set-cache-control", "max-age=600"), ("authorization", "x")], false),
+        (&[("x-set-cache-control", "max-age=600"), ("x-set-vary", "x-user")], false),
+        (&[("x-set-last-modified", "Sun, 06 Nov 1994 08:49:37 GMT"), ("cookie", "a=1")], false),
+        (
+            &[
+                ("x-set-last-modified", "Sun, 06 Nov 1994 08:49:37 GMT"),
+                ("x-set-cache-control", "no-transform"),
+                ("cookie", "a=1"),
+            ],
+            false,
+        ),
+    ];
+    for (case, (fields, shared)) in cases.into_iter().enumerate() {
+        let request = ask(&format!("GET /{case}")).header("x-user", "alice");
+        client.fetch(fields.iter().fold(request, |r, (name, value)| r.header(*name, *value))).await;
+        assert_eq!(
+            client.get(&format!("/{case}")).await.text().contains("alice"),
+            shared,
+            "{fields:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_cache_keeps_to_its_size_and_passes_what_is_too_large() {
+    let (_site, origin, edge, mut client) = cached("[cache]\nsize = '1MB'", "").await;
+    for name in 0..20 {
+        client.fetch(object(&name.to_string(), "max-age=600")).await;
+        assert!(edge.metric("cache_bytes") <= 1e6);
+    }
+    client.get("/object/19").await;
+    assert_eq!(origin.notes.count("GET"), 20);
+
+    let (_site, origin, _edge, mut client) = cached("[cache]\nmax_object = '100KB'", "").await;
+    for _ in 0..2 {
+        assert!(client.fetch(object("a", "max-age=600")).await.body == pattern(200_000));
+    }
+    assert_eq!(origin.notes.count("GET"), 2);
+}
