@@ -184,9 +184,9 @@ impl Results {
             .filter_map(|cell| Some((cell.against_best_peer(measure)?, cell)))
             .collect();
         ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mut text = match range(Measure::OverFloor)
-            .filter(|_| matches!(measure, Measure::Time | Measure::OverFloor))
-        {
+        let timed = matches!(measure, Measure::Time | Measure::OverFloor);
+        let all_have_floors = self.cells.iter().all(|cell| cell.floor_s.is_some());
+        let mut text = match range(Measure::OverFloor).filter(|_| timed && all_have_floors) {
             Some(multiples) => format!("{subject} took {multiples} times the floor"),
             None => format!("{}: {subject} had medians of {headline}", measure.label()),
         };
