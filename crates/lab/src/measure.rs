@@ -206,19 +206,20 @@ impl Observed {
             .min();
         let capacity = rate.map_or(f64::NAN, |rate| rate.bytes_in(to - from));
         let mut delivered = vec![0.0; 1 + cell.workload.beside.len()];
-        let (mut waits, mut sent, mut dropped) = (Vec::new(), 0.0, 0.0);
-        for packet in self.packets(from, to) {
-            if let (Some(bytes), Some(_)) =
-                (delivered.get_mut(usize::from(packet.flow)), packet.arrived)
-            {
+        let mut waits = Vec::new();
+        // Counted as they arrive: what is sent into a growing queue exceeds what the link carries.
+        let arrived = |packet: &&Crossing| {
+            packet.arrived.is_some_and(|at| (self.start + from..self.start + to).contains(&at))
+        };
+        for packet in self.packets(Duration::ZERO, to).filter(arrived) {
+            if let Some(bytes) = delivered.get_mut(usize::from(packet.flow)) {
                 *bytes += f64::from(packet.bytes);
                 waits.push(packet.queued.as_secs_f64());
             }
-            if packet.flow == 0 {
-                sent += 1.0;
-                dropped += f64::from(u8::from(packet.congested));
-            }
         }
+        let own = self.packets(from, to).filter(|packet| packet.flow == 0);
+        let (sent, dropped) =
+            (own.clone().count() as f64, own.filter(|packet| packet.congested).count() as f64);
         waits.sort_by(f64::total_cmp);
         let total: f64 = delivered.iter().sum();
         let mut values = vec![
@@ -232,5 +233,61 @@ impl Observed {
             values.push((Measure::Jain, total * total / (delivered.len() as f64 * squares)));
         }
         values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::{Experiment, Overrides, input::Source};
+
+    fn cell(workload: &str) -> Cell {
+        let text = format!(
+            "version = 1\nnetwork = [{{ down = '12mbit', rtt = '100ms' }}]\nworkload = [{{ {workload} }}]"
+        );
+        Experiment::parse(&Source { path: Path::new("e"), text: &text }, Overrides::default())
+            .unwrap()
+            .cells
+            .remove(0)
+    }
+
+    #[test]
+    fn shares_and_drops_are_counted_after_the_flows_have_settled() {
+        // The link carries a packet a millisecond. Of every five, three are the first flow's and one
+        // the second's; the fifth is the first flow's, and is dropped.
+        let packet = |millis: u64| Crossing {
+            sent: Duration::from_millis(millis),
+            arrived: (millis % 5 != 4).then(|| Duration::from_millis(millis + 100)),
+            congested: millis % 5 == 4,
+            queued: Duration::from_millis(if millis < 500 { 400 } else { 50 }),
+            bytes: 1500,
+            flow: u8::from(millis % 5 == 3),
+            direction: Direction::Down,
+        };
+        let observed = Observed { log: (0..4000).map(packet).collect(), ..Observed::default() };
+        let values = observed.measure(&cell("bulk = { duration = '4s', flows = 2 }"));
+        let expected = [
+            (Measure::LinkUse, 80.0),
+            (Measure::OthersShare, 20.0),
+            (Measure::Jain, 0.8),
+            (Measure::Dropped, 25.0),
+            (Measure::QueueRtt, 1.5),
+        ];
+        assert_eq!(values, BTreeMap::from(expected));
+    }
+
+    #[test]
+    fn a_late_segment_stalls_the_player() {
+        let segment = |second| {
+            let end = Duration::from_secs(second);
+            Exchange { start: Duration::ZERO, first_byte: end, end, down: 1, up: 0, http3: true }
+        };
+        let observed = Observed { exchanges: [1, 2, 7].map(segment).into(), ..Observed::default() };
+        let values = observed.measure(&cell(
+            "video = { bitrate = '1mbit', length = '6s', segment = '2s', ahead = '4s' }",
+        ));
+        assert_eq!((values[&Measure::Startup], values[&Measure::Rebuffering]), (1.0, 25.0));
     }
 }
