@@ -31,6 +31,9 @@ const HTTP1_GRACE: Duration = Duration::from_secs(1);
 /// How long a connection that is ending has for its goodbyes, once its requests are over.
 const GOODBYE: Duration = Duration::from_secs(5);
 
+/// This much has left within [`GOODBYE`], even on a slow link.
+const SMALL: u64 = 64 << 10;
+
 /// Accepting fails when descriptors run out, and trying again at once would spin.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -174,7 +177,10 @@ async fn finished(peer: &Peer, idle: Duration) {
     loop {
         let before = peer.memory.sending();
         sleep(if before == 0 { GOODBYE } else { idle }).await;
-        if peer.activity().in_flight == 0 && peer.memory.sending() == before {
+        // The tail of a large response may still be in the kernel, out of sight.
+        let activity = *peer.activity();
+        let settled = activity.body_bytes <= SMALL || activity.last_ended.elapsed() >= idle;
+        if activity.in_flight == 0 && settled && peer.memory.sending() == before {
             return;
         }
     }
