@@ -19,6 +19,8 @@ pub(super) struct Exchange {
     /// A client's request has none while it waits for the handshake or the stream limit.
     pub(super) stream: Option<(StreamId, Inbox)>,
     pub(super) outbox: Outbox,
+    /// It is in the connection's list of those that wait for room.
+    pub(super) blocked: bool,
     /// The last PRIORITY_UPDATE, and on a server also what the headers said.
     pub(super) priority: Option<Priority>,
     /// The request went or came in 0-RTT. Before it has a stream: it may go in 0-RTT.
@@ -41,6 +43,7 @@ impl Exchange {
             expect,
             stream: None,
             outbox: Outbox::default(),
+            blocked: false,
             priority: None,
             early: false,
             head_sent: false,
@@ -170,10 +173,34 @@ impl<Q: Quic> Connection<'_, Q> {
         let Some(exchange) = self.state.exchanges.get_mut(&id) else { return false };
         let Some(stream) = exchange.stream_id() else { return false };
         let result = exchange.outbox.flush(quic, stream, early);
-        if let Err(WriteError::Stopped(code)) = result {
-            self.handle_stopped(id, Code(code));
+        match result {
+            Err(WriteError::Blocked) if !std::mem::replace(&mut exchange.blocked, true) => {
+                self.state.blocked.push(id);
+            }
+            Err(WriteError::Stopped(code)) => self.handle_stopped(id, Code(code)),
+            _ => {}
         }
         result.is_ok()
+    }
+
+    /// Offers room in the transport to every blocked message, most urgent first and otherwise in
+    /// turn. The transport names one stream, but the room may be the whole connection's, and that
+    /// stream would keep all of it for as long as it had data.
+    pub(super) fn flush_blocked(&mut self) {
+        let mut blocked = std::mem::take(&mut self.state.blocked);
+        blocked.sort_by_key(|id| {
+            let priority = self.state.exchanges.get(id).and_then(|exchange| exchange.priority);
+            let in_order = priority.is_some_and(|priority| !priority.is_incremental());
+            (priority.unwrap_or_default().urgency(), !in_order, in_order.then_some(*id))
+        });
+        for id in blocked {
+            let Some(exchange) = self.state.exchanges.get_mut(&id) else { continue };
+            exchange.blocked = false;
+            let held = exchange.held;
+            if self.flush(id) && held {
+                self.push_event(Event::Writable(id));
+            }
+        }
     }
 
     pub(super) fn handle_request_stream(&mut self, id: RequestId, event: StreamEvent) {
@@ -182,12 +209,6 @@ impl<Q: Quic> Connection<'_, Q> {
         match event {
             StreamEvent::Readable(_) if held => self.push_event(Event::Readable(id)),
             StreamEvent::Readable(_) if !exchange.head_sent => self.read_request(id),
-            StreamEvent::Writable(_) => {
-                let drained = self.flush(id);
-                if drained && held {
-                    self.push_event(Event::Writable(id));
-                }
-            }
             StreamEvent::Delivered(_) => {
                 exchange.delivered = true;
                 self.collect(id);
@@ -271,6 +292,9 @@ impl<Q: Quic> Connection<'_, Q> {
         if !exchange.held && (over || self.state.is_closed()) {
             if let Some(stream) = exchange.stream_id() {
                 self.state.by_stream.remove(&stream);
+            }
+            if exchange.blocked {
+                self.state.blocked.retain(|&waiting| waiting != id);
             }
             self.state.exchanges.remove(&id);
         }

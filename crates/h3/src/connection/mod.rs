@@ -46,6 +46,8 @@ pub struct State {
     peer_field_limit: u64,
     exchanges: FxHashMap<RequestId, Box<Exchange>>,
     by_stream: FxHashMap<StreamId, RequestId>,
+    /// Messages that wait for room in the transport, longest-waiting first.
+    blocked: Vec<RequestId>,
     next_request: u64,
     /// The first stream that the server won't process, from its last GOAWAY.
     go_away: Option<u64>,
@@ -74,6 +76,7 @@ impl State {
             peer_field_limit: u64::MAX,
             exchanges: FxHashMap::default(),
             by_stream: FxHashMap::default(),
+            blocked: Vec::new(),
             next_request: 0,
             go_away: None,
             unopened: VecDeque::new(),
@@ -197,12 +200,14 @@ impl<Q: Quic> Connection<'_, Q> {
                 );
             }
             StreamEvent::Readable(stream) if stream.dir() == Dir::Uni => self.read_one_way(stream),
-            StreamEvent::Writable(stream) if stream.dir() == Dir::Uni => self.flush_control(),
+            StreamEvent::Writable(_) => {
+                self.flush_control();
+                self.flush_blocked();
+            }
             StreamEvent::Stopped(stream, _) if stream.dir() == Dir::Uni => {
                 self.violate(CRITICAL_CLOSED);
             }
             StreamEvent::Readable(stream)
-            | StreamEvent::Writable(stream)
             | StreamEvent::Delivered(stream)
             | StreamEvent::Stopped(stream, _) => {
                 if let Some(&id) = self.state.by_stream.get(&stream) {

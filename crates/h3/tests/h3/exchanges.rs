@@ -231,6 +231,32 @@ fn priorities_come_from_the_header_the_response_and_updates() {
 }
 
 #[test]
+fn room_in_a_full_connection_goes_by_priority_and_otherwise_in_turn() {
+    for (fields, order) in
+        [(["i", "i"], "0101"), (["u=5", "u=1"], "1111"), (["u=3", "u=3"], "0000")]
+    {
+        let (mut client, mut server) = pair();
+        let ids = fields.map(|field| {
+            let mut head = request("GET", "/");
+            head.headers_mut().insert("priority", HeaderValue::from_static(field));
+            let id = deliver(&mut client, &mut server, &head).1;
+            server.h3().send_response(id, &response(200)).unwrap();
+            id
+        });
+        server.quic.credit = 0;
+        ids.iter().for_each(|&id| server.h3().send_data(id, "12345678".into()).unwrap());
+        let served = (0..4).map(|_| {
+            server.quic.credit = 10;
+            server.h3().handle_stream(StreamEvent::Writable(fulmar_transport::StreamId(4)));
+            let [Event::Writable(id)] = server.events()[..] else { panic!("one chunk fits") };
+            server.h3().send_data(id, "12345678".into()).unwrap();
+            if id == ids[0] { '0' } else { '1' }
+        });
+        assert_eq!(served.collect::<String>(), order, "{fields:?}");
+    }
+}
+
+#[test]
 fn large_headers_get_431_or_are_not_sent_once_the_limit_is_known() {
     let (mut client, mut server) = pair();
     let mut large = request("GET", "/");

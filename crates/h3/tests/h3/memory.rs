@@ -33,6 +33,8 @@ pub(crate) struct Memory {
     pub(crate) opened: [u64; 2],
     pub(crate) may_open: [u64; 2],
     pub(crate) window: usize,
+    /// Room that all streams share.
+    pub(crate) credit: usize,
     pub(crate) closed: Option<Code>,
     pub(crate) offer: Option<u64>,
     pub(crate) peer_offer: Option<Option<u64>>,
@@ -66,11 +68,12 @@ impl Quic for Memory {
 
     fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
         let window = self.window;
-        let stream = self.stream(id.0);
+        let stream = self.streams.entry(id.0).or_default();
         if let Some(code) = stream.peer_stop {
             return Err(WriteError::Stopped(code.0));
         }
-        let length = data.len().min(window - stream.unread);
+        let length = data.len().min(window - stream.unread).min(self.credit);
+        self.credit -= length;
         stream.unread += length;
         stream.sent.push_back(data.split_to(length));
         stream.blocked = !data.is_empty();
@@ -122,6 +125,7 @@ impl End {
             opened: [0; 2],
             may_open: [100; 2],
             window: usize::MAX,
+            credit: usize::MAX,
             closed: None,
             offer: None,
             peer_offer: None,
