@@ -1,0 +1,244 @@
+//! A client, and the thread that runs it.
+
+use std::collections::HashMap;
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::mpsc;
+
+use crate::args::{self, given};
+use crate::control::Control;
+use crate::error::{Code, Failure, contain, guard};
+use crate::options::Options;
+use crate::{lock, transfer};
+
+/// How long freeing waits for a name lookup, which the system can't interrupt.
+const LOOKUP_GRACE: Duration = Duration::from_millis(250);
+
+/// Connections, what has been learnt about origins, and one thread. Make one for the whole app.
+pub struct Client {
+    engine: Engine,
+    pub(crate) registry: Arc<Mutex<Registry>>,
+    thread: JoinHandle<()>,
+}
+
+/// What a running request needs. The client's thread ends when the last one is dropped.
+#[derive(Clone)]
+pub(crate) struct Engine {
+    pub(crate) client: fulmar::Client,
+    pub(crate) runtime: Handle,
+    #[cfg(feature = "cache")]
+    pub(crate) cache: Option<crate::cache::Cache>,
+    _alive: mpsc::Sender<()>,
+}
+
+/// What requests know of their client, which they may outlive.
+pub(crate) struct Registry {
+    /// `None` once the client has been freed.
+    pub(crate) engine: Option<Engine>,
+    /// By the control's address.
+    pub(crate) running: HashMap<usize, Arc<Control>>,
+}
+
+/// How the device is attached.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum NetworkKind {
+    Unknown,
+    Wifi,
+    Cellular,
+    Ethernet,
+    Vpn,
+}
+
+/// # Safety
+/// `kind` is initialised, and `identity` is null or text.
+pub(crate) unsafe fn network(
+    kind: MaybeUninit<NetworkKind>,
+    identity: *const c_char,
+) -> Result<fulmar::Network, Failure> {
+    use fulmar::NetworkKind::*;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let kind = args::choice(kind, "network", &[Unknown, Wifi, Cellular, Ethernet, Vpn])?;
+        Ok(fulmar::Network::new(kind, args::text(identity, "identity")?))
+    }
+}
+
+/// A runtime that may be dropped anywhere, even inside another client's callback.
+struct Owned(Option<Runtime>);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Client {
+    fn new(options: &Options) -> Result<Self, Failure> {
+        let refused = |error| Failure::new(Code::System, format!("cannot start a client: {error}"));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name("fulmar-blocking")
+            .build()
+            .map_err(refused)?;
+        let (handle, runtime) = (runtime.handle().clone(), Owned(Some(runtime)));
+        let builder = options.builder().runtime(handle.clone()).on_record(transfer::note_record);
+        let (alive, gone) = mpsc::channel(1);
+        let engine = Engine {
+            client: builder.build()?,
+            runtime: handle,
+            #[cfg(feature = "cache")]
+            cache: lock(&options.cache).as_ref().map(crate::cache::Cache::open).transpose()?,
+            _alive: alive,
+        };
+        let client = engine.client.clone();
+        let thread = thread::Builder::new().name("fulmar".into());
+        let thread = thread.spawn(move || run(runtime, client, gone)).map_err(refused)?;
+        let registry = Registry { engine: Some(engine.clone()), running: HashMap::new() };
+        Ok(Self { engine, registry: Arc::new(Mutex::new(registry)), thread })
+    }
+
+    fn cancel_all(&self) {
+        lock(&self.registry).running.values().for_each(|control| control.cancel());
+        self.engine.client.cancel_all();
+    }
+
+    fn close(self) {
+        lock(&self.registry).engine = None;
+        self.cancel_all();
+        drop(self.engine);
+        if self.thread.thread().id() != thread::current().id() {
+            // A panic there has been printed, and there is no one else to tell.
+            let _ = self.thread.join();
+        }
+    }
+}
+
+fn run(mut runtime: Owned, client: fulmar::Client, mut gone: mpsc::Receiver<()>) {
+    block_sigpipe();
+    let Some(runtime) = runtime.0.take() else { return };
+    runtime.block_on(async move {
+        gone.recv().await;
+        client.close().await;
+    });
+    runtime.shutdown_timeout(LOOKUP_GRACE);
+}
+
+/// A C program dies of SIGPIPE by default, and `writev` to a closed socket raises it.
+fn block_sigpipe() {
+    let mut signals = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set, and only this thread's mask changes.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+fn with(client: Option<&Client>, body: impl FnOnce(&Client)) -> Code {
+    guard(|| given(client, "client").map(body))
+}
+
+/// Makes a client and starts its thread. It reads the state and cache folders.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_new(
+    options: Option<&Options>,
+    out: Option<&mut MaybeUninit<*mut Client>>,
+) -> Code {
+    guard(|| {
+        let out = args::out(out)?;
+        *out = Box::into_raw(Box::new(Client::new(given(options, "options")?)?));
+        Ok(())
+    })
+}
+
+/// Cancels the client's requests, closes its connections, writes its state and frees it. NULL is
+/// ignored. The requests' handles stay valid, and must still be freed.
+///
+/// It waits until the last callback has returned, so hold no lock that a callback takes. From one
+/// of the client's own callbacks it returns at once, and the rest happens afterwards.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_free(client: Option<Box<Client>>) {
+    contain(|| client.into_iter().for_each(|client| client.close()));
+}
+
+/// Cancels every request that has started.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_cancel_all(client: Option<&Client>) -> Code {
+    with(client, Client::cancel_all)
+}
+
+/// Says that the device is on another network, or has a new address. Transfers move over to it.
+/// `identity` is any text that tells this network from others of its kind, and may be empty. Only
+/// a hash of it is kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_client_network_changed(
+    client: Option<&Client>,
+    kind: MaybeUninit<NetworkKind>,
+    identity: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rules for text and enums.
+        let network = unsafe { network(kind, identity) }?;
+        given(client, "client")?.engine.client.network_changed(network);
+        Ok(())
+    })
+}
+
+/// While off, every later request goes over TCP, whatever the mode and the policy say.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_set_enabled(client: Option<&Client>, enabled: bool) -> Code {
+    with(client, |client| client.engine.client.set_enabled(enabled))
+}
+
+/// While on, later requests spend no bytes on copies and repair.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_set_data_saver(client: Option<&Client>, on: bool) -> Code {
+    with(client, |client| client.engine.client.set_data_saver(on))
+}
+
+/// Replaces the policy from the next request on. A bad document is refused, and the old one stays.
+/// With a state folder it blocks while the document is written.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_client_set_policy(
+    client: Option<&Client>,
+    json: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let json = unsafe { args::text(json, "json") }?;
+        Ok(given(client, "client")?.engine.client.set_policy(json.as_bytes())?)
+    })
+}
+
+/// Starts to open the connection that a request to `url` would use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_client_preconnect(
+    client: Option<&Client>,
+    url: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let url = args::url(unsafe { args::text(url, "url") }?)?.to_string();
+        let Engine { client, runtime, .. } = &given(client, "client")?.engine;
+        let client = client.clone();
+        // If it fails, so will the request, which has someone to tell.
+        runtime.spawn(async move { client.preconnect(&url).await });
+        Ok(())
+    })
+}
+
+/// Empties the cache, if there is one. It blocks while the files are deleted.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_clear_cache(client: Option<&Client>) -> Code {
+    with(client, |_client| {
+        #[cfg(feature = "cache")]
+        _client.engine.cache.iter().for_each(crate::cache::Cache::clear);
+    })
+}

@@ -1,0 +1,340 @@
+//! A client's settings.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fulmar::Builder;
+use fulmar::congestion::Congestion;
+
+use crate::args::{self, c_string, given};
+use crate::client::{NetworkKind, network};
+use crate::error::{Code, Failure, contain, guard};
+use crate::handover::{HostStack, OnMeasure};
+use crate::hook::{Release, UserData};
+use crate::lock;
+
+/// Settings from which any number of clients can be made.
+#[derive(Default)]
+pub struct Options {
+    steps: Mutex<Vec<Step>>,
+    #[cfg(feature = "cache")]
+    pub(crate) cache: Mutex<Option<crate::cache::Settings>>,
+}
+
+type Step = Box<dyn Fn(Builder) -> Builder + Send>;
+
+/// Which protocols an origin is reached by.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum Mode {
+    /// TCP until Alt-Svc or stored state says that HTTP/3 is there. The default.
+    Discover,
+    /// HTTP/3 at once, raced against TCP, with fallback.
+    Http3,
+    /// HTTP/3, with HTTP/2 and HTTP/1.1 off.
+    Http3Only,
+    /// HTTP/2 or HTTP/1.1, with HTTP/3 off.
+    TcpOnly,
+}
+
+const MODES: [fulmar::Mode; 4] =
+    [fulmar::Mode::Discover, fulmar::Mode::Http3, fulmar::Mode::Http3Only, fulmar::Mode::TcpOnly];
+
+/// Some bytes.
+#[repr(C)]
+pub struct Span {
+    pub data: *const u8,
+    pub size: usize,
+}
+
+/// Judges a server's certificates (DER, its own first). It must check the name as well as the
+/// trust. It returns NULL to accept them, or a reason, which is copied as soon as it has
+/// returned. It runs on the client's thread, and must not call the library.
+pub type OnVerify = Option<
+    extern "C" fn(
+        user_data: *mut c_void,
+        host: *const c_char,
+        chain: *const Span,
+        count: usize,
+    ) -> *const c_char,
+>;
+
+/// Takes one line of text, on any thread. It must not call the library.
+pub type OnText = Option<extern "C" fn(user_data: *mut c_void, line: *const c_char)>;
+
+struct Verifier {
+    verify: extern "C" fn(*mut c_void, *const c_char, *const Span, usize) -> *const c_char,
+    user: UserData,
+}
+
+impl fulmar::Verifier for Verifier {
+    fn verify(&self, host: &str, chain: &[&[u8]]) -> Result<(), String> {
+        let chain: Vec<_> =
+            chain.iter().map(|der| Span { data: der.as_ptr(), size: der.len() }).collect();
+        let host = c_string(host);
+        let reason = (self.verify)(self.user.get(), host.as_ptr(), chain.as_ptr(), chain.len());
+        if reason.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the header asks for text that outlives the call.
+        Err(unsafe { CStr::from_ptr(reason) }.to_string_lossy().into_owned())
+    }
+}
+
+impl Options {
+    pub(crate) fn builder(&self) -> Builder {
+        lock(&self.steps).iter().fold(Builder::default(), |builder, step| step(builder))
+    }
+}
+
+fn add(
+    options: Option<&Options>,
+    step: impl Fn(Builder) -> Builder + Send + 'static,
+) -> Result<(), Failure> {
+    lock(&given(options, "options")?.steps).push(Box::new(step));
+    Ok(())
+}
+
+fn text_hook(listener: OnText, user: UserData) -> Result<impl Fn(&str) + Clone, Failure> {
+    let (listener, user) = (given(listener, "listener")?, Arc::new(user));
+    Ok(move |line: &str| listener(user.get(), c_string(line).as_ptr()))
+}
+
+/// Makes the default options. Roots, hosts and the policy are checked by fulmar_client_new.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_new() -> *mut Options {
+    Box::into_raw(Box::default())
+}
+
+/// Frees options, which their clients don't need. NULL is ignored.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_free(options: Option<Box<Options>>) {
+    contain(|| drop(options));
+}
+
+/// Sets the mode of origins that have none of their own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_mode(
+    options: Option<&Options>,
+    mode: MaybeUninit<Mode>,
+) -> Code {
+    guard(|| {
+        // SAFETY: C passes an initialised enum.
+        let mode = unsafe { args::choice(mode, "mode", &MODES) }?;
+        add(options, move |builder| builder.mode(mode))
+    })
+}
+
+/// Sets the mode of https://host:port. FULMAR_MODE_HTTP3 is a hint that it speaks HTTP/3.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_origin_mode(
+    options: Option<&Options>,
+    host: *const c_char,
+    port: u16,
+    mode: MaybeUninit<Mode>,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rules for text and enums.
+        let (host, mode) =
+            unsafe { (args::text(host, "host")?.to_owned(), args::choice(mode, "mode", &MODES)?) };
+        add(options, move |builder| builder.origin_mode(&host, port, mode))
+    })
+}
+
+/// Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_add_address(
+    options: Option<&Options>,
+    host: *const c_char,
+    port: u16,
+    address: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let (host, address) =
+            unsafe { (args::text(host, "host")?.to_owned(), args::text(address, "address")?) };
+        let address: IpAddr = (address.trim_matches(['[', ']']).parse())
+            .map_err(|_| Failure::invalid(format!("{address:?} is not an IP address")))?;
+        add(options, move |builder| builder.resolve(&host, port, address))
+    })
+}
+
+/// Keeps what the client learns, its install ID and its policy in this folder. Without it nothing
+/// is stored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_state_dir(
+    options: Option<&Options>,
+    path: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let path = folder(unsafe { args::text(path, "path") }?)?;
+        add(options, move |builder| builder.state_dir(&path))
+    })
+}
+
+fn folder(path: &str) -> Result<String, Failure> {
+    if path.is_empty() { Err(Failure::invalid("path is empty")) } else { Ok(path.to_owned()) }
+}
+
+/// Trusts these roots, and no longer the system's: any number in PEM, or one in DER. A build
+/// without FULMAR_FEATURE_TCP has no roots of its own, and needs this or a verifier.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_add_roots(
+    options: Option<&Options>,
+    data: *const c_void,
+    size: usize,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for pointers.
+        let file = unsafe { args::slice(data.cast::<u8>(), size, "data") }?.to_vec();
+        add(options, move |builder| builder.root_certificates(&file))
+    })
+}
+
+/// Lets the host judge certificates, in each handshake and before each resumption. Roots are then
+/// not used.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_set_verifier(
+    options: Option<&Options>,
+    verify: OnVerify,
+    user_data: *mut c_void,
+    release: Release,
+) -> Code {
+    guard(|| {
+        let user = UserData::new(user_data, release);
+        let verifier = Arc::new(Verifier { verify: given(verify, "verify")?, user });
+        add(options, move |builder| builder.verifier(verifier.clone()))
+    })
+}
+
+/// Picks the congestion controller for uploads: "goodput" (the default), "cubic", "newreno" or
+/// "bbr".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_controller(
+    options: Option<&Options>,
+    name: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let controller = unsafe { args::text(name, "name") }?.parse::<Congestion>();
+        let controller = controller.map_err(|error| Failure::invalid(error.to_string()))?;
+        add(options, move |builder| builder.controller(controller.clone()))
+    })
+}
+
+/// Sets the policy that holds until fulmar_client_set_policy sets one, now or in an earlier run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_policy(
+    options: Option<&Options>,
+    json: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let json = unsafe { args::text(json, "json") }?.to_owned();
+        add(options, move |builder| builder.initial_policy(json.as_bytes()))
+    })
+}
+
+/// Names the network at the start, as fulmar_client_network_changed does later.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_network(
+    options: Option<&Options>,
+    kind: MaybeUninit<NetworkKind>,
+    identity: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rules for text and enums.
+        let network = unsafe { network(kind, identity) }?;
+        add(options, move |builder| builder.network(network.clone()))
+    })
+}
+
+/// Sets the time for a name lookup and a handshake together, which is 20 s by default.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_set_connect_timeout(
+    options: Option<&Options>,
+    milliseconds: u32,
+) -> Code {
+    guard(|| {
+        let limit: Duration = args::limit(milliseconds)
+            .ok_or_else(|| Failure::invalid("the connect timeout can't be 0"))?;
+        add(options, move |builder| builder.connect_timeout(limit))
+    })
+}
+
+/// Turns on an HTTP cache of at most `capacity` bytes, in the folder `path`, or in memory if that
+/// is NULL. One client at a time can use a folder. It needs FULMAR_FEATURE_CACHE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_cache(
+    options: Option<&Options>,
+    path: *const c_char,
+    capacity: u64,
+) -> Code {
+    guard(|| {
+        let options = given(options, "options")?;
+        // SAFETY: the header's rule for text.
+        let path = (!path.is_null()).then(|| folder(unsafe { args::text(path, "path") }?));
+        let path = path.transpose()?;
+        #[cfg(feature = "cache")]
+        {
+            *lock(&options.cache) = Some(crate::cache::Settings { path, capacity });
+            Ok(())
+        }
+        #[cfg(not(feature = "cache"))]
+        {
+            let _ = (options, path, capacity);
+            Err(Failure::new(Code::Unsupported, "this build lacks the cache feature"))
+        }
+    })
+}
+
+/// Makes the host's own HTTP stack the TCP leg, as it always is without FULMAR_FEATURE_TCP.
+/// `measure` may be NULL, and then a slow HTTP/3 is never given up for being slow.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_use_host_stack(
+    options: Option<&Options>,
+    measure: OnMeasure,
+    user_data: *mut c_void,
+    release: Release,
+) -> Code {
+    guard(|| {
+        let stack = Arc::new(HostStack { measure, user: UserData::new(user_data, release) });
+        add(options, move |builder| builder.tcp_stack(stack.clone()))
+    })
+}
+
+/// Adds a listener for every record, as JSON: each redirect's and each handover's too.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_on_record(
+    options: Option<&Options>,
+    listener: OnText,
+    user_data: *mut c_void,
+    release: Release,
+) -> Code {
+    guard(|| {
+        let hook = text_hook(listener, UserData::new(user_data, release))?;
+        add(options, move |builder| {
+            let hook = hook.clone();
+            builder.on_record(move |record| hook(&record.to_json()))
+        })
+    })
+}
+
+/// Sets the listener for trouble with the state folder, which never fails a request.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_on_warning(
+    options: Option<&Options>,
+    listener: OnText,
+    user_data: *mut c_void,
+    release: Release,
+) -> Code {
+    guard(|| {
+        let hook = text_hook(listener, UserData::new(user_data, release))?;
+        add(options, move |builder| builder.on_warning(hook.clone()))
+    })
+}
