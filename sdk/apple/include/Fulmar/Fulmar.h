@@ -1,0 +1,114 @@
+// Fulmar for NSURLSession. docs/apple.md is its manual.
+
+#import <Foundation/Foundation.h>
+
+#ifndef NS_SWIFT_NAME
+#define NS_SWIFT_NAME(name)
+#endif
+
+@class NSURLSessionConfiguration;
+
+NS_ASSUME_NONNULL_BEGIN
+
+// clang-format off
+/// Which protocols an origin is reached by.
+typedef NS_ENUM(NSInteger, FulmarMode) {
+    /// The system's stack, until Alt-Svc or stored state says that HTTP/3 is there.
+    FulmarModeDiscover,
+    /// HTTP/3 at once, raced against TCP, with fallback.
+    FulmarModeHTTP3 NS_SWIFT_NAME(http3),
+    /// HTTP/3, with no fallback.
+    FulmarModeHTTP3Only NS_SWIFT_NAME(http3Only),
+    /// The system's stack.
+    FulmarModeSystem,
+};
+// clang-format on
+
+/// Its methods are called on background threads. They must be quick, and must not call Fulmar.
+@protocol FulmarDelegate <NSObject>
+@optional
+
+/// The hook for pins. It is asked after the system has trusted a chain (DER, the server's own
+/// first), for each connection: Fulmar's, and those of requests that it hands back to the system.
+- (BOOL)fulmarShouldTrustCertificates:(NSArray<NSData *> *)chain
+                              forHost:(NSString *)host NS_SWIFT_NAME(fulmarShouldTrust(_:host:));
+
+/// Takes each request's record, which tells its protocol and timings.
+- (void)fulmarDidRecord:(NSDictionary<NSString *, id> *)record NS_SWIFT_NAME(fulmarDidRecord(_:));
+
+@end
+
+/// Settings for the whole process.
+@interface FulmarConfiguration : NSObject <NSCopying> {
+@private
+    NSMutableArray *_origins;
+    NSURL *_stateDirectory;
+    NSString *_initialPolicy;
+    NSArray *_extraRoots;
+    id<FulmarDelegate> _delegate;
+    BOOL _handlesUploads;
+}
+
+/// Says that https://host:port speaks HTTP/3, so that its first request can use it.
+- (void)addHintForHost:(NSString *)host port:(uint16_t)port NS_SWIFT_NAME(hint(host:port:));
+
+- (void)setMode:(FulmarMode)mode
+        forHost:(NSString *)host
+           port:(uint16_t)port NS_SWIFT_NAME(setMode(_:host:port:));
+
+/// Where to keep what is learnt. The default is "Fulmar" in the app's caches. With nil, nowhere.
+@property(nonatomic, copy, nullable) NSURL *stateDirectory;
+
+/// The JSON policy that holds until one is set, now or in an earlier run.
+@property(nonatomic, copy, nullable) NSString *initialPolicy;
+
+/// Roots (DER) to trust besides the system's.
+@property(nonatomic, copy) NSArray<NSData *> *extraRoots;
+
+/// Whether to take POST, PUT, PATCH and any request with a body. The default is NO, since an
+/// NSURLProtocol can't report upload progress.
+@property(nonatomic) BOOL handlesUploads;
+
+/// It is retained.
+@property(nonatomic, strong, nullable) id<FulmarDelegate> delegate;
+
+@end
+
+/// Loads https requests over HTTP/3 where that is better, and through the system where it is not.
+@interface FulmarURLProtocol : NSURLProtocol {
+@private
+    id _fulmarTask;
+}
+
+/// Applies a copy of the settings to later requests. Without this call the defaults hold. If it
+/// fails, the earlier settings stay.
++ (BOOL)startWithConfiguration:(FulmarConfiguration *)configuration
+                         error:(NSError *_Nullable *_Nullable)error NS_SWIFT_NAME(start(with:));
+
+/// While off, later requests go to the system untouched.
++ (void)setEnabled:(BOOL)enabled;
+
+/// While on, later requests spend no bytes on copies and repair. Low Data Mode does this too.
++ (void)setDataSaver:(BOOL)on;
+
+/// Replaces the JSON policy. A bad one is refused, and the old one stays.
++ (BOOL)setPolicy:(NSString *)json error:(NSError *_Nullable *_Nullable)error;
+
+/// YES takes this request even if it is an upload. NO leaves it to the system untouched.
++ (void)setHandles:(BOOL)handles
+           request:(NSMutableURLRequest *)request NS_SWIFT_NAME(setHandles(_:request:));
+
+@end
+
+#ifdef __APPLE__
+@interface FulmarURLProtocol (Session)
+
+/// Adds Fulmar to a session's configuration. Call it after setting the rest. It does nothing to
+/// a background configuration, or to one with its own proxy or a limit on networks.
++ (void)installInSessionConfiguration:(NSURLSessionConfiguration *)configuration
+    NS_SWIFT_NAME(install(in:));
+
+@end
+#endif
+
+NS_ASSUME_NONNULL_END

@@ -1,0 +1,76 @@
+#import "FulmarEngine.h"
+
+@implementation FulmarConfiguration
+
+@synthesize stateDirectory = _stateDirectory, initialPolicy = _initialPolicy;
+@synthesize extraRoots = _extraRoots, delegate = _delegate, handlesUploads = _handlesUploads;
+
+- (instancetype)init {
+    if (!(self = [super init])) return nil;
+    _origins = [NSMutableArray new];
+    _extraRoots = [NSArray new];
+    NSString *folder =
+        NSSearchPathForDirectoriesInDomains(NSCachesDirectory, NSUserDomainMask, YES).firstObject;
+    // On a Mac, apps outside the sandbox share that folder.
+    folder = [folder stringByAppendingPathComponent:NSBundle.mainBundle.bundleIdentifier ?: @""];
+    if (folder)
+        self.stateDirectory =
+            [NSURL fileURLWithPath:[folder stringByAppendingPathComponent:@"Fulmar"]];
+    return self;
+}
+
+- (void)dealloc {
+    [_origins release];
+    [_stateDirectory release];
+    [_initialPolicy release];
+    [_extraRoots release];
+    [_delegate release];
+    [super dealloc];
+}
+
+- (id)copyWithZone:(NSZone *)zone {
+    FulmarConfiguration *copy = [[FulmarConfiguration allocWithZone:zone] init];
+    [copy->_origins setArray:_origins];
+    copy.stateDirectory = _stateDirectory;
+    copy.initialPolicy = _initialPolicy;
+    copy.extraRoots = _extraRoots;
+    copy.delegate = _delegate;
+    copy.handlesUploads = _handlesUploads;
+    return copy;
+}
+
+- (void)addHintForHost:(NSString *)host port:(uint16_t)port {
+    [self setMode:FulmarModeHTTP3 forHost:host port:port];
+}
+
+- (void)setMode:(FulmarMode)mode forHost:(NSString *)host port:(uint16_t)port {
+    [_origins addObject:@[ [[host copy] autorelease] ?: @"", @(port), @(mode) ]];
+}
+
+@end
+
+@implementation FulmarConfiguration (Internal)
+
+_Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of modes agree");
+
+- (fulmar_error)applyToOptions:(fulmar_options *)options {
+    fulmar_error error = FULMAR_OK;
+    for (NSArray *origin in _origins) {
+        error = error
+                    ?: fulmar_options_set_origin_mode(options, [origin.firstObject UTF8String],
+                                                      [[origin objectAtIndex:1] unsignedShortValue],
+                                                      (fulmar_mode)[origin.lastObject intValue]);
+    }
+    if (_stateDirectory)
+        error = error ?: fulmar_options_set_state_dir(options, _stateDirectory.path.UTF8String);
+    if (_initialPolicy)
+        error = error ?: fulmar_options_set_policy(options, _initialPolicy.UTF8String);
+    return error;
+}
+
+- (BOOL)pinsAllowChain:(NSArray *)chain host:(NSString *)host {
+    return ![_delegate respondsToSelector:@selector(fulmarShouldTrustCertificates:forHost:)] ||
+           [_delegate fulmarShouldTrustCertificates:chain forHost:host];
+}
+
+@end

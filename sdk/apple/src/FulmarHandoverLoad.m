@@ -1,0 +1,104 @@
+#import "FulmarHandoverLoad.h"
+#import "FulmarMessages.h"
+#import "FulmarPlatform.h"
+
+@implementation FulmarHandoverLoad
+
++ (void)measure:(NSArray *)arguments {
+    fulmar_handover *handover = [arguments.firstObject pointerValue];
+    NSURL *url = [NSURL URLWithString:@(fulmar_handover_resend(handover)->url)];
+    FulmarHandoverLoad *load = [[self alloc] initWithHandover:handover
+                                                      request:[NSURLRequest requestWithURL:url]
+                                                configuration:arguments.lastObject
+                                                     delegate:nil];
+    load->_keepsItself = YES;
+    [load start];
+}
+
+- (instancetype)initWithHandover:(fulmar_handover *)handover
+                         request:(NSURLRequest *)original
+                   configuration:(FulmarConfiguration *)configuration
+                        delegate:(id<FulmarLoadDelegate>)delegate {
+    if (!(self = [super initWithDelegate:delegate])) return nil;
+    const fulmar_resend *resend = fulmar_handover_resend(handover);
+    _handover = handover;
+    _resuming = resend->resuming;
+    _url = [original.URL retain];
+
+    NSMutableURLRequest *request = [[original mutableCopy] autorelease];
+    NSMutableDictionary *fields = FulmarHeaderFields(resend->headers, resend->header_count);
+    FulmarRemoveHeader(fields, @"Content-Length");
+    FulmarRemoveHeader(fields, @"Accept-Encoding");
+    if (_resuming) [fields setObject:@"identity" forKey:@"Accept-Encoding"];
+    for (NSString *name in fields)
+        [request setValue:[fields objectForKey:name] forHTTPHeaderField:name];
+    _system = [FulmarPlatformLoad(request, configuration, self) retain];
+    return self;
+}
+
+- (void)dealloc {
+    [_system release];
+    [_url release];
+    [super dealloc];
+}
+
+- (void)start {
+    [_system start];
+}
+
+- (void)cancel {
+    [super cancel];
+    [_system cancel];
+    if (_handover) fulmar_handover_end(_handover, FULMAR_ERROR_CANCELLED);
+    _handover = NULL;
+    if (_keepsItself) [self autorelease];
+    _keepsItself = NO;
+}
+
+// Whether to go on. A first response is the app's whatever the library thinks of it.
+- (BOOL)survives:(fulmar_error)error {
+    if (!error || !(_resuming || _keepsItself)) return YES;
+    [self deliverEnd:FulmarError(NSURLErrorNetworkConnectionLost, @(fulmar_last_error()), _url)];
+    return NO;
+}
+
+- (void)loadDidReceiveResponse:(NSHTTPURLResponse *)response {
+    NSMutableDictionary *fields =
+        [NSMutableDictionary dictionaryWithDictionary:response.allHeaderFields];
+    // Only decoded bytes can be counted here, and they would not add up.
+    if (FulmarHeader(fields, @"Content-Encoding")) FulmarRemoveHeader(fields, @"Content-Length");
+    NSMutableData *lines = [NSMutableData data];
+    for (NSString *name in fields) {
+        fulmar_header line = {name.UTF8String, [[fields objectForKey:name] UTF8String]};
+        [lines appendBytes:&line length:sizeof line];
+    }
+    // The system names its protocol only after the end.
+    if (![self survives:fulmar_handover_response(_handover, FULMAR_PROTOCOL_NONE,
+                                                 (uint16_t)response.statusCode, lines.bytes,
+                                                 fields.count, &_skip)])
+        return;
+    fulmar_handover_waiting(_handover);
+    if (!_resuming) [self deliverResponse:response];
+}
+
+- (void)loadDidReceiveData:(NSData *)data {
+    NSUInteger skipped = (NSUInteger)MIN(_skip, (uint64_t)data.length);
+    _skip -= skipped;
+    if (skipped) data = [data subdataWithRange:NSMakeRange(skipped, data.length - skipped)];
+    if (!data.length || ![self survives:fulmar_handover_received(_handover, data.length)]) return;
+    fulmar_handover_waiting(_handover);
+    [self deliverData:data];
+}
+
+- (void)loadDidReceiveChallenge:(NSURLAuthenticationChallenge *)challenge {
+    if (_delegate) [self deliverChallenge:challenge];
+    else [self cancel];
+}
+
+- (void)loadDidEndWithError:(NSError *)error {
+    fulmar_error verdict = fulmar_handover_end(_handover, FulmarCodeOfError(error));
+    _handover = NULL;
+    if ([self survives:verdict]) [self deliverEnd:error];
+}
+
+@end

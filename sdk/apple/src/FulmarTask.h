@@ -1,0 +1,22 @@
+// One request as an app knows it: cookies, the cache, redirects and authentication, over loads.
+
+#import "FulmarEngine.h"
+#import "FulmarLoad.h"
+
+@interface FulmarTask : NSObject <FulmarLoadDelegate> {
+    NSURLProtocol *_protocol;
+    FulmarEngine *_engine;
+    NSHTTPCookieStorage *_cookies;
+    NSURLRequest *_original;
+    NSMutableURLRequest *_outgoing;
+    NSCachedURLResponse *_stale;
+    NSHTTPURLResponse *_refreshed;
+    FulmarLoad *_load;
+}
+
+/// The protocol is not retained, and must stop the task before it goes.
+- (instancetype)initWithProtocol:(NSURLProtocol *)protocol cookies:(NSHTTPCookieStorage *)cookies;
+- (void)start;
+- (void)stop;
+
+@end

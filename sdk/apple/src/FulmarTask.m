@@ -1,0 +1,188 @@
+#import "FulmarTask.h"
+#import "FulmarCaching.h"
+#import "FulmarCoreLoad.h"
+#import "FulmarHandoverLoad.h"
+#import "FulmarMessages.h"
+#import "FulmarPlatform.h"
+
+static BOOL isSameOrigin(NSURL *a, NSURL *b) {
+    return [a.scheme.lowercaseString isEqual:b.scheme.lowercaseString] &&
+           [a.host.lowercaseString isEqual:b.host.lowercaseString] &&
+           [a.port ?: @443 isEqual:b.port ?: @443];
+}
+
+static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
+    if (response.statusCode != 401) return NO;
+    for (NSString *member in FulmarHeaderList(
+             FulmarHeader(response.allHeaderFields, @"WWW-Authenticate"))) {
+        NSString *scheme = [member componentsSeparatedByString:@" "].firstObject;
+        if ([@[ @"basic", @"digest", @"ntlm", @"negotiate" ] containsObject:scheme]) return YES;
+    }
+    return NO;
+}
+
+// The client may stop the protocol in any call. That clears _protocol, and silences what follows.
+@implementation FulmarTask
+
+- (instancetype)initWithProtocol:(NSURLProtocol *)protocol cookies:(NSHTTPCookieStorage *)cookies {
+    if (!(self = [super init])) return nil;
+    _protocol = protocol;
+    _engine = [FulmarEngine.current retain];
+    _original = [protocol.request retain];
+    _outgoing = [_original mutableCopy];
+    _cookies = _original.HTTPShouldHandleCookies ? [cookies retain] : nil;
+    return self;
+}
+
+- (void)dealloc {
+    [_load release];
+    [_refreshed release];
+    [_stale release];
+    [_outgoing release];
+    [_original release];
+    [_cookies release];
+    [_engine release];
+    [super dealloc];
+}
+
+- (void)start {
+    NSCachedURLResponse *cached =
+        FulmarCacheApplies(_protocol.cachedResponse, _original) ? _protocol.cachedResponse : nil;
+    NSHTTPURLResponse *stored = (NSHTTPURLResponse *)cached.response;
+    if (cached && FulmarCacheSatisfies(stored, _original))
+        return [self finishWithResponse:stored
+                                   data:cached.data
+                                storage:NSURLCacheStorageNotAllowed];
+    if (_original.cachePolicy == NSURLRequestReturnCacheDataDontLoad)
+        return [self loadDidEndWithError:FulmarError(NSURLErrorResourceUnavailable,
+                                                     @"It is not in the cache.", _original.URL)];
+    if (cached && FulmarCacheAddValidators(stored, _outgoing)) _stale = [cached retain];
+
+    FulmarAddDefaultHeaders(_outgoing);
+    NSArray *cookies = [_cookies cookiesForURL:_original.URL];
+    if (cookies.count && ![_outgoing valueForHTTPHeaderField:@"Cookie"])
+        [_outgoing setValue:FulmarHeader([NSHTTPCookie requestHeaderFieldsWithCookies:cookies],
+                                         @"Cookie")
+            forHTTPHeaderField:@"Cookie"];
+    _outgoing.HTTPShouldHandleCookies = NO;
+    _outgoing.cachePolicy = NSURLRequestReloadIgnoringLocalCacheData;
+    [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing engine:_engine
+                                              delegate:self] autorelease]];
+}
+
+- (void)stop {
+    _protocol = nil;
+    [_load cancel];
+}
+
+- (void)run:(FulmarLoad *)load {
+    [[_load autorelease] cancel];
+    _load = [load retain];
+    [load start];
+}
+
+- (void)loadDidHandOver:(fulmar_handover *)handover {
+    [self run:[[[FulmarHandoverLoad alloc] initWithHandover:handover
+                                                    request:_outgoing
+                                              configuration:_engine.configuration
+                                                   delegate:self] autorelease]];
+}
+
+- (void)loadDidReceiveResponse:(NSHTTPURLResponse *)response {
+    if (_cookies && FulmarHeader(response.allHeaderFields, @"Set-Cookie")) {
+        NSArray *cookies = [NSHTTPCookie cookiesWithResponseHeaderFields:response.allHeaderFields
+                                                                  forURL:_original.URL];
+        [_cookies setCookies:cookies
+                      forURL:_original.URL
+             mainDocumentURL:_original.mainDocumentURL];
+    }
+    if (_stale && response.statusCode == 304) {
+        _refreshed = [FulmarCacheRefreshed((NSHTTPURLResponse *)_stale.response, response) retain];
+        return;
+    }
+    if ([_load isKindOfClass:[FulmarCoreLoad class]] && systemCanAnswer(response) &&
+        [self rewindBodyOf:_outgoing])
+        return [self run:FulmarPlatformLoad(_outgoing, _engine.configuration, self)];
+
+    // An app that declines the redirect gets this response, so the load goes on until it is
+    // stopped.
+    NSURLRequest *next = [self requestAfterRedirect:response];
+    if (next)
+        [_protocol.client URLProtocol:_protocol
+               wasRedirectedToRequest:next
+                     redirectResponse:response];
+    [_protocol.client URLProtocol:_protocol
+               didReceiveResponse:response
+               cacheStoragePolicy:FulmarCacheStoragePolicy(response, _original)];
+}
+
+- (void)loadDidReceiveData:(NSData *)data {
+    if (!_refreshed) [_protocol.client URLProtocol:_protocol didLoadData:data];
+}
+
+- (void)loadDidReceiveChallenge:(NSURLAuthenticationChallenge *)challenge {
+    [_protocol.client URLProtocol:_protocol didReceiveAuthenticationChallenge:challenge];
+}
+
+- (void)loadDidEndWithError:(NSError *)error {
+    if (_refreshed)
+        [self finishWithResponse:_refreshed
+                            data:_stale.data
+                         storage:FulmarCacheStoragePolicy(_refreshed, _original)];
+    else if (error) [_protocol.client URLProtocol:_protocol didFailWithError:error];
+    else [_protocol.client URLProtocolDidFinishLoading:_protocol];
+}
+
+- (void)finishWithResponse:(NSURLResponse *)response
+                      data:(NSData *)data
+                   storage:(NSURLCacheStoragePolicy)storage {
+    [[data retain] autorelease];
+    [_protocol.client URLProtocol:_protocol didReceiveResponse:response cacheStoragePolicy:storage];
+    if (data.length) [_protocol.client URLProtocol:_protocol didLoadData:data];
+    [_protocol.client URLProtocolDidFinishLoading:_protocol];
+}
+
+// Readies `request` to send the body again. Returns NO if a stream has been spent.
+- (BOOL)rewindBodyOf:(NSMutableURLRequest *)request {
+    if (!request.HTTPBodyStream) return YES;
+    NSData *body = [_load isKindOfClass:[FulmarCoreLoad class]]
+                       ? ((FulmarCoreLoad *)_load).streamedBody
+                       : _outgoing.HTTPBody;
+    if (!body) return NO;
+    request.HTTPBodyStream = nil;
+    request.HTTPBody = body;
+    return YES;
+}
+
+// RFC 9110 §15.4. It is nil if the response is no redirect, or one that can't be followed.
+- (NSURLRequest *)requestAfterRedirect:(NSHTTPURLResponse *)response {
+    NSInteger status = response.statusCode;
+    NSString *location = FulmarHeader(response.allHeaderFields, @"Location");
+    if (!location || ![@[ @301, @302, @303, @307, @308 ] containsObject:@(status)]) return nil;
+    NSMutableCharacterSet *legal =
+        [[NSCharacterSet.URLQueryAllowedCharacterSet mutableCopy] autorelease];
+    [legal addCharactersInString:@"%#[]:/?@&=+;,$"];
+    NSURL *url =
+        [NSURL URLWithString:[location stringByAddingPercentEncodingWithAllowedCharacters:legal]
+               relativeToURL:_original.URL]
+            .absoluteURL;
+    if (!url || [url.scheme.lowercaseString isEqual:@"file"]) return nil;
+
+    NSMutableURLRequest *next = [[_original mutableCopy] autorelease];
+    NSMutableArray *dropped = [NSMutableArray array];
+    next.URL = url;
+    if (_cookies) [dropped addObject:@"Cookie"];
+    if (!isSameOrigin(url, _original.URL))
+        [dropped addObjectsFromArray:@[ @"Authorization", @"Cookie", @"Host" ]];
+    if (status == 303 ? ![next.HTTPMethod isEqual:@"HEAD"]
+                      : status < 303 && [next.HTTPMethod isEqual:@"POST"]) {
+        next.HTTPMethod = @"GET";
+        next.HTTPBodyStream = nil;
+        next.HTTPBody = nil;
+        [dropped addObjectsFromArray:@[ @"Content-Length", @"Content-Type", @"Content-Encoding" ]];
+    }
+    for (NSString *name in dropped) [next setValue:nil forHTTPHeaderField:name];
+    return [self rewindBodyOf:next] ? next : nil;
+}
+
+@end
