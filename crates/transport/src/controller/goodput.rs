@@ -26,7 +26,7 @@ const PACING_GAIN: f64 = 1.2;
 
 /// The queue at which the window falls, as a share of the base round trip. More leaves the link
 /// idle less often, and delays other traffic more.
-const QUEUE_LIMIT: f64 = 0.3;
+const QUEUE_LIMIT: f64 = 0.25;
 
 /// A queue shorter than this can't be told from the two hosts' scheduling.
 const MIN_QUEUE_LIMIT: Duration = Duration::from_millis(5);
@@ -34,8 +34,8 @@ const MIN_QUEUE_LIMIT: Duration = Duration::from_millis(5);
 /// A link that stalls is allowed this many stalls' worth of queue, to use the bursts in between.
 const STALLS_QUEUED: u32 = 2;
 
-/// What congestion leaves of the window, at most. Cubic leaves 0.7.
-const LOSS_FACTOR: f64 = 0.75;
+/// What congestion leaves of the window, at most. It is what Cubic leaves (RFC 9438 §4.6).
+const LOSS_FACTOR: f64 = 0.7;
 
 /// What delay alone leaves of it, at least. A radio's rate often comes back within a moment.
 const DELAY_FACTOR: f64 = 0.65;
@@ -49,6 +49,10 @@ const DIP: f64 = 0.92;
 
 /// How long a queue may stand before it is probed. Shorter yields more to a flow that keeps it full.
 const PROBE_INTERVAL: Duration = Duration::from_secs(4);
+
+/// Cubic grows by the clock, not by the round. Beside such a rival, so do we, once a round takes
+/// longer than this.
+const RIVAL_ROUND: Duration = Duration::from_millis(120);
 
 /// The link is measured again if a full window goes unanswered for this long (RFC 9002 §7.6).
 const OUTAGE: Duration = Duration::from_secs(1);
@@ -100,6 +104,8 @@ pub(crate) struct Goodput {
     /// The least round trip of all, and when the queue was last that short or last due a probe.
     lowest: Duration,
     emptied: Option<Instant>,
+    /// The last probe left the queue standing, so it is someone else's.
+    rivalled: bool,
     last_feedback: Option<Instant>,
     /// Whether a flight has shown a rate.
     measured: bool,
@@ -122,6 +128,7 @@ impl Goodput {
             base: Duration::MAX,
             lowest: Duration::MAX,
             emptied: None,
+            rivalled: false,
             last_feedback: None,
             measured: false,
             ceiling: 0.0,
@@ -145,7 +152,10 @@ impl Goodput {
     fn is_bloated(&self, feedback: &Feedback) -> bool {
         let steady =
             self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT).max(self.packet_time(feedback) * 4);
-        feedback.standing_rtt > self.base + steady.max(steady / 2 + feedback.jitter * STALLS_QUEUED)
+        let limit = steady.max(steady / 2 + feedback.jitter * STALLS_QUEUED);
+        // A rival that fills a deep buffer would take all that we gave up to delay.
+        let outgrown = self.rivalled && self.base > self.lowest * 2;
+        feedback.standing_rtt > self.base + limit && !outgrown
     }
 
     /// The window that keeps a link of this rate busy through stalls, and delayed and lost ACKs.
@@ -166,7 +176,7 @@ impl Goodput {
         }
         self.lowest = self.lowest.min(self.rtt);
         if self.rtt <= padded(self.lowest) + self.lowest / 16 {
-            self.emptied = Some(feedback.now);
+            (self.emptied, self.rivalled) = (Some(feedback.now), false);
         }
     }
 
@@ -199,7 +209,8 @@ impl Goodput {
         // Growth by the square root lets flows converge, and still scales to a long, fat path.
         let steady = if limit == Limit::Window { (self.window * PACKET).sqrt() / 8.0 } else { 0.0 };
         let shown = feedback.link_rate.map_or(f64::MAX, |rate| self.fit(rate, feedback) * 2.0);
-        self.grow_by(steady.max(spare), shown);
+        let haste = if self.rivalled { self.base.div_duration_f64(RIVAL_ROUND) } else { 1.0 };
+        self.grow_by(spare.max(steady * haste.clamp(1.0, 5.0).powi(2)), shown);
     }
 
     fn grow_by(&mut self, bytes: f64, most: f64) {
@@ -267,7 +278,8 @@ impl Controller for Goodput {
                 self.phase = Phase::Cruise
             }
             Phase::Probe(probe) if feedback.sent >= probe.until => {
-                self.window *= if self.base <= probe.hoped { probe.cut } else { 1.0 };
+                self.rivalled = self.base > probe.hoped;
+                self.window *= if self.rivalled { 1.0 } else { probe.cut };
                 self.phase = Phase::Cruise;
             }
             Phase::Cruise if feedback.rtt.is_some() && self.is_bloated(feedback) => {

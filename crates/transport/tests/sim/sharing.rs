@@ -29,6 +29,12 @@ fn cubic_keeps_its_share() {
 }
 
 #[test]
+fn cubic_in_a_deep_buffer_does_not_starve_us() {
+    let sharing = share(&link(500), &[Config::default(), Config::stock()], 0, 40);
+    assert!((2.0..7.0).contains(&sharing.mbit[0]), "{sharing:?}");
+}
+
+#[test]
 fn four_flows_share_evenly_and_drop_little() {
     for buffer in [13, 50, 500] {
         let sharing = share(&link(buffer), &vec![Config::default(); 4], 0, 20);
