@@ -74,16 +74,16 @@ fn a_wrong_configuration_is_explained_by_check() {
 
 #[test]
 fn a_port_in_use_is_a_failure_at_run_time() {
-    let (site, address) = (Site::new(), format!("127.0.0.1:{}", free_port()));
-    let flags = format!("--listen {address} --cert cert.pem --key key.pem --root www --workers 2");
-    let tcp = TcpListener::bind(&address).unwrap();
-    assert_fails(&site, &flags, 1, &format!("can't listen on TCP {address}"));
-    drop(tcp);
-    let udp = UdpSocket::bind(&address).unwrap();
-    assert_fails(&site, &flags, 1, &format!("can't listen on UDP {address}"));
-    drop(udp);
-
-    let first = site.edge("--root www --workers 2 --no-tcp");
-    let flags = flags.replace(&address, &first.address.to_string());
-    assert_fails(&site, &format!("{flags} --no-tcp"), 1, "can't listen on UDP");
+    let site = Site::new();
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind(("127.0.0.1", free_port())).unwrap();
+    let other_edge = site.edge("--root www --workers 2 --no-tcp");
+    for (address, more, kind) in [
+        (tcp.local_addr().unwrap(), "", "TCP"),
+        (udp.local_addr().unwrap(), "", "UDP"),
+        (other_edge.address, "--no-tcp", "UDP"),
+    ] {
+        let flags = format!("--listen {address} --self-signed --root www --workers 2 {more}");
+        assert_fails(&site, &flags, 1, &format!("can't listen on {kind} {address}"));
+    }
 }

@@ -1,7 +1,7 @@
 //! A folder with a certificate and files, and the processes that serve it.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
@@ -210,10 +210,8 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub(crate) fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-    let free = |&port: &u16| {
-        TcpListener::bind(("127.0.0.1", port)).is_ok()
-            && UdpSocket::bind(("127.0.0.1", port)).is_ok()
-    };
+    // Binding to find out would leave the port with any child that another test forks meanwhile.
+    let free = |&port: &u16| TcpStream::connect(("127.0.0.1", port)).is_err();
     std::iter::repeat_with(|| first + NEXT.fetch_add(1, Relaxed)).find(free).unwrap()
 }
 

@@ -62,7 +62,7 @@ async fn in_a_handshake_flood_only_clients_that_answer_a_retry_get_a_connection(
     let tls = client::tls(&site, "h3");
     let _flood: Vec<_> = (0..40).map(|_| client::quic(&tls, deaf.address)).collect();
     eventually("the rest are sent a Retry", || edge.limited("handshakes") >= 36.0);
-    assert_eq!(edge.metric("open_connections"), 4.0);
+    eventually("only the first few got in", || edge.metric("open_connections") == 4.0);
     assert_serves(&site, &edge).await;
 }
 
@@ -180,13 +180,12 @@ async fn clients_that_never_read_cannot_take_the_memory_that_others_need() {
 #[tokio::test(flavor = "multi_thread")]
 async fn loss_cannot_make_the_edge_send_more_than_its_multiple() {
     let (site, _origin, edge) = limited("send_multiple = 2").await;
-    site.write("www/b.bin", pattern(3_000_000));
     let relay = Relay::start(edge.address, 0.0).await;
     let mut client = Client::new(&site, relay.address, "h3").await;
-    client.get("/a.bin").await;
+    client.get("/").await;
     *relay.loss.lock().unwrap() = [0.0, 0.65];
     let fetching = tokio::spawn(async move {
-        while let Ok(response) = client.send(ask("GET /b.bin"), full("")).await {
+        while let Ok(response) = client.send(ask("GET /a.bin"), full("")).await {
             let _ = response.into_body().collect().await;
         }
     });
