@@ -23,6 +23,9 @@ const MARGIN: f64 = 1.5;
 const MARGIN_TOLERANT: f64 = 2.0;
 /// The bounds on the bytes that a comparison fetches twice.
 const BUDGET: (f64, f64) = (64e3, 1e6);
+/// The part of the budget that is asked for at first. TCP can't take back what a server has
+/// written, so the rest waits until the link has shown room for it.
+const FIRST_PART: u64 = 320_000;
 /// The least time between two changes of mind.
 const DWELL: Duration = Duration::from_secs(30);
 /// A comparison that finds too little to measure ends after this long.
@@ -48,10 +51,18 @@ struct Comparison {
     /// What HTTP/3 delivered with the link to itself, in bytes per second.
     baseline: f64,
     budget: u64,
-    /// The part of the budget that no shadow has asked for yet.
+    /// What shadows may still ask for.
     unspent: u64,
+    /// What is held back beyond [`FIRST_PART`].
+    held: u64,
     /// Both meters when TCP was ready.
     start: Option<[Reading; 2]>,
+}
+
+impl Comparison {
+    fn rest_is_due(&self, tcp: Reading) -> bool {
+        self.held > 0 && tcp.bytes >= FIRST_PART * 3 / 4
+    }
 }
 
 impl Site {
@@ -133,9 +144,16 @@ impl Site {
         }
         let readings = self.meters.each_mut().map(|meter| meter.read(cx.now));
         let start = *comparison.start.get_or_insert(readings);
-        match self.tcp_wins(&comparison, readings[0] - start[0], readings[1] - start[1]) {
+        let (quic, tcp) = (readings[0] - start[0], readings[1] - start[1]);
+        match self.tcp_wins(&comparison, quic, tcp) {
             Some(tcp_wins) => self.conclude(cx, tcp_wins, comparison.baseline),
             None => {
+                if comparison.rest_is_due(tcp) {
+                    comparison.unspent += std::mem::take(&mut comparison.held);
+                    let flights =
+                        self.requests.values_mut().filter_map(|request| request.flight.as_mut());
+                    flights.for_each(|flight| flight.shadowed = false);
+                }
                 self.cast_shadows(cx, plan, &mut comparison.unspent);
                 self.switching.comparison = Some(comparison);
                 self.due(cx, cx.now + Duration::from_millis(50));
@@ -164,7 +182,8 @@ impl Site {
         let budget =
             (baseline * 2.0 * self.window().as_secs_f64()).clamp(BUDGET.0, BUDGET.1) as u64;
         let ends = cx.now + LONGEST_COMPARISON;
-        Some(Comparison { ends, baseline, budget, unspent: budget, start: None })
+        let unspent = budget.min(FIRST_PART);
+        Some(Comparison { ends, baseline, budget, unspent, held: budget - unspent, start: None })
     }
 
     /// The verdict, from what each leg has delivered since TCP was ready.
@@ -178,7 +197,7 @@ impl Site {
         }
         let allowed = Duration::from_secs_f64(comparison.budget as f64 / bar);
         // When the two only share what HTTP/3 had alone, the link is the limit.
-        let shared = tcp.time >= (allowed / 2).max(self.rtt * 4)
+        let shared = (comparison.rest_is_due(tcp) || tcp.time >= (allowed / 2).max(self.rtt * 4))
             && tcp.rate() + beside < comparison.baseline * 1.2;
         (shared || tcp.time >= allowed || tcp.bytes >= comparison.budget).then_some(false)
     }

@@ -60,6 +60,16 @@ fn a_link_that_is_slow_for_both_keeps_http3_and_pays_little_for_finding_out() {
 }
 
 #[test]
+fn a_fast_link_spends_the_whole_budget_only_if_it_has_room() {
+    for (link, switched) in [(RATE, false), (RATE * 10.0, true)] {
+        let mut world = World::new(Mode::Http3);
+        (world.net.link, world.net.udp) = (link, RATE);
+        let on_tcp = !world.fetch(get(20_000_000)).sends.last().unwrap().0;
+        assert_eq!((on_tcp, world.shadow_bytes > 320_000), (switched, switched));
+    }
+}
+
+#[test]
 fn short_work_is_never_compared() {
     let mut world = World::new(Mode::Http3);
     world.net.loss = 0.2;
