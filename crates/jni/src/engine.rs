@@ -1,0 +1,104 @@
+//! One `Fulmar` instance, and the thread that all instances share.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use fulmar::{Client, Network, NetworkKind};
+use tokio::runtime::Handle;
+
+use crate::fault::{Fault, Result};
+use crate::java::{self, Host, Upcall};
+use crate::lock;
+use crate::message::{Reader, Writer};
+use crate::scope::Callbacks;
+
+/// The longest that `Fulmar.close` waits for the state to be written.
+const CLOSE_LIMIT: Duration = Duration::from_secs(3);
+
+/// Scopes and exchanges hold it too, so a request in flight outlives `Fulmar.close`.
+pub(crate) struct Engine {
+    pub(crate) client: Client,
+    pub(crate) runtime: Handle,
+}
+
+impl Engine {
+    pub(crate) fn open(mut config: Reader, host: Host) -> Result<Self> {
+        let (theirs, ours) = (config.text()?, env!("CARGO_PKG_VERSION"));
+        if theirs != ours {
+            return Err(Fault::invalid(format!("it is version {ours}, and {theirs} is needed")));
+        }
+        let (runtime, host) = (runtime()?, Arc::new(host));
+        let tell = |what| {
+            let host = host.clone();
+            move |text: &str| drop(host.call(what, 0, &Writer::default().bytes(text)))
+        };
+        // Requests are made in scopes, which bring their own callbacks. These refuse everything.
+        let callbacks = Arc::new(Callbacks { host: host.clone(), https_records: config.flag()? });
+        let mut builder = Client::builder()
+            .runtime(runtime.clone())
+            .verifier(callbacks.clone())
+            .resolver(callbacks.clone())
+            .tcp_stack(callbacks)
+            .on_warning(tell(Upcall::Warning));
+        if config.flag()? {
+            let tell = tell(Upcall::Record);
+            builder = builder.on_record(move |record| tell(&record.to_json()));
+        }
+        let (state_dir, policy) = (config.text()?, config.bytes()?);
+        if !state_dir.is_empty() {
+            builder = builder.state_dir(state_dir);
+        }
+        if !policy.is_empty() {
+            builder = builder.initial_policy(&policy);
+        }
+        while !config.is_empty() {
+            builder = builder.hint(&config.text()?, config.number()?);
+        }
+        Ok(Self { client: builder.build()?, runtime })
+    }
+
+    /// If nothing is in flight, waits until the state is written and the servers are told.
+    pub(crate) fn close(self: Arc<Self>) {
+        if let Some(engine) = Arc::into_inner(self) {
+            let (client, (done, wait)) = (engine.client.clone(), mpsc::channel::<()>());
+            engine.runtime.spawn(async move {
+                client.close().await;
+                drop(done);
+            });
+            let _ = wait.recv_timeout(CLOSE_LIMIT);
+        }
+    }
+
+    pub(crate) fn network_changed(&self, mut message: Reader) -> Result<()> {
+        use NetworkKind::{Cellular, Ethernet, Vpn, Wifi};
+        let name = message.text()?;
+        let kind = [Wifi, Cellular, Ethernet, Vpn].into_iter().find(|kind| kind.as_str() == name);
+        self.client.network_changed(Network::new(kind.unwrap_or_default(), &message.text()?));
+        Ok(())
+    }
+
+    /// Microseconds, bytes a second and parts per million. Each is -1 until it is known.
+    pub(crate) fn quality(&self) -> Writer {
+        let quality = self.client.quality();
+        Writer::default()
+            .number(quality.rtt().map_or(-1, |rtt| rtt.as_micros() as i64))
+            .number(quality.download_rate().map_or(-1, |rate| rate as i64))
+            .number(quality.loss().map_or(-1, |loss| (loss * 1e6) as i64))
+    }
+}
+
+/// The network thread. It lasts as long as the process, and sleeps with no timer while idle.
+fn runtime() -> Result<Handle> {
+    static RUNNING: Mutex<Option<Handle>> = Mutex::new(None);
+    let mut running = lock(&RUNNING);
+    if let Some(handle) = &*running {
+        return Ok(handle.clone());
+    }
+    let refused = |error| Fault::invalid(format!("cannot start the network thread: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(refused)?;
+    let handle = runtime.handle().clone();
+    let run = move || java::attached(|_| runtime.block_on(std::future::pending::<()>()));
+    std::thread::Builder::new().name("Fulmar".into()).spawn(run).map_err(refused)?;
+    Ok(running.insert(handle).clone())
+}

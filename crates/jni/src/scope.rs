@@ -1,0 +1,135 @@
+//! The connections of one `OkHttpClient`, made with its names, its trust and its TCP.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use fulmar::host::{Connecting, Handover, Overrides, TcpStack};
+use fulmar::{Client, HttpsRecord, Origin, Resolution, Resolver, Resolving, Verifier};
+use tokio::sync::oneshot;
+
+use crate::engine::Engine;
+use crate::exchange::Exchange;
+use crate::fault::{Fault, Result};
+use crate::java::{Host, Upcall};
+use crate::message::{Reader, Writer};
+use crate::{handles, lock};
+
+pub(crate) struct Scope {
+    pub(crate) client: Client,
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Scope {
+    pub(crate) fn new(engine: Arc<Engine>, host: Host) -> Self {
+        let callbacks = Arc::new(Callbacks { host: Arc::new(host), https_records: false });
+        let mut overrides = Overrides::default();
+        overrides.resolver = Some(callbacks.clone());
+        overrides.verifier = Some(callbacks.clone());
+        overrides.tcp_stack = Some(callbacks);
+        Self { client: engine.client.scoped(overrides), engine }
+    }
+
+    pub(crate) fn preconnect(&self, url: String) {
+        let client = self.client.clone();
+        // Nobody waits for it. The request that follows meets the same failure, and reports it.
+        self.engine.runtime.spawn(async move { drop(client.preconnect(&url).await) });
+    }
+}
+
+/// A job that Java does on a thread of its own. The answer is an error's text, empty for success,
+/// and then the result.
+pub(crate) struct Question(Mutex<Option<oneshot::Sender<Reader>>>);
+
+impl Question {
+    pub(crate) fn answer(&self, answer: Reader) {
+        if let Some(asker) = lock(&self.0).take() {
+            // The asker may have lost interest.
+            let _ = asker.send(answer);
+        }
+    }
+}
+
+pub(crate) struct Callbacks {
+    pub(crate) host: Arc<Host>,
+    /// The client asks this of its builder's resolver only.
+    pub(crate) https_records: bool,
+}
+
+impl Callbacks {
+    fn ask(
+        &self,
+        what: Upcall,
+        host: &str,
+        port: u16,
+    ) -> impl Future<Output = io::Result<Reader>> + use<> {
+        let (asker, answer) = oneshot::channel();
+        let question = handles::add(Question(Mutex::new(Some(asker))));
+        if self.host.call(what, question, &Writer::default().bytes(host).number(port)).is_none() {
+            drop(handles::take::<Question>(question));
+        }
+        async move {
+            let mut answer = answer.await.map_err(|_| io::Error::other("OkHttp gave no answer"))?;
+            match answer.text().map_err(|_| io::ErrorKind::InvalidData)? {
+                error if error.is_empty() => Ok(answer),
+                error => Err(io::Error::other(error)),
+            }
+        }
+    }
+}
+
+impl Verifier for Callbacks {
+    /// Only an answer, and an empty one, accepts the chain.
+    fn verify(&self, host: &str, chain: &[&[u8]]) -> std::result::Result<(), String> {
+        match self.host.call(Upcall::Verify, 0, &Writer::default().bytes(host).each(chain)) {
+            Some(objection) if objection.is_empty() => Ok(()),
+            Some(objection) => Err(String::from_utf8_lossy(&objection).into_owned()),
+            None => Err("the check did not finish".into()),
+        }
+    }
+}
+
+impl Resolver for Callbacks {
+    fn resolve(&self, host: &str, port: u16) -> Resolving {
+        let answer = self.ask(Upcall::Resolve, host, port);
+        Box::pin(async { resolution(answer.await?).map_err(|_| io::ErrorKind::InvalidData.into()) })
+    }
+
+    fn has_https_records(&self) -> bool {
+        self.https_records
+    }
+}
+
+impl TcpStack for Callbacks {
+    fn connect(&self, origin: &Origin) -> Option<Connecting> {
+        let answer = self.ask(Upcall::Connect, origin.host(), origin.port());
+        Some(Box::pin(async { answer.await.map(drop) }))
+    }
+
+    fn measure(&self, handover: Handover) {
+        let exchange = handles::add(Exchange::on_tcp(handover));
+        if self.host.call(Upcall::Measure, exchange, &Writer::default()).is_none() {
+            drop(handles::take::<Exchange>(exchange));
+        }
+    }
+}
+
+/// A count of addresses, the addresses, and then the HTTPS records that offer HTTP/3, best first.
+fn resolution(mut answer: Reader) -> Result<Resolution> {
+    let mut found = Resolution::from(Vec::new());
+    for _ in 0..answer.number::<usize>()? {
+        let octets = answer.bytes()?;
+        let v4 = <[u8; 4]>::try_from(&*octets).map(IpAddr::from);
+        let address = v4.or_else(|_| <[u8; 16]>::try_from(&*octets).map(IpAddr::from));
+        found.addresses.push(address.map_err(Fault::invalid)?);
+    }
+    while !answer.is_empty() {
+        let mut record = HttpsRecord::default();
+        record.priority = u16::try_from(found.https.len() + 1).unwrap_or(u16::MAX);
+        record.target = answer.text()?;
+        record.port = Some(answer.number()?).filter(|&port| port != 0);
+        record.alpn = vec!["h3".into()];
+        found.https.push(record);
+    }
+    Ok(found)
+}
