@@ -1,0 +1,123 @@
+package dev.fulmar
+
+import dev.fulmar.internal.Engine
+import dev.fulmar.internal.Platform
+import dev.fulmar.internal.Settings
+import dev.fulmar.internal.Transport
+import okhttp3.HttpUrl
+import okhttp3.Interceptor
+import okhttp3.OkHttpClient
+import java.io.Closeable
+import java.io.File
+import java.io.InputStream
+import java.util.Locale
+import java.util.concurrent.Callable
+import java.util.concurrent.Future
+
+/**
+ * Carries OkHttp's calls over HTTP/3 where that works, and leaves them to OkHttp where it doesn't.
+ *
+ * ```java
+ * Fulmar fulmar = new Fulmar.Builder().build();
+ * OkHttpClient client = new OkHttpClient.Builder().addInterceptor(fulmar.interceptor()).build();
+ * ```
+ *
+ * One instance serves any number of clients and threads. On Android, start with [FulmarAndroid].
+ */
+public class Fulmar private constructor(private val engine: Engine) : Closeable {
+    private val interceptor = Transport(engine).Entrance()
+
+    /** For `OkHttpClient.Builder.addInterceptor`. Its place among the others doesn't matter. */
+    public fun interceptor(): Interceptor = interceptor
+
+    /** While false, calls go to OkHttp untouched. Those in flight finish as they began. */
+    public var isEnabled: Boolean
+        get() = engine.enabled
+        set(value) = engine.enable(value)
+
+    /** Whether calls can use HTTP/3 now: it is enabled and open, and its native library is loaded. */
+    public val isActive: Boolean
+        get() = engine.active() != 0L
+
+    /**
+     * Replaces the policy document, and stores it. This writes a file, so keep it off the main thread.
+     *
+     * @throws IllegalArgumentException if it is malformed. While the native library is not loaded it
+     *     is only kept, and then a malformed one costs a log line.
+     */
+    public fun setPolicy(json: String): Unit = engine.setPolicy(json)
+
+    /** The policy's arm for [host]: `tcp`, `http3` or `http3-no-repair`. */
+    public fun arm(host: String): String = engine.arm(host)
+
+    /** While on, no bytes are spent on copies or repair. Android's own Data Saver does the same. */
+    public fun setDataSaver(on: Boolean): Unit = engine.setDataSaver(app = on)
+
+    /** Opens the connection that [client] would use for [url], in the background. */
+    public fun preconnect(client: OkHttpClient, url: HttpUrl): Unit = engine.preconnect(client, url)
+
+    /** How good the current network is. */
+    public fun networkQuality(): NetworkQuality = engine.quality()
+
+    /** The records of the last 128 requests, oldest first. Each is a JSON object. */
+    public fun recentRecords(): List<String> = engine.recentRecords()
+
+    /**
+     * Fetches, checks, stores and loads the native library in the background, for an app that ships
+     * without it. [download] is not called if the library is already there.
+     *
+     * The result fails with an `IOException` if the file has none of [Builder.libraryDigests].
+     *
+     * @throws IllegalStateException if there are no digests or no state directory.
+     */
+    public fun installLibrary(download: Callable<InputStream>): Future<*> = engine.install(download)
+
+    /** Runs [loader] in the background to load the native library, as after Play Feature Delivery. */
+    public fun loadLibrary(loader: Runnable): Future<*> = engine.loadWith(loader)
+
+    /** Later calls go to OkHttp untouched, and those in flight finish. It waits for the state to be written. */
+    override fun close(): Unit = engine.close()
+
+    /** Told of each request that ends, on one background thread. */
+    public fun interface RecordListener {
+        /** [json] is one object, with no query string, header or body in it. */
+        public fun onRecord(json: String)
+    }
+
+    public class Builder {
+        private val settings = Settings()
+
+        /** Says that `https://host:port` speaks HTTP/3, so that its first call can use it. */
+        public fun hint(host: String, port: Int): Builder {
+            val origin = HttpUrl.Builder()
+            origin.scheme("https").host(host).port(port)
+            return apply { settings.hints += origin.build() }
+        }
+
+        /** With false, no native code is loaded until [isEnabled] is set. */
+        public fun enabled(enabled: Boolean): Builder = apply { settings.enabled = enabled }
+
+        /** Where to keep what is learnt, the policy and the count of crashes. Without it nothing is stored. */
+        public fun stateDirectory(directory: File): Builder = apply { settings.directory = directory }
+
+        /** The policy until one is set with [setPolicy], now or in an earlier run. */
+        public fun initialPolicy(json: String): Builder = apply { settings.policy = json }
+
+        public fun recordListener(listener: RecordListener): Builder = apply { settings.listener = listener }
+
+        /** The SHA-256, in hex, of each native library that [installLibrary] may accept: one for each ABI. */
+        public fun libraryDigests(vararg sha256: String): Builder {
+            val digests = sha256.map { it.trim().lowercase(Locale.US) }
+            for (digest in digests) {
+                require(digest.length == 64 && digest.all { it in "0123456789abcdef" }) { "not a SHA-256: $digest" }
+            }
+            return apply { settings.digests = digests }
+        }
+
+        @JvmSynthetic
+        internal fun platform(platform: Platform): Builder = apply { settings.platform = platform }
+
+        /** Returns at once. Files are read and the native library is loaded in the background. */
+        public fun build(): Fulmar = Fulmar(Engine(settings.copy()))
+    }
+}

@@ -1,0 +1,7 @@
+package dev.fulmar
+
+/** The app's own words for a request's record: `request.tag(Labels.class, labels)`. */
+public class Labels(values: Map<String, String>) {
+    @get:JvmSynthetic
+    internal val values: Map<String, String> = LinkedHashMap(values)
+}

@@ -1,0 +1,40 @@
+package dev.fulmar.internal
+
+import okhttp3.Dns
+import okhttp3.Protocol
+import okio.Buffer
+import java.io.IOException
+import java.net.InetAddress
+import java.util.concurrent.CountDownLatch
+
+/** A lookup that also writes to [services] the HTTPS records that offer HTTP/3. It needs OkHttp 5.5. */
+internal class DnsRecords(private val host: String, private val services: Buffer) : Dns.Callback {
+    private val over = CountDownLatch(1)
+    private val addresses = ArrayList<InetAddress>()
+    private var failure: IOException? = null
+
+    fun lookUp(dns: Dns, port: Int): List<InetAddress> {
+        dns.newCall(Dns.Request(host, port)).enqueue(this)
+        over.await()
+        failure?.let { if (addresses.isEmpty()) throw it }
+        return addresses
+    }
+
+    @Synchronized
+    override fun onRecords(call: Dns.Call, last: Boolean, records: List<Dns.Record>) {
+        for (record in records) {
+            if (record is Dns.Record.IpAddress) {
+                addresses.add(record.address)
+            } else if (record is Dns.Record.ServiceMetadata && Protocol.HTTP_3 in record.alpnIds.orEmpty()) {
+                // OkHttp says 443 for a record that names no port, which means the origin's own.
+                services.text(record.hostname).number(if (record.port == 443) 0 else record.port)
+            }
+        }
+        if (last) over.countDown()
+    }
+
+    override fun onFailure(call: Dns.Call, e: IOException) {
+        failure = e
+        over.countDown()
+    }
+}

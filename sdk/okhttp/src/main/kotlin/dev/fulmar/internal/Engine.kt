@@ -1,0 +1,237 @@
+package dev.fulmar.internal
+
+import dev.fulmar.NetworkQuality
+import okhttp3.HttpUrl
+import okhttp3.OkHttpClient
+import java.io.Closeable
+import java.io.IOException
+import java.io.InputStream
+import java.util.concurrent.Callable
+import java.util.concurrent.ExecutionException
+import java.util.concurrent.Future
+import java.util.concurrent.TimeUnit
+import java.util.concurrent.TimeoutException
+import java.util.concurrent.atomic.AtomicInteger
+
+/** The life of one native client: loading, switching on and off, and what it was told meanwhile. */
+internal class Engine(private val settings: Settings) : Host() {
+    private val directory by lazy { settings.directory ?: settings.platform?.stateDirectory() }
+    val guard by lazy { CrashGuard(directory, settings.platform) }
+    private val startLock = Any()
+    private val panics = AtomicInteger()
+
+    @Volatile private var handle = 0L
+
+    @Volatile private var starting: Future<*>? = null
+
+    @Volatile private var closed = false
+
+    @Volatile var enabled = false
+        private set
+
+    // These are guarded by `this`.
+    private val scopes = LinkedHashMap<Access, Scope>(MAX_SCOPES, 1f, true)
+    private var watcher: Closeable? = null
+    private var policy: String? = null
+    private var appSavesData = false
+    private var systemSavesData = false
+
+    init {
+        enable(settings.enabled)
+    }
+
+    @Synchronized
+    fun enable(on: Boolean) {
+        if (on && starting == null) starting = Background.workers.submit { startOrWarn() }
+        enabled = on
+    }
+
+    /** The native client, or 0 if calls are to go to OkHttp. */
+    fun active(): Long = if (enabled && panics.get() < CrashGuard.STRIKES) handle else 0L
+
+    /** Like [active], after waiting for a library that is on the device to load. */
+    fun awaitActive(): Long {
+        if (enabled && handle == 0L) awaitStart()
+        return active()
+    }
+
+    private fun awaitStart() {
+        try {
+            starting?.get(START_LIMIT_SECONDS, TimeUnit.SECONDS)
+        } catch (_: InterruptedException) {
+            Thread.currentThread().interrupt()
+        } catch (_: ExecutionException) {
+        } catch (_: TimeoutException) {
+        }
+    }
+
+    fun install(download: Callable<InputStream>): Future<*> {
+        check(settings.digests.isNotEmpty()) { "installLibrary needs Builder.libraryDigests" }
+        check(settings.directory != null || settings.platform != null) { "installLibrary needs Builder.stateDirectory" }
+        return Background.workers.submit {
+            awaitStart()
+            if (!Library.isLoaded) Library.store(directory!!, settings.digests, download)
+            if (starting != null) start(null)
+        }
+    }
+
+    fun loadWith(loader: Runnable): Future<*> = Background.workers.submit { if (starting != null) start(loader) }
+
+    private fun startOrWarn() {
+        try {
+            start(null)
+        } catch (e: Exception) {
+            warn("Fulmar is off, and calls use TCP: ${e.message ?: e}")
+        }
+    }
+
+    private fun start(loader: Runnable?) {
+        synchronized(startLock) {
+            if (closed || handle != 0L) return
+            val insides = Insides.get()
+            val opened =
+                guard.whileStarting {
+                    Library.load(loader, directory, settings.digests)
+                    Native.open(config(insides), this)
+                }
+            if (!adopt(opened)) Native.close(opened)
+        }
+    }
+
+    private fun config(insides: Insides) = message {
+        text(Native.VERSION).flag(insides.hasDnsRecords).flag(settings.listener != null)
+        text(directory?.path.orEmpty()).text(settings.policy)
+        for (hint in settings.hints) text(hint.host).number(hint.port)
+    }
+
+    /** Calls wait for the lock to find their scope, so none begins before the network is known. */
+    @Synchronized
+    private fun adopt(opened: Long): Boolean {
+        if (closed) return false
+        handle = opened
+        setDataSaver()
+        try {
+            policy?.let(::applyPolicy)
+        } catch (e: IllegalArgumentException) {
+            warn("Fulmar keeps its old policy: ${e.message}")
+        }
+        watcher = settings.platform?.watch(this)
+        return true
+    }
+
+    fun close() {
+        val old: Long
+        synchronized(this) {
+            old = handle
+            closed = true
+            handle = 0L
+            watcher?.close()
+            watcher = null
+            for (scope in scopes.values) scope.close()
+            scopes.clear()
+        }
+        if (old != 0L) quietly { Native.close(old) }
+    }
+
+    /** The connections that [access] may share, or null once closed. */
+    @Synchronized
+    fun scope(access: Access, client: OkHttpClient): Scope? {
+        if (handle == 0L) return null
+        scopes[access]?.let { return it }
+        if (scopes.size == MAX_SCOPES) scopes.remove(scopes.keys.first())?.close()
+        return Scope(handle, access, client).also { scopes[access] = it }
+    }
+
+    fun preconnect(client: OkHttpClient, url: HttpUrl) {
+        Background.workers.execute {
+            val access = Access.of(client, null)
+            if (awaitActive() != 0L && access.isDirect(url)) quietly { scope(access, client)?.preconnect(url) }
+        }
+    }
+
+    /** Native code panicked, and was caught. */
+    fun panicked(e: IOException) {
+        if (panics.incrementAndGet() == CrashGuard.STRIKES) warn("Fulmar is off, and calls use TCP: ${e.message}")
+    }
+
+    fun setPolicy(json: String) {
+        awaitStart()
+        synchronized(this) {
+            if (handle == 0L) {
+                policy = json
+                return
+            }
+        }
+        applyPolicy(json)
+    }
+
+    private fun applyPolicy(json: String) {
+        try {
+            Native.setPolicy(handle, json.toByteArray())
+        } catch (e: IOException) {
+            require(e.kind != "invalid") { e.message.orEmpty().substringAfter(": ") }
+        }
+    }
+
+    @Synchronized
+    fun setDataSaver(app: Boolean? = null, system: Boolean? = null) {
+        appSavesData = app ?: appSavesData
+        systemSavesData = system ?: systemSavesData
+        if (handle != 0L) quietly { Native.setDataSaver(handle, appSavesData || systemSavesData) }
+    }
+
+    /** [kind] is `wifi`, `cellular`, `ethernet`, `vpn` or `unknown`. Only a hash of [identity] is kept. */
+    fun networkChanged(kind: String, identity: String) = quietly { Native.networkChanged(handle, message { text(kind).text(identity) }) }
+
+    fun arm(host: String): String {
+        if (active() != 0L) quietly { return reader(Native.arm(handle, message { text(host) })).text() }
+        return "tcp"
+    }
+
+    fun quality(): NetworkQuality {
+        if (handle != 0L) {
+            quietly {
+                val figures = reader(Native.quality(handle))
+                return NetworkQuality(scaled(figures.readLong(), 1e3), figures.readLong(), scaled(figures.readLong(), 1e6))
+            }
+        }
+        return NetworkQuality(-1.0, -1, -1.0)
+    }
+
+    private fun scaled(figure: Long, unit: Double) = if (figure < 0) -1.0 else figure / unit
+
+    fun recentRecords(): List<String> {
+        val records = ArrayList<String>()
+        if (handle != 0L) {
+            quietly {
+                val all = reader(Native.recentRecords(handle))
+                while (!all.exhausted()) records.add(all.text())
+            }
+        }
+        return records
+    }
+
+    override fun call(what: Int, handle: Long, message: ByteArray?): ByteArray? {
+        when (what) {
+            WARNING -> warn("Fulmar is ${reader(message).text()}")
+            RECORD -> Background.records.execute { deliver(reader(message).text()) }
+        }
+        return null
+    }
+
+    private fun deliver(record: String) {
+        try {
+            settings.listener?.onRecord(record)
+        } catch (e: RuntimeException) {
+            warn("Fulmar's record listener threw $e")
+        }
+    }
+
+    private companion object {
+        /** Loading takes milliseconds. A disk that is slower than this costs a call its HTTP/3. */
+        const val START_LIMIT_SECONDS = 5L
+
+        /** Clients that differ in trust, names or pool. An app that makes one for each call must not leak. */
+        const val MAX_SCOPES = 16
+    }
+}

@@ -1,0 +1,30 @@
+package dev.fulmar.internal
+
+import dev.fulmar.Fulmar
+import okhttp3.HttpUrl
+import java.io.Closeable
+import java.io.File
+
+/** What a [Fulmar.Builder] was told. */
+internal class Settings : Cloneable {
+    var enabled = true
+    var hints = emptyList<HttpUrl>()
+    var directory: File? = null
+    var policy = ""
+    var listener: Fulmar.RecordListener? = null
+    var digests = emptyList<String>()
+    var platform: Platform? = null
+
+    fun copy() = clone() as Settings
+}
+
+/** What an operating system adds. It is asked in the background. */
+internal interface Platform {
+    fun stateDirectory(): File
+
+    /** How many of the app's latest runs, since [sinceMillis] and in a row, ended in a native crash. */
+    fun nativeCrashes(sinceMillis: Long): Int
+
+    /** Tells [engine] of the network and of Data Saver, now and until the result is closed. */
+    fun watch(engine: Engine): Closeable
+}

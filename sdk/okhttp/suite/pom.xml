@@ -1,0 +1,82 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  The behaviour suite and the lab's OkHttp client. They are compiled once, and scripts/test-okhttp
+  runs them on each OkHttp and after R8. So this only compiles, and lays out the class paths.
+-->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>dev.fulmar</groupId>
+  <artifactId>fulmar-okhttp-suite</artifactId>
+  <version>0.1.0</version>
+
+  <properties>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <maven.compiler.release>17</maven.compiler.release>
+    <old>4.12.0</old>
+    <new>5.5.1</new>
+  </properties>
+
+  <dependencies>
+    <dependency><groupId>dev.fulmar</groupId><artifactId>fulmar-okhttp</artifactId><version>0.1.0</version></dependency>
+    <dependency><groupId>com.squareup.okhttp3</groupId><artifactId>okhttp-jvm</artifactId><version>${new}</version></dependency>
+    <dependency><groupId>com.squareup.okhttp3</groupId><artifactId>okhttp-tls</artifactId><version>${new}</version></dependency>
+    <dependency><groupId>com.squareup.okhttp3</groupId><artifactId>logging-interceptor</artifactId><version>${new}</version></dependency>
+    <dependency><groupId>com.squareup.retrofit2</groupId><artifactId>retrofit</artifactId><version>3.0.0</version></dependency>
+    <dependency><groupId>io.coil-kt.coil3</groupId><artifactId>coil-network-okhttp-jvm</artifactId><version>3.2.0</version></dependency>
+    <dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.13.2</version></dependency>
+    <dependency><groupId>org.robolectric</groupId><artifactId>android-all</artifactId><version>11-robolectric-6757853</version></dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin><artifactId>maven-resources-plugin</artifactId><version>3.3.1</version></plugin>
+      <plugin><artifactId>maven-compiler-plugin</artifactId><version>3.14.0</version></plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <configuration><stripVersion>true</stripVersion></configuration>
+        <executions>
+          <execution>
+            <id>common</id>
+            <phase>compile</phase>
+            <goals><goal>copy-dependencies</goal></goals>
+            <configuration>
+              <excludeGroupIds>com.squareup.okhttp3,dev.fulmar,org.robolectric</excludeGroupIds>
+              <outputDirectory>target/common</outputDirectory>
+            </configuration>
+          </execution>
+          <execution>
+            <id>new</id>
+            <phase>compile</phase>
+            <goals><goal>copy-dependencies</goal></goals>
+            <configuration>
+              <includeArtifactIds>okhttp-jvm,okhttp-tls,logging-interceptor</includeArtifactIds>
+              <outputDirectory>target/okhttp5</outputDirectory>
+            </configuration>
+          </execution>
+          <execution>
+            <id>old</id>
+            <phase>compile</phase>
+            <goals><goal>copy</goal></goals>
+            <configuration>
+              <outputDirectory>target/okhttp4</outputDirectory>
+              <artifactItems>
+                <artifactItem><groupId>com.squareup.okhttp3</groupId><artifactId>okhttp</artifactId><version>${old}</version></artifactItem>
+                <artifactItem><groupId>com.squareup.okhttp3</groupId><artifactId>okhttp-tls</artifactId><version>${old}</version></artifactItem>
+                <artifactItem><groupId>com.squareup.okhttp3</groupId><artifactId>logging-interceptor</artifactId><version>${old}</version></artifactItem>
+                <artifactItem>
+                  <groupId>com.android.tools</groupId><artifactId>r8</artifactId><version>8.5.35</version>
+                  <outputDirectory>target/tools</outputDirectory>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>org.robolectric</groupId><artifactId>android-all</artifactId>
+                  <outputDirectory>target/tools</outputDirectory>
+                </artifactItem>
+              </artifactItems>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>

@@ -1,0 +1,201 @@
+package suite;
+
+import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertFalse;
+import static org.junit.Assert.assertThrows;
+import static org.junit.Assert.assertTrue;
+
+import dev.fulmar.Fulmar;
+import dev.fulmar.Labels;
+import dev.fulmar.Priority;
+import java.io.IOException;
+import java.net.SocketTimeoutException;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import javax.net.ssl.SSLPeerUnverifiedException;
+import okhttp3.Response;
+import org.junit.Test;
+import suite.rig.Origin;
+import suite.rig.Rig;
+import suite.rig.Wait;
+
+/** Fulmar's own API. */
+public class ControlTest extends Rig {
+  private static final String KILL = "{\"version\": 1, \"kill\": true}";
+
+  @Test
+  public void itCanBeSwitchedOffAndOn() throws IOException {
+    use(hinted());
+    for (boolean on : new boolean[] {true, false, true}) {
+      fulmar.setEnabled(on);
+      get(hello());
+    }
+    assertEquals(List.of("h3", "h2", "h3"), events.protocols);
+  }
+
+  @Test
+  public void afterCloseACallInFlightFinishesAndLaterOnesUseTcp() throws IOException {
+    use(hinted());
+    try (Response response = send(to(serve(file(noise(6_000_000)))))) {
+      fulmar.close();
+      fulmar.close();
+      assertEquals(noise(6_000_000).sha256(), response.body().byteString().sha256());
+    }
+    fulmar.setEnabled(true);
+    fulmar.setPolicy(KILL);
+    fulmar.setDataSaver(true);
+    assertEquals("hello", get(hello()));
+    assertEquals(List.of("h3", "h2"), events.protocols);
+    assertEquals(List.of(), fulmar.recentRecords());
+  }
+
+  @Test
+  public void closingOneInstanceLeavesAnother() throws IOException {
+    try (Fulmar other = hinted().build()) {
+      plain().addInterceptor(other.interceptor()).build().newCall(to(hello()).build()).execute().close();
+      use(hinted());
+    }
+    get(hello());
+    assertEquals(List.of("h3"), events.protocols);
+  }
+
+  @Test
+  public void aPolicyActsAtOnceAndOutlivesTheInstance() throws IOException {
+    use(hinted().stateDirectory(folder.getRoot()));
+    get(hello());
+    assertEquals("http3", fulmar.arm("edge.test"));
+    fulmar.setPolicy(KILL);
+    get(hello());
+    fulmar.close();
+    use(hinted().stateDirectory(folder.getRoot()));
+    get(hello());
+    assertEquals(List.of("h3", "h2", "h2"), events.protocols);
+    assertTrue(fulmar.recentRecords().get(0).contains("\"why\":\"policy\""));
+  }
+
+  @Test
+  public void aBadPolicyIsRefusedAndTheOldOneStays() {
+    use(hinted().initialPolicy(KILL));
+    Exception e = assertThrows(IllegalArgumentException.class, () -> fulmar.setPolicy("{\"version\": 1, \"kil\": false}"));
+    assertTrue(e.getMessage(), e.getMessage().contains("kil"));
+    assertTrue(fulmar.isActive());
+    assertEquals("tcp", fulmar.arm("edge.test"));
+  }
+
+  @Test
+  public void whatWasDiscoveredOutlivesTheInstance() throws IOException {
+    use(new Fulmar.Builder().stateDirectory(folder.getRoot()));
+    get(hello());
+    fulmar.close();
+    client.connectionPool().evictAll();
+    use(new Fulmar.Builder().stateDirectory(folder.getRoot()));
+    for (int i = 0; i < 500 && !events.protocols.contains("h3"); i++) get(hello());
+    assertFalse(fulmar.recentRecords().get(0).contains("\"why\":\"undiscovered\""));
+    assertTrue(events.protocols.contains("h3"));
+  }
+
+  @Test
+  public void aRecordHasTheLabelsAndNoQuery() throws Exception {
+    BlockingQueue<String> records = new LinkedBlockingQueue<>();
+    use(hinted().recordListener(records::add));
+    text(to(hello() + "?token=secret").tag(Labels.class, new Labels(Map.of("screen", "feed \"🐦\""))));
+    String record = records.take();
+    for (String part : List.of("\"protocol\":\"h3\"", "\"status\":200", "\"error\":null", "\"screen\":\"feed \\\"🐦\\\"\"")) {
+      assertTrue(record, record.contains(part));
+    }
+    assertFalse(record.contains("secret"));
+    assertEquals(List.of(record), fulmar.recentRecords());
+  }
+
+  @Test
+  public void aRecordTellsATimeoutFromACancel() throws Exception {
+    BlockingQueue<String> records = new LinkedBlockingQueue<>();
+    use(hinted().recordListener(records::add));
+    send(to(serve(visit -> {
+      visit.head(200, "Content-Length: 1");
+      visit.awaitHangUp();
+    }))).close();
+    assertTrue(records.take().contains("\"error\":\"cancelled\""));
+    change(client.newBuilder().readTimeout(Duration.ofMillis(100)));
+    assertThrows(SocketTimeoutException.class, () -> get(serve(Origin.Visit::awaitHangUp)));
+    assertTrue(records.take().contains("\"error\":\"timeout\""));
+  }
+
+  @Test
+  public void aPriorityReachesTheServerAndMayChangeInFlight() throws IOException {
+    use(hinted());
+    Priority priority = new Priority(1, true);
+    String url = serve(visit -> visit.reply(200, noise(500_000).hex() + visit.headers.get("Priority")));
+    try (Response response = send(to(url).tag(Priority.class, priority))) {
+      priority.set(6, false);
+      assertTrue(response.body().string().endsWith("u=1, i"));
+    }
+    assertTrue(text(to(url).tag(Priority.class, priority)).endsWith("u=6"));
+  }
+
+  @Test
+  public void qualityIsUnknownUntilThereIsTraffic() throws IOException {
+    use(hinted());
+    assertEquals(-1, fulmar.networkQuality().getRttMillis(), 0);
+    get(hello());
+    Wait.until("there is a round-trip time", () -> fulmar.networkQuality().getRttMillis() > 0);
+  }
+
+  @Test
+  public void dataSaverTakesANewConnection() throws IOException {
+    use(hinted());
+    get(hello());
+    fulmar.setDataSaver(true);
+    get(hello());
+    assertEquals(List.of("h3", "h3"), events.protocols);
+    assertEquals(2, Collections.frequency(events.names, "connectEnd"));
+  }
+
+  @Test
+  public void aSessionIsNotResumedOnceItsCertificateIsRefused() throws IOException {
+    use(hinted());
+    AtomicBoolean trusted = new AtomicBoolean(true);
+    AtomicInteger visits = new AtomicInteger();
+    String url = serve(visit -> visit.reply(200, "" + visits.incrementAndGet()));
+    change(client.newBuilder().hostnameVerifier((host, session) -> trusted.get()));
+    get(url);
+    get(url);
+    trusted.set(false);
+    fulmar.setDataSaver(true);
+    client.connectionPool().evictAll();
+    assertThrows(SSLPeerUnverifiedException.class, () -> get(url));
+    assertEquals(2, visits.get());
+  }
+
+  @Test
+  public void aVerifierThatCrashesAcceptsNothing() {
+    use(hinted());
+    change(client.newBuilder().hostnameVerifier((host, session) -> {
+      if (Thread.currentThread().getName().equals("Fulmar")) throw new StackOverflowError();
+      return false;
+    }));
+    assertThrows(SSLPeerUnverifiedException.class, () -> get(hello()));
+  }
+
+  /** K2. Here plain OkHttp throws a ProtocolException. */
+  @Test
+  public void noContentHasNoBodyWhateverItsLength() throws IOException {
+    use(hinted());
+    assertEquals("", get(serve(visit -> visit.head(204, "Content-Length: 4000"))));
+    assertEquals(List.of("h3"), events.protocols);
+  }
+
+  @Test
+  public void badArgumentsAreRefusedAtOnce() {
+    assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().hint("a b", 443));
+    assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().hint("a.test", 0));
+    assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().libraryDigests("abc"));
+    assertThrows(IllegalArgumentException.class, () -> new Priority(8, false));
+  }
+}
