@@ -226,7 +226,7 @@ impl Site {
             Leg::Quic => self.note_quic_failure(cx, dial.started),
             Leg::Tcp => {
                 self.witness_failed(cx);
-                self.abandon_comparison(cx);
+                self.end_comparison(cx);
                 if failure.kind != FailureKind::ConnectTimeout {
                     self.hurry_quic(cx.now + GRACE);
                 }

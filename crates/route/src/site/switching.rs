@@ -136,7 +136,7 @@ impl Site {
         };
         self.switching.comparison = Some(comparison);
         if self.due(cx, comparison.ends) {
-            self.abandon_comparison(cx);
+            self.end_comparison(cx);
             return false;
         }
         if !self.has_open(Leg::Tcp) {
@@ -234,7 +234,7 @@ impl Site {
     }
 
     fn conclude(&mut self, cx: &mut Context, tcp_wins: bool, quic_rate: f64) {
-        self.abandon_comparison(cx);
+        self.end_comparison(cx);
         self.meters[Leg::Quic as usize].waited = Duration::ZERO;
         let now = cx.now;
         let notes = self.edit_notes(cx);
@@ -258,11 +258,20 @@ impl Site {
         }
     }
 
+    /// Stops a comparison that has run its course, and rests before the next.
+    pub(super) fn end_comparison(&mut self, cx: &mut Context) {
+        if self.switching.comparison.is_some() {
+            self.switching.not_before = cx.now + DWELL;
+        }
+        self.abandon_comparison(cx);
+    }
+
+    /// Stops a comparison that was disturbed. The next starts as soon as there is a new baseline.
     pub(super) fn abandon_comparison(&mut self, cx: &mut Context) {
         if self.switching.comparison.take().is_none() {
             return;
         }
-        self.switching.not_before = cx.now + DWELL;
+
         self.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
         let shadows = self.requests.iter().filter(|(_, request)| request.kind == Kind::Shadow);
         for serial in shadows.map(|(&serial, _)| serial).collect::<Vec<_>>() {

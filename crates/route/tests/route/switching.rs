@@ -70,6 +70,20 @@ fn a_fast_link_spends_the_whole_budget_only_if_it_has_room() {
 }
 
 #[test]
+fn a_comparison_that_a_silence_cuts_short_is_soon_held_again() {
+    let mut world = World::new(Mode::Http3);
+    stock_under_loss(&mut world);
+    let id = world.submit(get(4_000_000));
+    while world.tcp_dials() == 0 {
+        world.tick();
+    }
+    world.net.link = 0.0;
+    world.pass(700);
+    world.net.link = RATE;
+    assert!(world.wait(id).took() < 12_000);
+}
+
+#[test]
 fn short_work_is_never_compared() {
     let mut world = World::new(Mode::Http3);
     world.net.loss = 0.2;
