@@ -54,7 +54,7 @@ async fn ngtcp2_fetches_from_the_edge() {
     let repair = through_relay(&site, |relay| {
         site.write("got/a.bin", "");
         let (port, url) = (relay.address.port(), "https://localhost");
-        let flags = "-q --exit-on-all-streams-close --download got --key-update 20ms";
+        let flags = "-q --exit-on-all-streams-close --download got";
         output(&mut site.command(
             &gtlsclient,
             &format!("{flags} 127.0.0.1 {port} {url}/a.bin {url}/index.html"),
