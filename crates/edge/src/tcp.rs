@@ -107,7 +107,7 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
     };
     let idle = limits.idle_timeout.0;
     let handshake = timeout(idle, TlsAcceptor::from(tls).accept(prepare(stream, idle).ok()?));
-    let stream = tokio::select! {
+    let mut stream = tokio::select! {
         stream = Box::pin(handshake) => stream.ok()?.ok()?,
         () = async { state.draining().await; sleep(GOODBYE).await } => return None,
     };
@@ -121,7 +121,7 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
             async { Ok::<_, Infallible>(response.await) }
         })
     };
-    let (io, header_size) = (TokioIo::new(stream), limits.header_size.0 as u32);
+    let header_size = limits.header_size.0 as u32;
     if http2 {
         let window = limits.upload_window.0 as u32;
         let connection = http2::Builder::new(TokioExecutor::new())
@@ -130,20 +130,33 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
             .max_pending_accept_reset_streams(limits.resets_per_second as usize)
             .initial_stream_window_size(window)
             .initial_connection_window_size(2 * window)
-            .serve_connection(io, service);
+            .serve_connection(TokioIo::new(&mut stream), service);
         let mut connection = Box::pin(connection);
         run(connection.as_mut(), |c| c.graceful_shutdown(), &peer, idle, Duration::ZERO).await;
+        drop(connection);
+        linger(stream.get_mut().0, &peer, idle).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(idle)
             .max_header_size(header_size as usize)
             .max_buf_size((header_size as usize).max(400 << 10))
-            .serve_connection(io, service);
+            .serve_connection(TokioIo::new(stream), service);
         let mut connection = Box::pin(connection.with_upgrades());
         run(connection.as_mut(), |c| c.graceful_shutdown(), &peer, idle, HTTP1_GRACE).await;
     }
     Some(())
+}
+
+/// Waits for an HTTP/2 client to close first, if a large response has only just ended. Its window
+/// updates would meet a closed socket, and the reset would discard what the kernel still holds.
+async fn linger(stream: &mut tokio::net::TcpStream, peer: &Peer, idle: Duration) {
+    let activity = *peer.activity();
+    if activity.body_bytes > SMALL && activity.in_flight == 0 {
+        let _ = SockRef::from(&*stream).shutdown(std::net::Shutdown::Write);
+        let left = idle.saturating_sub(activity.last_ended.elapsed());
+        let _ = timeout(left, tokio::io::copy(stream, &mut tokio::io::sink())).await;
+    }
 }
 
 /// Drives a connection until it ends, or has to.
