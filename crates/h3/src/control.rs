@@ -1,12 +1,12 @@
 //! The peer's one-way streams: control, QPACK's two, and unknown ones (RFC 9114 §6.2).
 
-use fulmar_transport::{Dir, Quic, Side, StreamId};
+use fulmar_transport::{Dir, Quic, Side, StreamId, varint};
 
 use crate::error::{Code, Violation};
 use crate::frame::{self, Halt, Reader};
 use crate::priority::Priority;
+use crate::qpack;
 use crate::settings::Settings;
-use crate::{qpack, varint};
 
 pub(crate) const CONTROL_STREAM: u8 = 0x00;
 const PUSH_STREAM: u64 = 0x01;

@@ -1,9 +1,7 @@
 //! Frames (RFC 9114 §7): writing them, and reading them from a stream as its bytes arrive.
 
 use bytes::{Buf, Bytes};
-use fulmar_transport::{Quic, ReadError, StreamId};
-
-use crate::varint;
+use fulmar_transport::{Quic, ReadError, StreamId, varint};
 
 pub(crate) const DATA: u64 = 0x00;
 pub(crate) const HEADERS: u64 = 0x01;

@@ -18,7 +18,6 @@ mod outbox;
 mod priority;
 pub mod qpack;
 mod settings;
-mod varint;
 
 pub use connection::{Connection, NotEarly, RequestId, State};
 pub use endpoint::{Endpoint, Limits};

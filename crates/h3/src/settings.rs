@@ -1,7 +1,8 @@
 //! The SETTINGS frame (RFC 9114 §7.2.4).
 
+use fulmar_transport::varint;
+
 use crate::error::{Code, Violation};
-use crate::varint;
 
 const MAX_FIELD_SECTION_SIZE: u64 = 0x06;
 

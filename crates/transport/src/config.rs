@@ -178,13 +178,14 @@ impl Config {
         self
     }
 
-    /// The most bytes kept until they are acknowledged. The default is 8 MiB.
+    /// The most bytes kept until they are acknowledged. The default is 8 MiB. Below it, the
+    /// buffer follows the congestion window.
     pub fn send_buffer(mut self, bytes: u32) -> Self {
         self.send_buffer = bytes;
         self
     }
 
-    /// Writes a qlog of each connection to what `opener` returns.
+    /// Writes a qlog of each connection that a client opens to what `opener` returns.
     #[cfg(feature = "qlog")]
     pub fn qlog(mut self, opener: QlogOpener) -> Self {
         self.qlog = Some(opener);

@@ -7,21 +7,22 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rustls::pki_types::CertificateDer;
 
+use crate::ack_spacing::AckSpacing;
 use crate::config::Config;
-use crate::datagram::{Transmit, has_short_header};
+use crate::datagram::{Ecn, Transmit, has_short_header};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
+use crate::handshake::Handshake;
 use crate::liveness::Liveness;
 use crate::migration::Migration;
 use crate::packet::Space;
+#[cfg(feature = "qlog")]
+use crate::qlog::Qlog;
 use crate::receiver::{Receiver, Wire};
 use crate::repair::{Channel, Decoder, Message, Offer};
 use crate::sender::Sender;
 use crate::stats::Stats;
 use crate::stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
-
-/// No handshake may take longer, whatever the idle timeout.
-const MAX_HANDSHAKE: Duration = Duration::from_secs(30);
 
 /// Something that happened to a connection.
 #[derive(Debug, Clone, PartialEq)]
@@ -53,20 +54,22 @@ pub enum Event {
 /// One QUIC connection. Its streams are reached through [`Quic`].
 pub struct Connection {
     pub(crate) engine: engine::Connection,
-    sender: Sender,
+    pub(crate) sender: Sender,
     pub(crate) receiver: Receiver,
+    acks: AckSpacing,
     liveness: Liveness,
     offer: Option<Offer>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
     migration: Migration,
-    /// When to give up on the handshake, however much junk keeps it from being idle.
-    deadline: Instant,
+    handshake: Handshake,
     events: VecDeque<Event>,
     /// Closing needs the time, so it waits for the next poll.
     closing: Option<(u64, String)>,
     opened: Vec<Opened>,
     stats: Stats,
+    #[cfg(feature = "qlog")]
+    qlog: Option<Box<Qlog>>,
 }
 
 impl Connection {
@@ -79,12 +82,17 @@ impl Connection {
     ) -> Self {
         let mut receiver = Receiver::default();
         receiver.decoder = (config.repair && !config.data_saver).then(Decoder::default);
-        Self {
+        let mut connection = Self {
+            #[cfg(feature = "qlog")]
+            qlog: config.qlog.as_ref().zip(engine.first_id()).and_then(|(open, id)| {
+                Some(Box::new(Qlog::new(now, open(&id)?, &id, engine.remote())))
+            }),
             migration: Migration::new(engine.remote()),
-            deadline: now + config.idle_timeout.min(MAX_HANDSHAKE),
+            handshake: Handshake::new(now, config.idle_timeout),
             engine,
             sender: Sender::new(now, config, unvalidated),
             receiver,
+            acks: AckSpacing::default(),
             liveness: Liveness::default(),
             offer: Offer::of(config),
             holds: config.copies,
@@ -92,8 +100,22 @@ impl Connection {
             closing: None,
             opened: Vec::new(),
             stats: Stats::default(),
+        };
+        connection.sender.fit_buffer(&mut connection.engine);
+        connection.log(now);
+        connection
+    }
+
+    #[cfg(feature = "qlog")]
+    fn log(&mut self, now: Instant) {
+        if let Some(mut qlog) = self.qlog.take() {
+            qlog.catch_up(now, self);
+            self.qlog = Some(qlog);
         }
     }
+
+    #[cfg(not(feature = "qlog"))]
+    fn log(&mut self, _: Instant) {}
 
     /// Which end this is.
     pub fn side(&self) -> Side {
@@ -149,6 +171,7 @@ impl Connection {
 
     /// Asks the peer for an acknowledgement.
     pub fn ping(&mut self) {
+        self.acks.release();
         self.engine.ping();
     }
 
@@ -157,13 +180,9 @@ impl Connection {
         self.engine.update_keys();
     }
 
-    /// Changes [`Config::send_buffer`], so that a server can share out its memory.
-    pub fn set_send_buffer(&mut self, bytes: u32) {
-        self.engine.set_send_buffer(bytes.into());
-    }
-
     /// Tells a client that it now sends from another address. The path model starts afresh.
     pub fn network_changed(&mut self, now: Instant) {
+        self.acks.release();
         self.engine.network_changed(now);
         self.sender.on_moved(now, false);
     }
@@ -202,9 +221,10 @@ impl Connection {
             self.sender.on_packet(now, packet, &mut self.engine);
             let busy = packet.contents.awaited || packet.contents.challenges;
             self.events.extend(self.liveness.on_arrival(now, busy));
-            if packet.space == Space::Data && !wire.replayed {
-                self.sender.inbound.on_packet(packet.number);
-            }
+            let fresh = packet.space == Space::Data && !wire.replayed;
+            let in_order = fresh && self.sender.inbound.on_packet(packet.number);
+            let marked = wire.ecn == Some(Ecn::Ce);
+            self.acks.on_packet(in_order && !marked && packet.contents.is_routine());
             if short {
                 self.receiver.on_packet(now, wire, packet, &mut self.stats);
             }
@@ -212,13 +232,17 @@ impl Connection {
 
         match (handshaking, self.opened.is_empty()) {
             (true, true) if self.holds => self.receiver.hold(wire),
-            (true, false) => self.on_handshake_progress(),
+            (true, false) => self.on_handshake_progress(now),
             (false, true) if short => self.receive_repair(now, wire),
             _ => {}
         }
+        self.log(now);
     }
 
-    fn on_handshake_progress(&mut self) {
+    fn on_handshake_progress(&mut self, now: Instant) {
+        if self.side() == Side::Client {
+            self.handshake.on_server_heard(now);
+        }
         let handshaking = self.is_handshaking();
         self.receiver.release(handshaking);
         if !handshaking && self.receiver.decoder.is_some() {
@@ -227,6 +251,7 @@ impl Connection {
     }
 
     fn receive_repair(&mut self, now: Instant, wire: &Wire<'_>) {
+        self.acks.release();
         match self.sender.channel.as_ref().and_then(|channel| channel.open(wire.id_len, wire.bytes))
         {
             Some(Message::Report(report)) => self.sender.on_report(&report),
@@ -245,8 +270,13 @@ impl Connection {
     ) -> Option<Transmit> {
         if let Some((code, reason)) = self.closing.take() {
             self.engine.close(now, code, reason);
+        } else if self.quiet_until(now).is_some() {
+            return None;
         }
-        if self.is_watching() && self.liveness.poll_ping(now, self.sender.path.rtt.smoothed()) {
+        let rtt = &self.sender.path.rtt;
+        if self.is_watching() && self.liveness.poll_ping(now, rtt.smoothed())
+            || self.is_handshaking() && self.handshake.poll_ping(now, rtt.patience())
+        {
             self.engine.ping();
             self.sender.permit_probe(now);
         }
@@ -260,9 +290,16 @@ impl Connection {
         if transmit.remote == self.migration.remote() {
             self.migration.on_sent(now, self.sender.last_packets());
         }
+        self.acks.on_sent(now);
         self.stats.bytes_sent += buf.len() as u64;
         self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
+        self.log(now);
         Some(transmit)
+    }
+
+    fn quiet_until(&self, now: Instant) -> Option<Instant> {
+        let until = self.acks.quiet_until(self.sender.path.rtt.min());
+        until.filter(|&until| until > now && self.sender.is_idle())
     }
 
     /// Whether silence means anything. The handshake has timers of its own.
@@ -274,8 +311,10 @@ impl Connection {
     pub(crate) fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
         let timers = [
             self.engine.poll_timeout(),
-            self.is_handshaking().then_some(self.deadline),
+            self.is_handshaking()
+                .then(|| self.handshake.poll_timeout(self.sender.path.rtt.patience())),
             self.sender.poll_timeout(now),
+            self.quiet_until(now),
             self.receiver.decoder.as_ref().and_then(Decoder::poll_timeout),
             self.liveness
                 .poll_timeout(self.sender.path.rtt.smoothed())
@@ -286,7 +325,8 @@ impl Connection {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        if self.is_handshaking() && now >= self.deadline {
+        self.acks.release();
+        if self.is_handshaking() && now >= self.handshake.deadline {
             self.engine.close(now, 0, String::new());
             self.events.push_back(Event::Closed(CloseReason::TimedOut));
         }
@@ -334,10 +374,12 @@ impl Quic for Connection {
     }
 
     fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
+        self.acks.release();
         self.engine.write(id, data)
     }
 
     fn finish(&mut self, id: StreamId) -> Result<(), WriteError> {
+        self.acks.release();
         self.engine.finish(id)
     }
 

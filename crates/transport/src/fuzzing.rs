@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::config::PathHint;
 use crate::controller::{Controller, Goodput, Limit};
-use crate::packet::{Contents, Space, ack_delay_exponent};
+use crate::frame;
+use crate::packet::{Contents, Space};
 use crate::path::{Packet, Path};
 use crate::repair::{Decoder, Encoder, MAX_SPAN, Message, Offer};
 
@@ -58,9 +59,11 @@ pub fn play(mut now: Instant, mut script: &[u8]) {
                 }
                 decoder.poll_report().inspect(|report| encoder.on_report(report));
             }
-            5 => path
-                .loss
-                .hint(Offer::decode(ack_delay_exponent(bytes)).map_or(0.0, |offer| offer.loss)),
+            5 => path.loss.hint(
+                frame::parameters(bytes)
+                    .find_map(|(_, value)| Offer::decode(value))
+                    .map_or(0.0, |offer| offer.loss),
+            ),
             _ => {
                 let Some(ack) = Contents::scan(bytes).ack else { continue };
                 encoder.on_ack(&ack);

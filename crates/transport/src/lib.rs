@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a clock or a socket: time is an argument and output is polled.
 
+mod ack_spacing;
 mod config;
 mod connection;
 mod controller;
@@ -9,19 +10,24 @@ mod datagram;
 mod endpoint;
 mod engine;
 mod error;
+mod frame;
 #[doc(hidden)]
 pub mod fuzzing;
+mod handshake;
 mod listener;
 mod liveness;
 mod migration;
 mod packet;
 mod path;
+#[cfg(feature = "qlog")]
+mod qlog;
 mod rate;
 mod receiver;
 mod repair;
 mod sender;
 mod stats;
 mod stream;
+pub mod varint;
 
 #[cfg(feature = "qlog")]
 pub use config::QlogOpener;

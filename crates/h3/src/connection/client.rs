@@ -1,6 +1,6 @@
 //! The client's side: making requests, 0-RTT, and GOAWAY.
 
-use fulmar_transport::{Dir, Quic, Side};
+use fulmar_transport::{Dir, Quic, Side, varint};
 use http::Request;
 
 use super::exchange::Exchange;
@@ -9,7 +9,7 @@ use crate::error::{Code, Error};
 use crate::event::Event;
 use crate::inbox::Expect;
 use crate::priority::Priority;
-use crate::{frame, message, varint};
+use crate::{frame, message};
 
 /// Put in a request's extensions to keep it out of 0-RTT even though its method is safe.
 #[derive(Debug, Clone, Copy)]

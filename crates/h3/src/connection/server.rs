@@ -1,16 +1,16 @@
 //! The server's side: taking requests, answering them in order of priority, and shutting down.
 
-use fulmar_transport::{Quic, Side, StreamId};
+use fulmar_transport::{Quic, Side, StreamId, varint};
 use http::{Response, StatusCode};
 
 use super::exchange::Exchange;
 use super::{Connection, Phase, RequestId};
 use crate::error::{Code, Error};
 use crate::event::Event;
+use crate::frame;
 use crate::inbox::Expect;
 use crate::message::{self, Fault};
 use crate::priority::{self, Priority};
-use crate::{frame, varint};
 
 /// How many PRIORITY_UPDATEs may wait for requests that haven't come. More are ignored.
 const MAX_EARLY_PRIORITIES: usize = 256;

@@ -16,7 +16,7 @@ use super::tap::{Opened, Sealed, Shield, Tap};
 use crate::connection::Event;
 use crate::datagram::{Ecn, Transmit};
 use crate::error::CloseReason;
-use crate::packet::{AckFrame, ack_delay_exponent};
+use crate::frame::{self, AckFrame};
 use crate::stream::{Side, StreamEvent, StreamId};
 
 /// No peer may hold an ACK longer (RFC 9000 §18.2).
@@ -110,14 +110,37 @@ impl Connection {
 
     /// How long the peer says that it held this 1-RTT ACK.
     pub(crate) fn ack_delay(&mut self, ack: &AckFrame) -> Duration {
-        let exponent = *self.ack_delay_exponent.get_or_insert_with(|| {
-            let mut encoded = Vec::new();
-            if let Ok(Some(parameters)) = self.inner.crypto_session().transport_parameters() {
-                parameters.write(&mut encoded);
-            }
-            ack_delay_exponent(&encoded).min(20)
+        let delay = ack.delay.saturating_mul(1 << self.ack_delay_exponent());
+        Duration::from_micros(delay).min(MAX_ACK_DELAY)
+    }
+
+    /// The peer's, or the default until that is known (RFC 9000 §18.2).
+    pub(crate) fn ack_delay_exponent(&mut self) -> u64 {
+        self.ack_delay_exponent = self.ack_delay_exponent.or_else(|| {
+            let named = frame::parameters(&self.peer_parameters()?).find(|&(id, _)| id == 0x0a);
+            Some(named.map_or(3, |(_, exponent)| exponent.min(20)))
         });
-        Duration::from_micros(ack.delay.saturating_mul(1 << exponent)).min(MAX_ACK_DELAY)
+        self.ack_delay_exponent.unwrap_or(3)
+    }
+
+    /// The peer's transport parameters, encoded, once they can't be a ticket's.
+    pub(crate) fn peer_parameters(&self) -> Option<Vec<u8>> {
+        let mut encoded = Vec::new();
+        let parameters = self.inner.crypto_session().transport_parameters().ok()?;
+        parameters.filter(|_| !self.is_handshaking())?.write(&mut encoded);
+        Some(encoded)
+    }
+
+    /// The packets since the last call. None are kept before the first.
+    #[cfg(feature = "qlog")]
+    pub(crate) fn take_plaintexts(&mut self) -> Vec<super::Plaintext> {
+        self.tap.lock().plaintexts.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// The connection ID that a client first wrote to, in hexadecimal.
+    #[cfg(feature = "qlog")]
+    pub(crate) fn first_id(&self) -> Option<String> {
+        self.first_id.map(|id| id.to_string())
     }
 
     pub(crate) fn set_shields(&mut self, shields: Vec<Shield>) {

@@ -10,4 +10,6 @@ mod tap;
 pub(crate) use connection::{Connection, Poll};
 pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};
 pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, TokenCache};
+#[cfg(feature = "qlog")]
+pub(crate) use tap::Plaintext;
 pub(crate) use tap::{Opened, Sealed, Shield};

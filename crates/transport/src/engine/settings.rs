@@ -52,33 +52,10 @@ pub(super) fn transport(config: &Config) -> (Arc<TransportConfig>, Option<Gate>)
         .max_concurrent_uni_streams(16u32.into())
         .stream_receive_window(config.stream_window.into())
         .receive_window(config.connection_window.into())
-        .send_window(config.send_buffer.into())
         .datagram_receive_buffer_size(None);
     #[expect(deprecated, reason = "nothing else sets the default of streams that the peer opens")]
     transport.send_fairness(false);
-    #[cfg(feature = "qlog")]
-    if let Some(opener) = &config.qlog {
-        transport.qlog_factory(Arc::new(Qlog(opener.clone())));
-    }
     (Arc::new(transport), gate)
-}
-
-#[cfg(feature = "qlog")]
-struct Qlog(crate::config::QlogOpener);
-
-#[cfg(feature = "qlog")]
-impl noq_proto::QlogFactory for Qlog {
-    fn for_connection(
-        &self,
-        _: noq_proto::Side,
-        _: std::net::SocketAddr,
-        id: noq_proto::ConnectionId,
-        now: Instant,
-    ) -> Option<noq_proto::QlogConfig> {
-        let mut config = noq_proto::QlogConfig::new(self.0(&id.to_string())?);
-        config.start_time(now);
-        Some(config)
-    }
 }
 
 /// Tokens that prove a client's address on its next connection (RFC 9000 §8.1.3).

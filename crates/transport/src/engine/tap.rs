@@ -14,7 +14,8 @@ use noq_proto::crypto::{
 use noq_proto::transport_parameters::TransportParameters;
 use noq_proto::{ConnectError, ConnectionId, PathId, Side, TransportError};
 
-use crate::packet::{AckFrame, Contents, Space};
+use crate::frame::AckFrame;
+use crate::packet::{Contents, Space};
 
 /// Enough of a ServerHello to hold its cipher suite, which the engine keeps to itself.
 const HELLO_PREFIX: usize = 41;
@@ -36,6 +37,17 @@ pub(crate) struct Opened {
     pub(crate) space: Space,
     pub(crate) number: u64,
     pub(crate) contents: Contents,
+}
+
+/// A packet of either direction, kept whole for a qlog.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "qlog"), expect(dead_code))]
+pub(crate) struct Plaintext {
+    pub(crate) sent: bool,
+    pub(crate) first_byte: u8,
+    pub(crate) number: u64,
+    pub(crate) len: usize,
+    pub(crate) payload: Vec<u8>,
 }
 
 /// Packets whose loss the engine is not to hear of yet, because repair is on its way.
@@ -64,6 +76,16 @@ pub(super) struct Seen {
     pub(super) shields: Vec<Shield>,
     /// The start of the peer's first handshake message.
     pub(super) hello: Vec<u8>,
+    /// `None` until someone asks for them.
+    pub(super) plaintexts: Option<Vec<Plaintext>>,
+}
+
+impl Seen {
+    fn keep(&mut self, sent: bool, first_byte: u8, number: u64, len: usize, payload: &[u8]) {
+        if let Some(kept) = &mut self.plaintexts {
+            kept.push(Plaintext { sent, first_byte, number, len, payload: payload.into() });
+        }
+    }
 }
 
 /// Shared by one connection and its keys.
@@ -102,12 +124,15 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
     fn encrypt(&self, path: PathId, number: u64, packet: &mut [u8], header_len: usize) {
         let first = packet[0];
         let number_len = usize::from(first & 0b11) + 1;
-        self.tap.lock().sealed.push(Sealed {
+        let payload = &packet[header_len..packet.len() - self.tag_len()];
+        let mut seen = self.tap.lock();
+        seen.keep(true, first, number, packet.len(), payload);
+        seen.sealed.push(Sealed {
             space: Space::of(first),
             number,
             len: packet.len(),
             id_len: (first & 0x80 == 0).then(|| header_len - 1 - number_len),
-            contents: Contents::scan(&packet[header_len..packet.len() - self.tag_len()]),
+            contents: Contents::scan(payload),
         });
         self.inner.encrypt(path, number, packet, header_len);
     }
@@ -120,9 +145,10 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         payload: &mut BytesMut,
     ) -> Result<(), CryptoError> {
         self.inner.decrypt(path, number, header, payload)?;
-        let space = Space::of(*header.first().ok_or(CryptoError)?);
-        let contents = Contents::scan(payload);
+        let first = *header.first().ok_or(CryptoError)?;
+        let (space, contents) = (Space::of(first), Contents::scan(payload));
         let mut seen = self.tap.lock();
+        seen.keep(false, first, number, header.len() + payload.len() + self.tag_len(), payload);
         let hidden = space == Space::Data
             && !contents.ack_eliciting
             && contents.ack.as_ref().is_some_and(|ack| seen.shields.iter().any(|s| s.hides(ack)));

@@ -11,8 +11,9 @@ pub(crate) struct Inbound {
 }
 
 impl Inbound {
-    pub(crate) fn on_packet(&mut self, number: u64) {
-        let Some(gap) = number.checked_sub(self.next) else { return };
+    /// Says whether the packet came in order.
+    pub(crate) fn on_packet(&mut self, number: u64) -> bool {
+        let Some(gap) = number.checked_sub(self.next) else { return false };
         // Numbering may start anywhere, and a long gap is an outage rather than a rate of loss.
         let gap = if self.next == 0 { 0.0 } else { gap.min(16) as f64 };
         self.next = number + 1;
@@ -22,6 +23,7 @@ impl Inbound {
             self.expected /= 2.0;
             self.missing /= 2.0;
         }
+        gap == 0.0
     }
 
     /// One gap is forgiven: senders skip a number now and then (RFC 9000 §21.4).

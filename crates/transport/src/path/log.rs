@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::controller::Limit;
-use crate::packet::{AckFrame, Space};
+use crate::frame::AckFrame;
+use crate::packet::Space;
 use crate::rate::Rate;
 
 /// A packet is lost once one this many numbers later has arrived (RFC 9002 §6.1.1).

@@ -18,7 +18,8 @@ pub(crate) use rtt::Rtt;
 use crate::config::PathHint;
 use crate::controller::{Feedback, Limit};
 use crate::engine::MAX_MTU;
-use crate::packet::{AckFrame, Space};
+use crate::frame::AckFrame;
+use crate::packet::Space;
 use crate::rate::Rate;
 
 /// A pace this many times the best rate yet seen could overflow any buffer.
@@ -40,6 +41,8 @@ pub(crate) struct Path {
     marks: [u64; 3],
     round_start: Instant,
     pub(crate) packets_lost: u64,
+    /// The packets that the last ACK showed lost.
+    pub(crate) just_lost: Vec<(Space, u64)>,
 }
 
 impl Path {
@@ -52,6 +55,7 @@ impl Path {
             marks: [0; 3],
             round_start: now,
             packets_lost: 0,
+            just_lost: Vec::new(),
         }
     }
 
@@ -99,6 +103,7 @@ impl Path {
         *seen = ack.marks.max(*seen);
 
         let mut lost = 0;
+        self.just_lost.clear();
         let rates = self.delivery.rates();
         let fastest = self.delivery.fastest();
         let packet_time = fastest.unwrap_or(newest.pace).time_for(MAX_MTU as u64);
@@ -113,6 +118,7 @@ impl Path {
             if !arrived {
                 lost += packet.size;
                 self.packets_lost += 1;
+                self.just_lost.push((space, packet.number));
             }
         }
 

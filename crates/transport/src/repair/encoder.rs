@@ -6,7 +6,7 @@ use super::code;
 use super::message::{MAX_ROWS, Numbers, Part, Report, Symbol};
 use super::plan::shortfall_risk;
 use crate::engine::{MIN_MTU, Shield};
-use crate::packet::AckFrame;
+use crate::frame::AckFrame;
 use crate::path::Loss;
 
 /// Symbols are sent until a block is this unlikely to need another round trip. Less costs bytes.

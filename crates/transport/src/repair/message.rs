@@ -1,7 +1,7 @@
 //! The two messages of repair: a symbol, and the receiver's report on its block.
 
 use crate::engine::MAX_MTU;
-use crate::packet::Reader;
+use crate::frame::Reader;
 
 /// A block's packets lie within this many numbers. The engine drops a packet more than 128 behind
 /// the newest as a possible duplicate, and some room is left for what follows the block.

@@ -17,6 +17,10 @@ pub(super) const TINY: usize = 400;
 /// The longest that a peer holds an ACK by default (RFC 9000 §18.2).
 const ACK_DELAY: Duration = Duration::from_millis(25);
 
+/// A copy that was held back this long is dropped. Its ACK would be timed from the original, and
+/// every timeout after it would be seconds long.
+const TOO_LATE: Duration = Duration::from_secs(1);
+
 /// A datagram, and the packets in it that the peer has yet to acknowledge.
 #[derive(Debug, Clone)]
 pub(super) struct Original {
@@ -69,6 +73,10 @@ impl Copies {
             waiting.original.packets.retain(|&packet| !done(packet));
             !waiting.original.packets.is_empty()
         });
+    }
+
+    pub(super) fn drop_late(&mut self, now: Instant) {
+        self.waiting.retain(|waiting| waiting.due.last().is_some_and(|&due| now < due + TOO_LATE));
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {

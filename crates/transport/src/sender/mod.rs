@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use budget::Budget;
 use meter::Meter;
-use protection::{Extra, Protection, Sending};
+use protection::{Extra, Protection};
 
 use crate::config::Config;
 use crate::controller::Limit;
@@ -19,9 +19,27 @@ use crate::datagram::Transmit;
 use crate::engine::{self, Opened, Poll, Sealed};
 use crate::packet::Space;
 use crate::path::{Inbound, Packet, Path};
+use crate::rate::Rate;
 use crate::repair::{Channel, Message, Report};
 use crate::stats::Stats;
 use crate::stream::Side;
+
+/// What may wait in the send buffer beyond two windows, so that a busy application can be late.
+const READ_AHEAD: u64 = 512 << 10;
+
+/// The circumstances in which a batch of datagrams left.
+#[derive(Debug, Clone, Copy)]
+struct Sending {
+    pace: Rate,
+    /// Neither part of the handshake nor an MTU probe.
+    ordinary: bool,
+    /// The path has been losing packets.
+    lossy: bool,
+    /// The sender had nothing to send before it.
+    after_idle: bool,
+    /// A server's answer to a path challenge may go to an unproven address, and is not copied.
+    by_client: bool,
+}
 
 pub(crate) struct Sender {
     pub(crate) path: Path,
@@ -31,6 +49,7 @@ pub(crate) struct Sender {
     meter: Meter,
     budget: Budget,
     protection: Protection,
+    max_buffer: u64,
     /// What held the engine back when it last had nothing to give.
     limit: Limit,
     /// When the meter may allow what it has just refused.
@@ -55,8 +74,9 @@ impl Sender {
             path,
             inbound: Inbound::default(),
             channel: None,
-            budget: Budget::new(unvalidated),
+            budget: Budget::new(now, unvalidated),
             protection: Protection::new(config.copies && !config.data_saver),
+            max_buffer: config.send_buffer.into(),
             limit: Limit::Application,
             resume: None,
             route: None,
@@ -124,8 +144,21 @@ impl Sender {
         let delay = if *space == Space::Data { engine.ack_delay(ack) } else { Duration::ZERO };
         if let Some(feedback) = self.path.on_ack(now, *space, ack, delay) {
             self.meter.on_feedback(&feedback);
+            self.fit_buffer(engine);
         }
         self.protection.on_ack(*space, ack);
+    }
+
+    /// Lets the application run only a little ahead of the window. More would hold memory, and
+    /// leave the processor's cache before its turn came.
+    pub(crate) fn fit_buffer(&self, engine: &mut engine::Connection) {
+        let wanted = self.window_and_rate(engine).0.saturating_mul(2).saturating_add(READ_AHEAD);
+        engine.set_send_buffer(wanted.min(self.max_buffer));
+    }
+
+    /// Whether the engine had nothing more to send when it was last asked.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.limit == Limit::Application && self.sealed.is_empty()
     }
 
     pub(crate) fn on_report(&mut self, report: &Report) {
@@ -177,7 +210,9 @@ impl Sender {
         if owed && allowance.is_ok() {
             return self.send_extra(now, buf, stats);
         }
-        let datagrams = if self.meter.gates_engine() { allowance.unwrap_or(0) } else { most };
+        let for_data = self.budget.for_data(now, engine.mtu() as u64, self.path.rtt.patience());
+        let datagrams =
+            if self.meter.gates_engine() { allowance.unwrap_or(0).min(for_data) } else { most };
         match engine.poll_transmit(now, datagrams as usize, buf, &mut self.sealed) {
             Poll::Sent(transmit) => {
                 self.on_engine_sent(now, engine, transmit, buf);
@@ -259,7 +294,18 @@ impl Sender {
             return;
         }
         self.route = Some(transmit);
+        if let Some(&Sealed { id_len: Some(id_len), len, .. }) = self.sealed.last() {
+            self.peer_id.clear();
+            self.peer_id.extend_from_slice(&buf[buf.len() - len + 1..][..id_len]);
+        }
         let sealed = std::mem::take(&mut self.sealed);
+        let how = Sending {
+            pace: self.window_and_rate(engine).1,
+            ordinary: !engine.is_handshaking() && transmit.segment_size <= engine.mtu(),
+            lossy: self.path.loss.estimate().share > 0.0,
+            after_idle: self.limit == Limit::Application,
+            by_client: engine.side() == Side::Client,
+        };
         let mut rest = &sealed[..];
         for datagram in buf.chunks(transmit.segment_size) {
             let mut filled = 0;
@@ -269,22 +315,12 @@ impl Sender {
             };
             let packets;
             (packets, rest) = rest.split_at(rest.iter().take_while(fits).count());
-            self.log_datagram(now, engine, datagram, packets);
+            self.log_datagram(now, datagram, packets, how);
         }
         self.sealed = sealed;
     }
 
-    fn log_datagram(
-        &mut self,
-        now: Instant,
-        engine: &engine::Connection,
-        datagram: &[u8],
-        packets: &[Sealed],
-    ) {
-        if let Some(&Sealed { id_len: Some(id_len), len, .. }) = packets.last() {
-            self.peer_id.clear();
-            self.peer_id.extend_from_slice(&datagram[datagram.len() - len + 1..][..id_len]);
-        }
+    fn log_datagram(&mut self, now: Instant, datagram: &[u8], packets: &[Sealed], how: Sending) {
         let eliciting = packets.iter().filter(|packet| packet.contents.ack_eliciting);
         if eliciting.clone().next().is_none() {
             return;
@@ -292,17 +328,15 @@ impl Sender {
         let size = datagram.len() as u64;
         self.meter.on_sent(now, size);
         let offset = self.path.log.depart(now, size);
-        let (_, pace) = self.meter.window_and_rate(engine, &self.path);
-        let ordinary = !engine.is_handshaking() && datagram.len() <= engine.mtu();
         for packet in eliciting {
             let logged = Packet {
                 number: packet.number,
                 sent: now,
                 size: packet.len as u64,
                 offset,
-                pace,
+                pace: how.pace,
                 limit: self.limit,
-                telling: ordinary && packet.id_len.is_some(),
+                telling: how.ordinary && packet.id_len.is_some(),
                 resent: None,
             };
             self.path.log.record(packet.space, logged);
@@ -310,20 +344,17 @@ impl Sender {
                 self.budget.earn(logged.size);
             }
         }
-        let how = Sending {
-            after_idle: self.limit == Limit::Application,
-            by_client: engine.side() == Side::Client,
-        };
         self.protection.on_sent(now, datagram, packets, &self.path, how);
+    }
+
+    pub(crate) fn window_and_rate(&self, engine: &engine::Connection) -> (u64, Rate) {
+        self.meter.window_and_rate(engine, &self.path)
     }
 
     pub(crate) fn fill(&self, engine: &engine::Connection, stats: &mut Stats) {
         stats.rtt = self.path.rtt.smoothed();
         stats.min_rtt = self.path.rtt.min();
-        stats.send_rate = self
-            .path
-            .best_rate()
-            .unwrap_or_else(|| self.meter.window_and_rate(engine, &self.path).1);
+        stats.send_rate = self.path.best_rate().unwrap_or_else(|| self.window_and_rate(engine).1);
         stats.loss = self.path.loss.estimate().share;
         stats.inbound_loss = self.inbound.share();
         stats.packets_lost = self.path.packets_lost;

@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
+use super::Sending;
 use super::copies::{Copies, Original, TINY};
 use super::tail::{Kept, Tail};
 use crate::datagram::has_short_header;
 use crate::engine::{Sealed, Shield};
-use crate::packet::{AckFrame, Space};
+use crate::frame::AckFrame;
+use crate::packet::Space;
 use crate::path::{Inbound, Path};
 use crate::repair::{Encoder, Report, Symbol};
 
@@ -85,7 +87,7 @@ impl Protection {
             // On a clean path only what could be the last of its flight is worth keeping.
             let may_be_last = contents.fin || datagram.len() <= TINY || how.after_idle;
             let protects = self.copies.is_some() || self.encoder.is_some();
-            if protects && contents.awaited && (may_be_last || path.loss.estimate().share > 0.0) {
+            if protects && contents.awaited && (may_be_last || how.lossy) {
                 self.tail.push(Kept {
                     number: *number,
                     bytes: datagram.to_vec(),
@@ -141,6 +143,7 @@ impl Protection {
 
     /// Whether a copy or a symbol should be sent now.
     pub(super) fn plan(&mut self, now: Instant, path: &Path) -> bool {
+        self.copies.iter_mut().for_each(|copies| copies.drop_late(now));
         let repair =
             |encoder: &mut Encoder| encoder.plan(now, path.loss.estimate(), path.rtt.patience());
         self.encoder.as_mut().is_some_and(repair)
@@ -173,13 +176,4 @@ impl Protection {
     pub(super) fn changed_shields(&mut self) -> Option<Vec<Shield>> {
         self.encoder.as_mut()?.changed_shields()
     }
-}
-
-/// The circumstances in which a datagram left.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Sending {
-    /// The sender had nothing to send before it.
-    pub(super) after_idle: bool,
-    /// A server's answer to a path challenge may go to an unproven address, and is not copied.
-    pub(super) by_client: bool,
 }

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::copies::Original;
-use crate::packet::{AckFrame, Space};
+use crate::frame::AckFrame;
+use crate::packet::Space;
 use crate::repair::MAX_SPAN;
 
 #[derive(Debug)]

@@ -47,6 +47,22 @@ fn a_resumed_connection_answers_in_one_round_trip() {
     assert_eq!(suite, Some(rustls::CipherSuite::TLS13_AES_256_GCM_SHA384));
 }
 
+/// The server has spent all that it may send on a reply that never arrived.
+#[test]
+fn a_resumed_handshake_goes_on_after_an_outage() {
+    for (outage, copies) in (52..3000).step_by(150).flat_map(|n| [(ms(n), true), (ms(n), false)]) {
+        let network = network().down(|link| link.outages.push(ms(1000)..ms(1000) + outage));
+        let listener = Listener::new(tls::server(1), Config::default().copies(copies)).unwrap();
+        let mut world = serve(&network, 0, listener);
+        world.run_for(ms(1000));
+        // Its token no longer proves the client's address.
+        world.flows[0].address = ([203, 0, 113, 1], 1).into();
+        world.connect(0, download(100_000));
+        let time = world.finish();
+        assert!(time < outage * 3 + ms(1500), "{outage:?} {copies}: {time:?}");
+    }
+}
+
 #[test]
 fn refused_early_data_is_announced_before_the_connection() {
     let mut world = serve(&network(), 0, listener(1));

@@ -76,6 +76,15 @@ fn each_of_the_three_changes_pays_for_itself() {
 }
 
 #[test]
+fn acks_do_not_choke_a_thin_uplink() {
+    for (down, up, loss) in [(100.0, 1.0, 0.0), (100.0, 1.0, 0.02), (20.0, 0.3, 0.02)] {
+        let network = Network::new(down, up, ms(80)).loss(loss);
+        let cell = cell(&network, &Config::default(), download(down as u64 * 300_000), 1);
+        assert!(cell.median <= 1.3, "{down} {loss}: {cell:?}");
+    }
+}
+
+#[test]
 fn jitter_is_not_taken_for_a_queue() {
     let network = Network::new(10.0, 10.0, ms(60)).both(|link| link.jitter = ms(20));
     assert!(cell(&network, &Config::default(), download(10_000_000), 3).median <= 1.3);

@@ -102,5 +102,21 @@ fn a_qlog_is_written_for_each_connection() {
         .unwrap()
         .map(|e| fs::read_to_string(e.unwrap().path()).unwrap())
         .collect();
-    assert!(logs.len() == 2 && logs.iter().all(|log| log.contains("packet_sent")));
+    assert_eq!(logs.len(), 2);
+    for log in logs {
+        let mut records = log
+            .split('\x1e')
+            .skip(1)
+            .map(|r| serde_json::from_str::<serde_json::Value>(r).unwrap());
+        assert_eq!(records.next().unwrap()["trace"]["vantage_point"]["type"], "client");
+        let events: Vec<_> = records.collect();
+        let data = |name| events.iter().filter(move |e| e["name"] == name).map(|e| &e["data"]);
+        let frames = |name| data(name).flat_map(|packet| packet["frames"].as_array().unwrap());
+        assert!(frames("quic:packet_received").any(|f| f["stream_id"] == 0 && f["fin"] == true));
+        assert!(frames("quic:packet_sent").any(|f| f["acked_ranges"][0][0] == 0));
+        assert!(frames("quic:packet_received").all(|f| f["frame_type"] != "unknown"));
+        assert_eq!(data("quic:parameters_set").next().unwrap()["initial_max_streams_bidi"], 128);
+        let recovery = data("quic:recovery_metrics_updated").next().unwrap();
+        assert_eq!(recovery["congestion_window"], 48_000);
+    }
 }

@@ -1,10 +1,10 @@
 //! QUIC's variable-length integers (RFC 9000 §16).
 
 /// The largest value that fits.
-pub(crate) const MAX: u64 = (1 << 62) - 1;
+pub const MAX: u64 = (1 << 62) - 1;
 
 /// Appends `value`, which must not exceed [`MAX`], in its shortest form.
-pub(crate) fn put(out: &mut Vec<u8>, value: u64) {
+pub fn put(out: &mut Vec<u8>, value: u64) {
     debug_assert!(value <= MAX);
     let (tag, length) = match value {
         ..0x40 => (0, 1),
@@ -17,7 +17,7 @@ pub(crate) fn put(out: &mut Vec<u8>, value: u64) {
 }
 
 /// Takes one integer from the front of `input`, or leaves it alone if it is cut short.
-pub(crate) fn take(input: &mut &[u8]) -> Option<u64> {
+pub fn take(input: &mut &[u8]) -> Option<u64> {
     let first = *input.first()?;
     let (bytes, rest) = input.split_at_checked(1 << (first >> 6))?;
     *input = rest;
