@@ -18,6 +18,17 @@ pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
 }
 
+/// A chunk that keeps `guard` until the transport lets go of the last of it.
+pub(crate) fn guarded(chunk: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Guarded<G>(Bytes, G);
+    impl<G> AsRef<[u8]> for Guarded<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Guarded(chunk, guard))
+}
+
 pub(crate) fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

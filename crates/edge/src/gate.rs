@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fulmar_transport::{Admission, Arrival};
 use tokio::sync::Notify;
 
+use crate::lock::Lock;
 use crate::metrics::Limit;
 use crate::site::Site;
 
@@ -51,7 +52,7 @@ impl Counts {
 
 impl Gate {
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.counts.locked()
     }
 
     pub(crate) fn enter(self: &Arc<Self>, site: &Site, address: IpAddr) -> Result<Place, Limit> {

@@ -16,6 +16,7 @@ mod gate;
 mod handler;
 mod key_exchange;
 mod listen;
+mod lock;
 mod memory;
 mod metrics;
 mod names;
@@ -28,6 +29,7 @@ mod site;
 mod state;
 mod tcp;
 mod tls;
+mod turns;
 mod visit;
 
 use std::net::SocketAddr;

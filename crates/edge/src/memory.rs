@@ -5,10 +5,13 @@
 //! limit a connection gets one chunk at a time.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+
+use crate::body::guarded;
+use crate::lock::Lock;
 
 /// Enough to keep a phone's link full, so that a connection with no more is never the culprit.
 const MODEST: u64 = 256 << 10;
@@ -16,11 +19,18 @@ const MODEST: u64 = 256 << 10;
 /// An upload this small is never refused.
 const SMALL_UPLOAD: u64 = 16 << 10;
 
+#[derive(Clone, Copy)]
+enum Use {
+    Sending,
+    Receiving,
+    ReadAhead,
+}
+
 /// One connection's part in the total.
 pub(crate) struct Account {
     total: Arc<AtomicU64>,
-    sending: AtomicU64,
-    receiving: AtomicU64,
+    /// By [`Use`].
+    held: [AtomicU64; 3],
     waiting: Mutex<Vec<Waker>>,
 }
 
@@ -28,50 +38,42 @@ pub(crate) struct Account {
 pub(crate) struct Hold {
     account: Arc<Account>,
     bytes: u64,
-    sending: bool,
-}
-
-/// A chunk that is counted until the transport lets go of the last of it.
-struct Counted {
-    chunk: Bytes,
-    _hold: Hold,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.chunk
-    }
+    of: Use,
 }
 
 impl Account {
     pub(crate) fn new(total: &Arc<AtomicU64>) -> Arc<Self> {
-        let (sending, receiving, waiting) = Default::default();
-        Arc::new(Self { total: total.clone(), sending, receiving, waiting })
+        let (held, waiting) = Default::default();
+        Arc::new(Self { total: total.clone(), held, waiting })
+    }
+
+    fn held(&self, of: Use) -> u64 {
+        self.held[of as usize].load(Relaxed)
     }
 
     /// Bytes of responses that the transport still holds.
     pub(crate) fn sending(&self) -> u64 {
-        self.sending.load(Relaxed)
+        self.held(Use::Sending)
     }
 
-    fn has_room(&self, held: &AtomicU64, limit: u64) -> bool {
-        let (held, total) = (held.load(Relaxed), self.total.load(Relaxed));
+    fn has_room(&self, of: Use, limit: u64) -> bool {
+        let (held, total) = (self.held(of), self.total.load(Relaxed));
         held == 0 || total < limit / 2 || (total < limit && held < MODEST)
     }
 
     /// Whether a response would have to wait for this connection's earlier ones.
     pub(crate) fn is_over(&self, limit: u64) -> bool {
-        self.total.load(Relaxed) >= limit && self.sending.load(Relaxed) >= MODEST
+        self.total.load(Relaxed) >= limit && self.sending() + self.held(Use::ReadAhead) >= MODEST
     }
 
     /// Ready when this connection may take another chunk of a response.
     pub(crate) fn poll_room(&self, cx: &Context<'_>, limit: u64) -> Poll<()> {
-        if self.has_room(&self.sending, limit) {
+        if self.has_room(Use::Sending, limit) {
             return Poll::Ready(());
         }
         // Looking again under the lock misses no release.
-        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.has_room(&self.sending, limit) {
+        let mut waiting = self.waiting.locked();
+        if self.has_room(Use::Sending, limit) {
             return Poll::Ready(());
         }
         if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
@@ -81,28 +83,33 @@ impl Account {
     }
 
     pub(crate) fn count(self: &Arc<Self>, chunk: Bytes) -> Bytes {
-        let hold = self.hold(chunk.len() as u64, true);
-        Bytes::from_owner(Counted { chunk, _hold: hold })
+        let hold = self.hold(chunk.len() as u64, Use::Sending);
+        guarded(chunk, hold)
+    }
+
+    /// Counts what an origin may have sent that nobody has read yet.
+    pub(crate) fn read_ahead(self: &Arc<Self>, bytes: u64) -> Hold {
+        self.hold(bytes, Use::ReadAhead)
     }
 
     /// Sets aside the window of an upload, if there is room.
     pub(crate) fn reserve(self: &Arc<Self>, window: u64, limit: u64) -> Option<Hold> {
-        let fits = self.total.load(Relaxed) < limit && self.has_room(&self.receiving, limit);
-        (fits || window <= SMALL_UPLOAD).then(|| self.hold(window, false))
+        let fits = self.total.load(Relaxed) < limit && self.has_room(Use::Receiving, limit);
+        (fits || window <= SMALL_UPLOAD).then(|| self.hold(window, Use::Receiving))
     }
 
-    fn hold(self: &Arc<Self>, bytes: u64, sending: bool) -> Hold {
+    fn hold(self: &Arc<Self>, bytes: u64, of: Use) -> Hold {
         self.total.fetch_add(bytes, Relaxed);
-        if sending { &self.sending } else { &self.receiving }.fetch_add(bytes, Relaxed);
-        Hold { account: self.clone(), bytes, sending }
+        self.held[of as usize].fetch_add(bytes, Relaxed);
+        Hold { account: self.clone(), bytes, of }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let Account { total, sending, receiving, waiting } = &*self.account;
+        let Account { total, held, waiting } = &*self.account;
         total.fetch_sub(self.bytes, Relaxed);
-        if self.sending { sending } else { receiving }.fetch_sub(self.bytes, Relaxed);
-        waiting.lock().unwrap_or_else(PoisonError::into_inner).drain(..).for_each(Waker::wake);
+        held[self.of as usize].fetch_sub(self.bytes, Relaxed);
+        waiting.locked().drain(..).for_each(Waker::wake);
     }
 }

@@ -1,7 +1,7 @@
 //! One client's connection, as its requests see it.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use http::HeaderValue;
@@ -9,9 +9,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::gate::Place;
+use crate::lock::Lock;
 use crate::memory::Account;
 use crate::metrics::Protocol;
 use crate::state::State;
+use crate::turns::Turns;
 
 /// Where a connection came in, and from whom.
 #[derive(Debug, Clone, Copy)]
@@ -28,6 +30,8 @@ pub(crate) struct Activity {
     pub(crate) last_ended: Instant,
     pub(crate) requests: u64,
     pub(crate) body_bytes: u64,
+    /// Whether the last request had a body.
+    pub(crate) uploaded: bool,
     /// When the current second of cancellations began, and how many it has had.
     cancelled: (Instant, u32),
 }
@@ -37,6 +41,8 @@ pub(crate) struct Peer {
     pub(crate) from: Source,
     pub(crate) protocol: Protocol,
     pub(crate) memory: Arc<Account>,
+    /// HTTP/3 orders its responses by itself, and HTTP/1.1 has one at a time.
+    pub(crate) turns: Option<Arc<Turns>>,
     /// Notified when the client has cancelled too much, too fast.
     pub(crate) overloaded: Notify,
     activity: Mutex<Activity>,
@@ -58,6 +64,7 @@ impl Peer {
             last_ended: now,
             requests: 0,
             body_bytes: 0,
+            uploaded: false,
             cancelled: (now, 0),
         };
         Arc::new(Self {
@@ -65,6 +72,7 @@ impl Peer {
             state,
             from,
             protocol,
+            turns: matches!(protocol, Protocol::Http2).then(Arc::default),
             overloaded: Notify::new(),
             activity: Mutex::new(activity),
             _place: place,
@@ -72,7 +80,7 @@ impl Peer {
     }
 
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
+        self.activity.locked()
     }
 
     pub(crate) fn count_cancellation(&self, limit: u32) {

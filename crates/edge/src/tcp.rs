@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Request;
+use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -116,6 +117,7 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
     let service = {
         let peer = peer.clone();
         service_fn(move |request: Request<Incoming>| {
+            peer.activity().uploaded = !request.body().is_end_stream();
             let request = request.map(|body| body.map_err(Into::into).boxed_unsync());
             let response = handler::handle(peer.clone(), request, false);
             async { Ok::<_, Infallible>(response.await) }
@@ -133,8 +135,6 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
             .serve_connection(TokioIo::new(&mut stream), service);
         let mut connection = Box::pin(connection);
         run(connection.as_mut(), |c| c.graceful_shutdown(), &peer, idle, Duration::ZERO).await;
-        drop(connection);
-        linger(stream.get_mut().0, &peer, idle).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -142,19 +142,24 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
             .max_header_size(header_size as usize)
             .max_buf_size((header_size as usize).max(400 << 10))
             .serve_connection(TokioIo::new(stream), service);
-        let mut connection = Box::pin(connection.with_upgrades());
-        run(connection.as_mut(), |c| c.graceful_shutdown(), &peer, idle, HTTP1_GRACE).await;
+        let mut connection = Box::new(connection.with_upgrades());
+        run(Pin::new(&mut *connection), |c| c.graceful_shutdown(), &peer, idle, HTTP1_GRACE).await;
+        stream = connection.into_parts()?.io.into_inner();
     }
+    linger(stream.get_mut().0, &peer, idle).await;
     Some(())
 }
 
-/// Waits for an HTTP/2 client to close first, if a large response has only just ended. Its window
-/// updates would meet a closed socket, and the reset would discard what the kernel still holds.
+/// Waits for a client that may still be sending to close first: the rest of an upload that was
+/// answered early, or window updates for a large response. They would meet a closed socket, and the
+/// reset would discard the response (RFC 9112 §9.6).
 async fn linger(stream: &mut tokio::net::TcpStream, peer: &Peer, idle: Duration) {
     let activity = *peer.activity();
-    if activity.body_bytes > SMALL && activity.in_flight == 0 {
+    let downloading = matches!(peer.protocol, Protocol::Http2) && activity.body_bytes > SMALL;
+    if (downloading || activity.uploaded) && activity.in_flight == 0 {
         let _ = SockRef::from(&*stream).shutdown(std::net::Shutdown::Write);
-        let left = idle.saturating_sub(activity.last_ended.elapsed());
+        let limit = if downloading { idle } else { GOODBYE };
+        let left = limit.saturating_sub(activity.last_ended.elapsed());
         let _ = timeout(left, tokio::io::copy(stream, &mut tokio::io::sink())).await;
     }
 }

@@ -88,7 +88,10 @@ pub(crate) fn identity(host: &Host) -> Result<Arc<CertifiedKey>, Error> {
         Err(rustls::Error::InconsistentKeys(_)) => Err(Error::config(format_args!(
             "key {key_name} doesn't belong to certificate {cert_name}"
         ))),
-        Err(error) => Err(Error::config(format_args!("key {key_name}: {error}"))),
+        Err(_) => Err(Error::config(format_args!(
+            "key {key_name} is not RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519. Or it lacks \
+             its public half, as Java's do: `openssl ec -in {key_name} -out new.pem` adds that"
+        ))),
     }
 }
 

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use fulmar_h3::Priority;
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Method, Response, StatusCode, Uri, request};
 use http_body::{Body as _, Frame, SizeHint};
@@ -15,6 +16,7 @@ use crate::access_log::{Line, clip};
 use crate::body::{Body, BoxError, declared_length};
 use crate::peer::Peer;
 use crate::state::Generation;
+use crate::turns::Turn;
 
 /// As nginx logs it: the client left before there was a response.
 const CLIENT_LEFT: u16 = 499;
@@ -36,6 +38,9 @@ pub(crate) struct Visit {
     pub(crate) cache: Option<&'static str>,
     pub(crate) error: Option<String>,
     asked: Option<Box<Asked>>,
+    /// Its place among the connection's requests.
+    number: u64,
+    priority: Option<Priority>,
     began: Instant,
     status: Option<StatusCode>,
     bytes: u64,
@@ -44,11 +49,12 @@ pub(crate) struct Visit {
 
 impl Visit {
     pub(crate) fn new(peer: Arc<Peer>, request: &request::Parts, early: bool) -> Self {
-        {
+        let number = {
             let mut activity = peer.activity();
             activity.in_flight += 1;
             activity.requests += 1;
-        }
+            activity.requests
+        };
         let generation = peer.state.current();
         let asked = generation.log.is_some().then(|| {
             let names = [HOST.as_str(), USER_AGENT.as_str(), "traceparent"];
@@ -58,6 +64,8 @@ impl Visit {
         });
         let (cache, error, status, bytes, whole) = Default::default();
         Self {
+            priority: peer.turns.as_ref().and_then(|_| Priority::stated(None, &request.headers)),
+            number,
             peer,
             generation,
             early,
@@ -76,7 +84,11 @@ impl Visit {
         self.status = Some(response.status());
         self.whole = response.body().is_end_stream();
         let length = declared_length(response.headers());
-        response.map(|body| Outgoing { body, length, visit: self })
+        let turn = self.peer.turns.clone().map(|turns| {
+            let priority = Priority::stated(self.priority, response.headers());
+            Turn::new(turns, priority.unwrap_or(Priority::UNSTATED), self.number)
+        });
+        response.map(|body| Outgoing { body, length, turn, visit: self })
     }
 
     fn line<'a>(&'a self, asked: &'a Asked, status: StatusCode) -> Line<'a> {
@@ -131,11 +143,13 @@ impl Drop for Visit {
     }
 }
 
-/// A response's body, counted, and held back when its client has too much memory.
+/// A response's body, counted, and held back for a more urgent one or when its client has too much
+/// memory.
 pub(crate) struct Outgoing {
     body: Body,
     /// HTTP/1.1 stops reading at this length, without waiting for the end.
     length: Option<u64>,
+    turn: Option<Turn>,
     visit: Visit,
 }
 
@@ -147,8 +161,11 @@ impl http_body::Body for Outgoing {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { body, length, visit } = self.get_mut();
+        let Self { body, length, turn, visit } = self.get_mut();
         let (peer, limits) = (&visit.peer, &visit.generation.site.config.limits);
+        if let Some(turn) = turn {
+            ready!(turn.poll_ready(cx));
+        }
         ready!(peer.memory.poll_room(cx, limits.buffer_memory.0));
         let frame = match ready!(Pin::new(&mut *body).poll_frame(cx)) {
             Some(Ok(frame)) => frame,
@@ -165,7 +182,11 @@ impl http_body::Body for Outgoing {
         visit.bytes += size;
         visit.whole = frame.is_trailers() || body.is_end_stream() || *length == Some(visit.bytes);
         peer.activity().body_bytes += size;
-        Poll::Ready(Some(Ok(frame.map_data(|chunk| peer.memory.count(chunk)))))
+        let frame = frame.map_data(|chunk| peer.memory.count(chunk));
+        Poll::Ready(Some(Ok(match turn {
+            Some(turn) => frame.map_data(|chunk| turn.count(chunk)),
+            None => frame,
+        })))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar_transport::{
-    self as transport, Config, Datagram, Handle, Listener, SetupError, Side, Transmit,
+    self as transport, Config, Datagram, Handle, Listener, SetupError, Side, StreamEvent, Transmit,
 };
 use rustc_hash::FxHashMap;
 
@@ -49,6 +49,8 @@ pub struct Endpoint {
     events: VecDeque<(Handle, Event)>,
     /// The connection last lent out, which may have events of its own.
     lent: Option<Handle>,
+    /// Connections that have had room to write in since the last packet was sent.
+    writable: Vec<Handle>,
     /// The time of input whose events HTTP/3 has yet to see.
     unseen_input: Option<Instant>,
 }
@@ -65,8 +67,8 @@ impl Endpoint {
     }
 
     fn new(transport: transport::Endpoint) -> Self {
-        let (limits, slots, events) = Default::default();
-        Self { transport, limits, slots, events, lent: None, unseen_input: None }
+        let (limits, slots, events, writable) = Default::default();
+        Self { transport, limits, slots, events, writable, lent: None, unseen_input: None }
     }
 
     /// Applies to connections made from now on.
@@ -154,7 +156,8 @@ impl Endpoint {
         }
     }
 
-    /// Replaces `buf` with up to `max_segments` datagrams for one peer, to be sent at once.
+    /// Replaces `buf` with up to `max_segments` datagrams for one peer, to be sent at once. It may
+    /// cause events.
     pub fn poll_transmit(
         &mut self,
         now: Instant,
@@ -163,6 +166,11 @@ impl Endpoint {
     ) -> Option<Transmit> {
         if self.unseen_input.is_some() {
             self.advance();
+        }
+        while let Some(handle) = self.writable.pop() {
+            if let Some(mut connection) = self.connection(handle) {
+                connection.share_room();
+            }
         }
         self.transport.poll_transmit(now, max_segments, buf)
     }
@@ -217,6 +225,11 @@ impl Endpoint {
                 Some(Event::Connected)
             }
             transport::Event::Stream(event) => {
+                if matches!(event, StreamEvent::Writable(_))
+                    && self.writable.last() != Some(&handle)
+                {
+                    self.writable.push(handle);
+                }
                 slot.state.with(quic).handle_stream(event);
                 if now.is_some_and(|now| slot.count_resets(now) > self.limits.resets_per_second) {
                     let violation = Code::H3_EXCESSIVE_LOAD.because("too many requests reset");

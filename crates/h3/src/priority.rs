@@ -4,7 +4,7 @@ use std::fmt;
 
 use http::{HeaderMap, HeaderName};
 
-pub(crate) static HEADER: HeaderName = HeaderName::from_static("priority");
+const HEADER: HeaderName = HeaderName::from_static("priority");
 
 /// How soon a response is wanted. Its `Display` form is the value of a `priority` header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +20,10 @@ impl Default for Priority {
 }
 
 impl Priority {
+    /// Where nobody gave a priority, responses take turns, or one long download would hold up
+    /// every later request of a client that knows nothing of priorities (§10).
+    pub const UNSTATED: Self = Self { urgency: 3, incremental: true };
+
     /// `urgency` runs from 0, the most urgent, to 7, and more counts as 7. Responses of one
     /// urgency share the link if they are `incremental`, and otherwise go one after another.
     pub fn new(urgency: u8, incremental: bool) -> Self {
@@ -36,15 +40,20 @@ impl Priority {
         self.incremental
     }
 
+    /// Sorts the response to a connection's `nth` request. The least goes first, and equals share.
+    pub fn order(self, nth: u64) -> (u8, u64) {
+        (self.urgency, if self.incremental { u64::MAX } else { nth })
+    }
+
     /// The transport's rank, where higher goes first and the default is zero.
     pub(crate) fn rank(self) -> i32 {
         i32::from(Self::default().urgency) - i32::from(self.urgency)
     }
 
-    /// This priority, with the parameters that `headers` name replaced (§8).
-    pub(crate) fn with_headers(self, headers: &HeaderMap) -> Self {
-        let values = headers.get_all(&HEADER).into_iter();
-        values.fold(self, |priority, value| priority.with_field(value.as_bytes()))
+    /// What was stated `so_far`, with the parameters that `headers` name replaced (§8).
+    pub fn stated(so_far: Option<Self>, headers: &HeaderMap) -> Option<Self> {
+        let values = headers.get_all(HEADER).into_iter();
+        values.fold(so_far, |old, value| Some(old.unwrap_or_default().with_field(value.as_bytes())))
     }
 
     /// Unknown members, and values of the wrong type or range, are ignored (§4).

@@ -14,10 +14,6 @@ use http_body::Body;
 use crate::error::{Error, SendBodyError};
 use crate::shared::{Exchange, Half};
 
-/// How much of a body that is always ready is queued before the socket's task gets a turn. More
-/// delays the first byte; less lets a fast link run dry.
-const BYTES_PER_TURN: usize = 512 << 10;
-
 /// Sends a client's request body, or a server's response.
 ///
 /// Dropping it unfinished cancels the request, unless the peer had asked for no more.
@@ -81,13 +77,8 @@ impl Sender {
         B: Body<Data = Bytes>,
     {
         let mut body = pin!(body);
-        let mut this_turn = 0;
         while !body.is_end_stream() {
             poll_fn(|cx| self.poll_ready(cx)).await.map_err(SendBodyError::Send)?;
-            if this_turn >= BYTES_PER_TURN {
-                this_turn = 0;
-                tokio::task::yield_now().await;
-            }
             let next = poll_fn(|cx| match body.as_mut().poll_frame(cx) {
                 Poll::Ready(next) => Poll::Ready(Ok(next)),
                 Poll::Pending => self.poll_stopped(cx).map(Err),
@@ -103,9 +94,7 @@ impl Sender {
             if let Some(trailers) = frame.trailers_ref() {
                 return self.send_trailers(trailers).map_err(SendBodyError::Send);
             }
-            let data = frame.into_data().unwrap_or_default();
-            this_turn += data.len();
-            self.send_data(data).map_err(SendBodyError::Send)?;
+            self.send_data(frame.into_data().unwrap_or_default()).map_err(SendBodyError::Send)?;
         }
         self.finish().map_err(SendBodyError::Send)
     }

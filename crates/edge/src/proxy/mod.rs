@@ -1,31 +1,30 @@
 //! Passes a request to an origin, and its response back, streaming both.
 
 mod cache;
+mod download;
 mod headers;
 mod origin;
 mod upload;
 mod upstream;
 mod websocket;
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, request};
-use http_body::{Body as _, Frame};
+use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 pub(crate) use self::cache::Cache;
+use self::download::Download;
 use self::origin::{Channel, Origin};
 use self::upload::{Content, Monitor, Upload};
 pub(crate) use self::upstream::{Upstream, watch_health};
-use crate::body::{self, Body, BoxError, Patience, declared_length};
+use crate::body::{self, Body, declared_length};
 use crate::config::Protocol;
 use crate::error::Refusal;
 use crate::metrics::Limit;
@@ -65,6 +64,8 @@ enum Failure {
     /// Nothing was written, and here is the body back.
     Unsent(Body),
     Sent(Refusal),
+    /// The origin is not at fault, and another would do no better.
+    Refused(Refusal),
 }
 
 impl Forward {
@@ -144,6 +145,7 @@ impl Forward {
             };
             match result {
                 Ok(response) => return Ok(response),
+                Err(Failure::Refused(refusal)) => return Err(refusal),
                 Err(Failure::Unsent(body)) => stream = Some(body),
                 Err(Failure::Sent(refusal)) => {
                     sends += 1;
@@ -233,8 +235,9 @@ impl Forward {
         body: Body,
     ) -> Result<Response<Body>, Failure> {
         let invalid =
-            |error| Failure::Sent(Refusal::bad_request("the target is invalid").because(&error));
+            |error| Failure::Refused(Refusal::bad_request("the target is invalid").because(&error));
         let request = self.request(origin, &channel, body).map_err(invalid)?;
+        let window = channel.read_ahead();
         let (result, load) = match channel {
             Channel::Http1(mut sender) => {
                 let result = sender.try_send_request(request).await;
@@ -261,34 +264,13 @@ impl Forward {
             return Err(Failure::Sent(BROKEN));
         }
         *response.version_mut() = http::Version::default();
-        let patience = Patience::new(self.upstream.settings.response_timeout.0);
-        Ok(response.map(|body| Download { body, patience, _load: load }.boxed_unsync()))
-    }
-}
-
-/// An origin's body, which fails if the origin falls silent.
-struct Download {
-    body: Incoming,
-    patience: Patience,
-    _load: Option<Arc<()>>,
-}
-
-impl http_body::Body for Download {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
-        self.patience.watch(cx, polled).map(|frame| match frame {
-            Some(frame) => frame.map(|frame| frame.map_err(Into::into)),
-            None => Some(Err("the origin fell silent in the middle of the body".into())),
-        })
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        let (memory, patience) = (&self.peer.memory, self.upstream.settings.response_timeout.0);
+        // Requests that came all at once were let in before any of them held memory.
+        let limit = self.generation.site.config.limits.buffer_memory.0;
+        if !response.body().is_end_stream() && memory.is_over(limit) {
+            self.peer.state.metrics.limited(Limit::BufferMemory);
+            return Err(Failure::Refused(NO_MEMORY));
+        }
+        Ok(response.map(|body| Download::new(body, window, memory, patience, load).boxed_unsync()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use http::Uri;
@@ -19,6 +19,7 @@ use tokio_rustls::TlsConnector;
 use crate::body::{Body, BoxError};
 use crate::config::Protocol;
 use crate::error::Error;
+use crate::lock::Lock;
 
 /// Idle HTTP/1.1 connections kept by one worker, and for how long. nginx keeps them for 75 s.
 const MAX_IDLE: usize = 256;
@@ -39,6 +40,16 @@ pub(super) enum Channel {
     Http1(http1::SendRequest<Body>),
     /// The request counts as in flight until the second field is dropped.
     Http2(http2::SendRequest<Body>, Arc<()>),
+}
+
+impl Channel {
+    /// The most of a response that may be read before anyone asks for it.
+    pub(super) fn read_ahead(&self) -> u64 {
+        match self {
+            Self::Http1(_) => READ_BUFFER as u64,
+            Self::Http2(..) => STREAM_WINDOW.into(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -105,7 +116,7 @@ impl Origin {
     }
 
     pub(super) fn health(&self) -> MutexGuard<'_, Health> {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner)
+        self.health.locked()
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -115,7 +126,7 @@ impl Origin {
     }
 
     fn pools(&self) -> MutexGuard<'_, HashMap<usize, Pool>> {
-        self.pools.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pools.locked()
     }
 
     /// Closes connections that have been idle for long.

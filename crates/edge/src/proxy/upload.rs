@@ -1,7 +1,7 @@
 //! A request's body on its way to the origin.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::{TOO_LARGE, headers};
 use crate::body::{Body, BoxError, Patience};
 use crate::config::Limits;
 use crate::error::Refusal;
+use crate::lock::Lock;
 use crate::memory::Hold;
 
 /// A body declared no longer than this is read before the origin is asked. The origin then sees
@@ -41,7 +42,7 @@ impl Monitor {
     }
 
     pub(super) fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 
     /// Waits until the origin has neither read nor answered for `limit`.

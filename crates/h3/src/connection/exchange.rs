@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fulmar_transport::{Quic, Side, StreamEvent, StreamId, WriteError};
 use http::HeaderMap;
 
-use super::{Connection, Phase, RequestId};
+use super::{Connection, Phase, RequestId, State};
 use crate::error::{Code, Error};
 use crate::event::Event;
 use crate::frame;
@@ -186,20 +186,38 @@ impl<Q: Quic> Connection<'_, Q> {
     /// Offers room in the transport to every blocked message, most urgent first and otherwise in
     /// turn. The transport names one stream, but the room may be the whole connection's, and that
     /// stream would keep all of it for as long as it had data.
-    pub(super) fn flush_blocked(&mut self) {
+    ///
+    /// If `patient`, what is left after a message that has more to come is kept from less urgent
+    /// ones until [`share_room`](Self::share_room), so that its writer can have a turn first.
+    pub(super) fn flush_blocked(&mut self, patient: bool) {
+        let order = |state: &State, id: RequestId| {
+            let priority = state.exchanges.get(&id).and_then(|exchange| exchange.priority);
+            priority.unwrap_or(Priority::UNSTATED).order(id.0)
+        };
         let mut blocked = std::mem::take(&mut self.state.blocked);
-        blocked.sort_by_key(|id| {
-            let priority = self.state.exchanges.get(id).and_then(|exchange| exchange.priority);
-            let in_order = priority.is_some_and(|priority| !priority.is_incremental());
-            (priority.unwrap_or_default().urgency(), !in_order, in_order.then_some(*id))
-        });
+        blocked.sort_by_key(|&id| order(self.state, id));
         for id in blocked {
+            let order = order(self.state, id);
+            if self.state.room_kept_for.is_some_and(|kept| kept < order) {
+                self.state.blocked.push(id);
+                continue;
+            }
             let Some(exchange) = self.state.exchanges.get_mut(&id) else { continue };
             exchange.blocked = false;
-            let held = exchange.held;
+            let (held, more) = (exchange.held, !exchange.outbox.is_finishing());
             if self.flush(id) && held {
                 self.push_event(Event::Writable(id));
+                if patient && more {
+                    self.state.room_kept_for = Some(order);
+                }
             }
+        }
+    }
+
+    /// Offers all messages the room that was kept for an urgent one. Call it before sending.
+    pub fn share_room(&mut self) {
+        if self.state.room_kept_for.take().is_some() {
+            self.flush_blocked(false);
         }
     }
 

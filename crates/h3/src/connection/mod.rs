@@ -48,6 +48,8 @@ pub struct State {
     by_stream: FxHashMap<StreamId, RequestId>,
     /// Messages that wait for room in the transport, longest-waiting first.
     blocked: Vec<RequestId>,
+    /// The [`Priority::order`] after which those may take no room for now.
+    room_kept_for: Option<(u8, u64)>,
     next_request: u64,
     /// The first stream that the server won't process, from its last GOAWAY.
     go_away: Option<u64>,
@@ -77,6 +79,7 @@ impl State {
             exchanges: FxHashMap::default(),
             by_stream: FxHashMap::default(),
             blocked: Vec::new(),
+            room_kept_for: None,
             next_request: 0,
             go_away: None,
             unopened: VecDeque::new(),
@@ -202,7 +205,7 @@ impl<Q: Quic> Connection<'_, Q> {
             StreamEvent::Readable(stream) if stream.dir() == Dir::Uni => self.read_one_way(stream),
             StreamEvent::Writable(_) => {
                 self.flush_control();
-                self.flush_blocked();
+                self.flush_blocked(true);
             }
             StreamEvent::Stopped(stream, _) if stream.dir() == Dir::Uni => {
                 self.violate(CRITICAL_CLOSED);

@@ -10,7 +10,7 @@ use crate::event::Event;
 use crate::frame;
 use crate::inbox::Expect;
 use crate::message::{self, Fault};
-use crate::priority::{self, Priority};
+use crate::priority::Priority;
 
 /// How many PRIORITY_UPDATEs may wait for requests that haven't come. More are ignored.
 const MAX_EARLY_PRIORITIES: usize = 256;
@@ -30,9 +30,7 @@ impl<Q: Quic> Connection<'_, Q> {
         }
         exchange.outbox.push(message::encode(&[(":status", status.as_str())], headers, limit)?);
         exchange.head_sent = !status.is_informational();
-        if headers.contains_key(&priority::HEADER) {
-            exchange.priority = Some(exchange.priority.unwrap_or_default().with_headers(headers));
-        }
+        exchange.priority = Priority::stated(exchange.priority, headers);
         self.schedule(id);
         self.flush(id);
         Ok(())
@@ -84,10 +82,7 @@ impl<Q: Quic> Connection<'_, Q> {
                 exchange.held = true;
                 exchange.early = self.state.phase == Phase::Handshaking;
                 // RFC 9218 §7: a PRIORITY_UPDATE outranks the header.
-                if exchange.priority.is_none() && request.headers().contains_key(&priority::HEADER)
-                {
-                    exchange.priority = Some(Priority::default().with_headers(request.headers()));
-                }
+                exchange.priority = exchange.priority.or(Priority::stated(None, request.headers()));
                 self.push_event(Event::Request(id, Box::new(request)));
             }
             Err(Fault::Blocked) => {}
@@ -119,9 +114,7 @@ impl<Q: Quic> Connection<'_, Q> {
 
     fn schedule(&mut self, id: RequestId) {
         let Some(exchange) = self.state.exchanges.get(&id) else { return };
-        // Where nobody gave a priority, responses take turns, or one long download would hold up
-        // every later request of a client that knows nothing of priorities (RFC 9218 §10).
-        let priority = exchange.priority.unwrap_or(Priority::new(3, true));
+        let priority = exchange.priority.unwrap_or(Priority::UNSTATED);
         if let Some(stream) = exchange.stream_id() {
             self.quic.set_priority(stream, priority.rank(), priority.is_incremental());
         }

@@ -208,6 +208,7 @@ impl End {
             }
             events.into_iter().for_each(|event| self.h3().handle_stream(event));
         }
+        self.h3().share_room();
     }
 }
 

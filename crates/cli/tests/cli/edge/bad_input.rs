@@ -17,7 +17,9 @@ fn wrong_flags_and_files_are_named() {
     let site = Site::new();
     site.write("other.pem", std::fs::read(Site::new().path("key.pem")).unwrap());
     site.write("junk.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    site.write("odd.pem", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n");
     for (flags, cause) in [
+        ("--cert cert.pem --key odd.pem --root www", "`openssl ec -in odd.pem"),
         ("--cert none.pem --key key.pem --root www", "certificate none.pem: No such file"),
         ("--cert key.pem --key key.pem --root www", "certificate key.pem: no certificate"),
         ("--cert junk.pem --key key.pem --root www", "certificate junk.pem:"),

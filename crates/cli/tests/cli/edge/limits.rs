@@ -178,6 +178,33 @@ async fn clients_that_never_read_cannot_take_the_memory_that_others_need() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn what_is_read_ahead_from_an_origin_counts_as_buffer_memory() {
+    let (site, origin) =
+        (Site { memory_cap: Some(128 << 10), ..Site::new() }, Origin::start(true).await);
+    let upstream = format!("[upstream.app]\norigins = '{}'\nprotocol = 'http2'", origin.url());
+    let settings = format!("workers = 2\n[limits]\nbuffer_memory = '4MiB'\n{upstream}");
+    let routes = "root = 'www'\n[[host.route]]\npath = '/endless'\nupstream = 'app'";
+    let edge = site.configured_edge(&settings, routes);
+    let (tls, stingy) =
+        (client::tls(&site, "h3"), fulmar_transport::Config::default().stream_window(1000));
+    let mut held = Vec::new();
+    // Unchecked, 300 responses would hold 150 MiB.
+    for _ in 0..3 {
+        let hog = fulmar_net::Connection::connect(edge.address, "localhost", tls.clone(), &stingy);
+        let (hog, head) = (hog.unwrap(), ask("GET /endless").body(()).unwrap());
+        for (_, mut receiver) in Vec::from_iter((0..100).map(|_| hog.request(&head, true).unwrap()))
+        {
+            if receiver.response().await.unwrap().status() == 200 {
+                held.push(receiver);
+            }
+        }
+    }
+    assert!((3..100).contains(&held.len()), "{}", held.len());
+    assert!(edge.limited("buffer_memory") >= 200.0);
+    assert_serves(&site, &edge).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn loss_cannot_make_the_edge_send_more_than_its_multiple() {
     let (site, _origin, edge) = limited("send_multiple = 2").await;
     let relay = Relay::start(edge.address, 0.0).await;

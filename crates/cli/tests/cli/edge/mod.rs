@@ -10,5 +10,6 @@ mod limits;
 mod neighbours;
 mod operation;
 pub(crate) mod origin;
+mod priority;
 mod proxy;
 mod relay;

@@ -118,6 +118,14 @@ async fn an_early_reply_arrives_and_a_cut_body_is_an_error() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_reads_only_after_its_upload_still_gets_an_early_reply() {
+    let (site, _origin, edge) = proxy().await;
+    let head = "PUT /a/../b HTTP/1.1\r\nhost: a\r\ncontent-length: 20000000\r\n\r\n";
+    let reply = raw(&site, edge.address, &format!("{head}{}", "0".repeat(20_000_000))).await;
+    assert!(reply.starts_with("HTTP/1.1 400"), "{reply}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_slow_reader_holds_the_origin_back_and_leaving_cancels() {
     let (site, origin, edge) = proxy().await;
     for (done, protocol) in PROTOCOLS.into_iter().enumerate() {

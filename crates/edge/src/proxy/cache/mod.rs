@@ -6,7 +6,7 @@ mod fill;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use fulmar_cache::{Lookup, Outcome, Pending};
@@ -20,6 +20,7 @@ use super::headers::has_token;
 use super::{BROKEN, Forward};
 use crate::body::{Body, declared_length};
 use crate::error::Refusal;
+use crate::lock::Lock;
 use crate::{config, ranges};
 
 /// How long a URL that couldn't be shared is fetched by everyone at once, with no queue, and how
@@ -96,7 +97,7 @@ impl Cache {
     }
 
     fn flights(&self) -> MutexGuard<'_, Flights> {
-        self.flights.lock().unwrap_or_else(PoisonError::into_inner)
+        self.flights.locked()
     }
 
     fn look_up(&self, method: &Method, question: &Question) -> Lookup {
