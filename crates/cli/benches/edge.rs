@@ -22,7 +22,7 @@ use crate::edge::harness::{Process, Site, free_port, output, pattern, tool};
 
 const CONNECTIONS: usize = 10_000;
 const RATE_ROUND: Duration = Duration::from_secs(3);
-const CHURN_MINUTES: u32 = 10;
+const CHURN_MINUTES: usize = 10;
 
 struct Server {
     name: &'static str,
@@ -31,17 +31,18 @@ struct Server {
 }
 
 impl Server {
-    fn edge(site: &Site, flags: &str) -> Self {
-        let edge = site.edge(flags);
+    fn edge(site: &Site, settings: &str, route: &str) -> Self {
+        let edge = site.configured_edge(settings, route);
         Self { name: "fulmar", address: edge.address, process: edge.process }
     }
 
-    fn both(site: &Site) -> Vec<Self> {
+    /// `settings` are the edge's.
+    fn both(site: &Site, settings: &str) -> Vec<Self> {
         let port = free_port();
         let caddy = tool("caddy").map(|program| site.caddy(&program, port, ""));
         let address = ([127, 0, 0, 1], port).into();
         let caddy = caddy.map(|process| Self { name: "caddy", address, process });
-        [Self::edge(site, "--root www")].into_iter().chain(caddy).collect()
+        [Self::edge(site, settings, "root = 'www'")].into_iter().chain(caddy).collect()
     }
 
     fn read(&self, file: &str) -> String {
@@ -80,7 +81,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 /// Memory for each open connection that has fetched one 45 KB image.
 async fn idle(site: &Site) {
-    for server in Server::both(site) {
+    for server in Server::both(site, "") {
         let (before, tls) = (server.memory(), client::tls(site, "h3"));
         let (mut connections, mut pings) = (Vec::new(), JoinSet::new());
         while connections.len() < CONNECTIONS {
@@ -97,7 +98,8 @@ async fn idle(site: &Site) {
                 });
                 connections.push(connection);
             }
-            opening.join_all().await;
+            // A connection that fails is left out of the count.
+            while opening.join_next().await.is_some() {}
         }
         sleep(Duration::from_secs(5)).await;
         let open = connections.iter().filter(|c| c.status().closed.is_none()).count();
@@ -108,7 +110,7 @@ async fn idle(site: &Site) {
 
 /// Requests for a 1 KB file over HTTP/3: 16 connections, with 16 in flight on each.
 async fn rate(site: &Site) {
-    let servers = Server::both(site);
+    let servers = Server::both(site, "");
     let mut results = vec![(Vec::new(), Vec::new()); servers.len()];
     for _ in 0..3 {
         for (server, (rates, costs)) in servers.iter().zip(&mut results) {
@@ -140,9 +142,9 @@ async fn rate(site: &Site) {
 
 /// The server's CPU for one large download, and for new connections.
 async fn bytes(site: &Site) {
-    for server in Server::both(site) {
+    for server in Server::both(site, "") {
         let mut costs = [Vec::new(), Vec::new()];
-        for _ in 0..3 {
+        for _ in 0..9 {
             for (protocol, costs) in ["h3", "h2"].into_iter().zip(&mut costs) {
                 let (mut client, cpu) =
                     (Client::new(site, server.address, protocol).await, server.cpu());
@@ -166,8 +168,7 @@ async fn slow(site: &Site) {
     let origin = site.edge("--root www");
     let upstream =
         format!("[upstream.app]\norigins = 'https://{}'\nca = 'cert.pem'", origin.address);
-    let proxy = site.configured_edge(&upstream, "upstream = 'app'");
-    let server = Server { name: "fulmar", address: proxy.address, process: proxy.process };
+    let server = Server::edge(site, &upstream, "upstream = 'app'");
     let mut client = Client::new(site, server.address, "h3").await;
     let mut body = client.send(ask("GET /5GB"), full("")).await.unwrap().into_body();
     let (mut read, mut memory) = (0, Vec::new());
@@ -181,32 +182,38 @@ async fn slow(site: &Site) {
     println!("slow   fulmar  {read} bytes; MB resident after each 500 MB: {memory:.0?}");
 }
 
-/// Connections that come, fetch, cancel a request and go: 100 a second, half of them over TCP.
+/// Connections that come, fetch, cancel a request and go: 50 a second to each server, half of them
+/// over TCP.
 async fn churn(site: &Arc<Site>) {
     // The ticket store grows to its limit, so a small one lets a leak show within the run.
-    let edge = site.configured_edge("[limits]\ntickets = 1024", "root = 'www'");
-    let server = Server { name: "fulmar", address: edge.address, process: edge.process };
-    let (start, mut memory, mut visits) = (Instant::now(), Vec::new(), JoinSet::new());
-    let mut pace = tokio::time::interval(Duration::from_millis(10));
-    let mut count = 0;
-    while memory.len() < CHURN_MINUTES as usize {
+    let servers = Server::both(site, "[limits]\ntickets = 1024");
+    let (start, mut visits, mut count) = (Instant::now(), JoinSet::new(), 0);
+    let mut memory = vec![Vec::new(); servers.len()];
+    let mut pace = tokio::time::interval(Duration::from_millis(20));
+    while memory[0].len() < CHURN_MINUTES {
         pace.tick().await;
-        let (site, address, protocol) =
-            (site.clone(), server.address, ["h3", "h2", "h3", "http/1.1"][count % 4]);
-        visits.spawn(async move {
-            let mut client = Client::new(&site, address, protocol).await;
-            assert_eq!(download(&mut client, "/image").await, 45_000);
-            client.send(ask("GET /a.bin"), full("")).await.unwrap();
-        });
+        let protocol = ["h3", "h2", "h3", "http/1.1"][count % 4];
         count += 1;
+        for (server, memory) in servers.iter().zip(&mut memory) {
+            let (site, address) = (site.clone(), server.address);
+            visits.spawn(async move {
+                let mut client = Client::new(&site, address, protocol).await;
+                assert_eq!(download(&mut client, "/image").await, 45_000);
+                client.send(ask("GET /a.bin"), full("")).await.unwrap();
+            });
+            if start.elapsed().as_secs() / 60 > memory.len() as u64 {
+                memory.push(server.memory());
+            }
+        }
         while visits.len() > 50 {
             visits.join_next().await.unwrap().unwrap();
         }
-        if start.elapsed().as_secs() / 60 > memory.len() as u64 {
-            memory.push(server.memory());
-        }
     }
-    println!("churn  fulmar  {count} connections; MB resident after each minute: {memory:.1?}");
+    for (Server { name, .. }, memory) in servers.iter().zip(memory) {
+        println!(
+            "churn  {name:7} {count} connections; MB resident after each minute: {memory:.1?}"
+        );
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
