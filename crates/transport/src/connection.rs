@@ -147,11 +147,6 @@ impl Connection {
         self.engine.early_data_accepted()
     }
 
-    /// The name that the client asked this server for.
-    pub fn server_name(&self) -> Option<String> {
-        self.engine.server_name()
-    }
-
     /// The peer's certificate chain, once connected. A resumed session gives the original one.
     pub fn peer_certificates(&self) -> Vec<CertificateDer<'static>> {
         self.engine.peer_certificates()
@@ -344,10 +339,9 @@ impl Connection {
             return Some(event);
         }
         let event = self.engine.poll_event()?;
-        let refused =
-            || self.side() == Side::Client && self.has_early_data() && !self.early_data_accepted();
-        if event == Event::Connected && refused() {
+        if event == Event::Connected && self.engine.refused_early_data() {
             self.sender.on_early_data_rejected();
+            self.sender.fit_buffer(&mut self.engine);
             self.liveness = Liveness::default();
             self.events.push_back(event);
             return Some(Event::EarlyDataRejected);

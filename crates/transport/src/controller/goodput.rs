@@ -54,6 +54,10 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(4);
 /// longer than this.
 const RIVAL_ROUND: Duration = Duration::from_millis(120);
 
+/// A shallow buffer drops TCP's bursts more often than our paced packets. So once a queue shows
+/// there, and growth can only take from others, it is this much slower.
+const SHALLOW_GROWTH: f64 = 0.25;
+
 /// The link is measured again if a full window goes unanswered for this long (RFC 9002 §7.6).
 const OUTAGE: Duration = Duration::from_secs(1);
 
@@ -111,6 +115,8 @@ pub(crate) struct Goodput {
     measured: bool,
     /// The window at which the path last called congestion.
     ceiling: f64,
+    /// The queue was then under half of the least round trip.
+    shallow: bool,
     round: Round,
     /// Rounds in a row in which we were held back and still found no queue.
     spare_rounds: i32,
@@ -132,6 +138,7 @@ impl Goodput {
             last_feedback: None,
             measured: false,
             ceiling: 0.0,
+            shallow: false,
             round: Round::NEW,
             spare_rounds: 0,
         }
@@ -209,8 +216,14 @@ impl Goodput {
         // Growth by the square root lets flows converge, and still scales to a long, fat path.
         let steady = if limit == Limit::Window { (self.window * PACKET).sqrt() / 8.0 } else { 0.0 };
         let shown = feedback.link_rate.map_or(f64::MAX, |rate| self.fit(rate, feedback) * 2.0);
-        let haste = if self.rivalled { self.base.div_duration_f64(RIVAL_ROUND) } else { 1.0 };
-        self.grow_by(spare.max(steady * haste.clamp(1.0, 5.0).powi(2)), shown);
+        let haste = if queued && self.shallow {
+            SHALLOW_GROWTH
+        } else if self.rivalled {
+            self.base.div_duration_f64(RIVAL_ROUND).clamp(1.0, 5.0).powi(2)
+        } else {
+            1.0
+        };
+        self.grow_by(spare.max(steady * haste), shown);
     }
 
     fn grow_by(&mut self, bytes: f64, most: f64) {
@@ -229,6 +242,7 @@ impl Goodput {
             self.ceiling = self
                 .window
                 .min(taken.map_or(f64::MAX, |rate| rate.bytes_in(self.rtt) as f64 * 1.1));
+            self.shallow = self.rtt < self.lowest * 3 / 2;
             window = window.min(self.ceiling * LOSS_FACTOR);
         }
         self.window = window;

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use noq_proto::crypto::rustls::HandshakeData;
 use noq_proto::{ConnectionError, PathId, TransportErrorCode, VarInt};
 use rustls::pki_types::CertificateDer;
 
@@ -40,6 +39,8 @@ pub(crate) struct Connection {
     /// The connection ID that a client first wrote to.
     pub(super) first_id: Option<noq_proto::ConnectionId>,
     ack_delay_exponent: Option<u64>,
+    /// Stream bytes written before the handshake ended.
+    pub(super) written_early: u64,
     /// The direction in which the peer has opened streams that we have yet to announce.
     accepting: Option<noq_proto::Dir>,
 }
@@ -60,6 +61,7 @@ impl Connection {
             first_remote,
             first_id: None,
             ack_delay_exponent: None,
+            written_early: 0,
             accepting: None,
         }
     }
@@ -203,7 +205,9 @@ impl Connection {
     }
 
     pub(crate) fn set_send_buffer(&mut self, bytes: u64) {
-        self.inner.set_send_window(bytes);
+        // The engine goes on counting rejected 0-RTT data as unacknowledged.
+        let forgotten = if self.refused_early_data() { self.written_early } else { 0 };
+        self.inner.set_send_window(bytes + forgotten);
     }
 
     pub(crate) fn side(&self) -> Side {
@@ -234,6 +238,13 @@ impl Connection {
         self.inner.accepted_0rtt()
     }
 
+    pub(crate) fn refused_early_data(&self) -> bool {
+        self.side() == Side::Client
+            && !self.is_handshaking()
+            && self.has_early_data()
+            && !self.early_data_accepted()
+    }
+
     pub(crate) fn mtu(&self) -> usize {
         self.inner.current_mtu().into()
     }
@@ -254,10 +265,6 @@ impl Connection {
         let hello = &self.tap.lock().hello;
         (hello.first() == Some(&2))
             .then_some(u16::from_be_bytes(*hello.get(39..)?.first_chunk()?).into())
-    }
-
-    pub(crate) fn server_name(&self) -> Option<String> {
-        self.inner.crypto_session().handshake_data()?.downcast::<HandshakeData>().ok()?.server_name
     }
 
     pub(crate) fn peer_certificates(&self) -> Vec<CertificateDer<'static>> {

@@ -28,6 +28,15 @@ impl Connection {
     }
 
     pub(crate) fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
+        let offered = data.len();
+        let result = self.write_all(id, data);
+        if self.is_handshaking() {
+            self.written_early += (offered - data.len()) as u64;
+        }
+        result
+    }
+
+    fn write_all(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
         let mut stream = self.sending(id).ok_or(WriteError::Closed)?;
         // Only a write that takes nothing asks the engine for a `Writable` event.
         while !data.is_empty() {

@@ -19,6 +19,10 @@ const JITTER_MEMORY: Duration = Duration::from_secs(2);
 /// A longer stall is an outage, which no queue should be kept to ride out.
 const MAX_JITTER: Duration = Duration::from_millis(200);
 
+/// Stalls are worth a queue once they take about this share of the time, as a radio's do. A busy
+/// host's are rarer, and a queue would win back less than it costs.
+const STALLED_SHARE: f64 = 0.05;
+
 /// The highest round trip is remembered for one to two spans of this many rounds.
 const PEAK_ROUNDS: u32 = 16;
 
@@ -66,10 +70,15 @@ pub(crate) struct Rtt {
     standing: Least,
     /// When the packet behind the latest sample was sent, and its offset.
     last_timed: Option<(Instant, u64)>,
+    /// The longest recent stall.
     jitter: Duration,
+    /// The fading sum of the stalls' squares, and of the time in which they fell, in seconds.
+    stalled: (f64, f64),
     jitter_faded: Option<Instant>,
     /// The highest sample of this span of rounds, and of the one before.
     peaks: [Duration; 2],
+    /// The same of the standing round trip, which a stall doesn't raise.
+    plateaus: [Duration; 2],
     rounds: u32,
     /// The peak when the queue was last called [`Queue::Rising`].
     risen_to: Duration,
@@ -87,8 +96,10 @@ impl Rtt {
             standing: Least::default(),
             last_timed: None,
             jitter: Duration::ZERO,
+            stalled: (0.0, 0.0),
             jitter_faded: None,
             peaks: [Duration::ZERO; 2],
+            plateaus: [Duration::ZERO; 2],
             rounds: 0,
             risen_to: Duration::ZERO,
         }
@@ -114,6 +125,7 @@ impl Rtt {
         self.peaks[0] = self.peaks[0].max(rtt);
         self.present.push(now, self.samples, rtt, self.min / 8);
         self.standing.push(now, self.samples, rtt, self.min);
+        self.plateaus[0] = self.plateaus[0].max(self.standing());
         self.note_jitter(now, packet, link);
         rtt
     }
@@ -129,6 +141,9 @@ impl Rtt {
         let since = now - self.jitter_faded.replace(now).unwrap_or(now);
         let fading = (-since.div_duration_f64(JITTER_MEMORY.max(self.min * 8))).exp();
         self.jitter = self.jitter.mul_f64(fading).max(leap);
+        let (squares, time) = self.stalled;
+        self.stalled =
+            (squares * fading + leap.as_secs_f64().powi(2), time * fading + since.as_secs_f64());
     }
 
     /// The round trip is no longer than `elapsed`, though it may be shorter.
@@ -142,6 +157,7 @@ impl Rtt {
         self.rounds += 1;
         if self.rounds.is_multiple_of(PEAK_ROUNDS) {
             self.peaks = [self.latest, self.peaks[0]];
+            self.plateaus = [self.standing(), self.plateaus[0]];
         }
     }
 
@@ -155,9 +171,16 @@ impl Rtt {
             self.risen_to = peak;
             return Queue::Rising;
         }
-        let level = self.latest.max(self.previous);
-        let near_peak = level + tolerance.max(peak.saturating_sub(self.min) / 4) >= peak;
-        if near_peak && level > self.min + tolerance { Queue::High } else { Queue::Low }
+        let is_high = |level: Duration, peak: Duration| {
+            level + tolerance.max(peak.saturating_sub(self.min) / 4) >= peak
+                && level > self.min + tolerance
+        };
+        // One rare stall would hide a full buffer for as long as its peak is remembered, and the
+        // drops there would pass for the radio's. The first rounds have no plateau yet.
+        let misleading = self.rounds >= PEAK_ROUNDS && self.jitter() < self.jitter;
+        let high = is_high(self.latest.max(self.previous), peak)
+            || misleading && is_high(self.standing(), self.plateaus[0].max(self.plateaus[1]));
+        if high { Queue::High } else { Queue::Low }
     }
 
     pub(crate) fn min(&self) -> Duration {
@@ -178,12 +201,14 @@ impl Rtt {
         self.standing.get().unwrap_or(self.latest)
     }
 
+    /// The longest recent stall, or less if such stalls are rare.
     pub(super) fn jitter(&self) -> Duration {
-        self.jitter
+        let (squares, time) = self.stalled;
+        Duration::from_secs_f64((squares / (time * STALLED_SHARE)).min(self.jitter.as_secs_f64()))
     }
 
     /// How long an answer that is sent at once may take before it is overdue.
     pub(crate) fn patience(&self) -> Duration {
-        self.smoothed.max(self.latest) * 9 / 8 + self.jitter() + GRANULARITY * 2
+        self.smoothed.max(self.latest) * 9 / 8 + self.jitter + GRANULARITY * 2
     }
 }

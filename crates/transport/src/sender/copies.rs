@@ -51,12 +51,18 @@ impl Copies {
 
     /// Sends enough copies to make losing all of them rare, and one more if the ACK is overdue:
     /// the engine's timeout would only ask what happened, which takes another round trip.
-    pub(super) fn add_data(&mut self, now: Instant, original: Original, loss: f64, rtt: Duration) {
+    pub(super) fn add_data(
+        &mut self,
+        now: Instant,
+        original: Original,
+        loss: f64,
+        patience: Duration,
+    ) {
         let risk = if original.bytes.len() <= TINY { 0.005 } else { 0.045 };
         let close = (0..MAX_CLOSE_COPIES).take_while(|&n| loss.powi(n as i32 + 1) > risk);
-        let gap = (rtt / 32).clamp(Duration::from_millis(1), Duration::from_millis(10));
+        let gap = (patience / 32).clamp(Duration::from_millis(1), Duration::from_millis(10));
         let mut due: Vec<_> = close.map(|n| now + gap * 4u32.pow(n)).collect();
-        due.push(*due.last().unwrap_or(&now) + rtt + ACK_DELAY);
+        due.push(*due.last().unwrap_or(&now) + patience + ACK_DELAY);
         due.reverse();
         self.add(original, due);
     }

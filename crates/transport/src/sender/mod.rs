@@ -156,9 +156,10 @@ impl Sender {
         engine.set_send_buffer(wanted.min(self.max_buffer));
     }
 
-    /// Whether the engine had nothing more to send when it was last asked.
+    /// Whether the engine had nothing more to send when it was last asked. Under one of its own
+    /// controllers there is no telling.
     pub(crate) fn is_idle(&self) -> bool {
-        self.limit == Limit::Application && self.sealed.is_empty()
+        self.meter.gates_engine() && self.limit == Limit::Application && self.sealed.is_empty()
     }
 
     pub(crate) fn on_report(&mut self, report: &Report) {

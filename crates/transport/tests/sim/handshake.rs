@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use fulmar_transport::{Admission, CloseReason, Config, Datagram, Event, Listener, SetupError};
 
-use crate::app::download;
+use crate::app::{Workload, download};
 use crate::measure::quantile;
 use crate::tls;
 use crate::world::{Network, SERVER, World, ms};
@@ -75,6 +75,18 @@ fn refused_early_data_is_announced_before_the_connection() {
         world.client().app().events.iter().map(|(_, event)| event.clone()).collect();
     assert_eq!(events, [Event::EarlyDataRejected, Event::Connected]);
     assert_eq!(world.client().stats().packets_lost, 0);
+}
+
+#[test]
+fn a_refused_upload_that_filled_the_send_buffer_is_sent_again() {
+    let mut world = World::new(&network(), 0);
+    world.add_flow(&Config::default().send_buffer(100_000), listener(1));
+    for _ in 0..2 {
+        world.connect(0, Workload { up: 1_000_000, ..download(1) });
+        world.finish();
+        world.server().endpoint.set_listener(listener(1));
+    }
+    assert_eq!(world.client().app().events[0].1, Event::EarlyDataRejected);
 }
 
 #[test]

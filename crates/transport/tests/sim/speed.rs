@@ -102,7 +102,7 @@ fn a_cellular_link_is_used_as_well_as_bbr_uses_it() {
             let trace: Trace = std::fs::read_to_string(path).unwrap().parse().unwrap();
             fulmar_link::Config::new(trace, ms(70))
         };
-        let network = Network { down: link("down"), up: link("up") };
+        let network = Network::of(link("down"), link("up"));
         let rate = |config| share(&network, &[config], 0, 60).total();
         assert!(
             rate(Config::default()) >= 0.9 * rate(Config::stock().controller(Congestion::Bbr)),

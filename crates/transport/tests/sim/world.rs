@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fulmar_link::{Link, Packet, Rate};
+use fulmar_link::{Link, Packet, Rate, Rng};
 use fulmar_transport::{Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Stats};
 
 use crate::app::{App, Workload};
@@ -22,12 +22,18 @@ pub(crate) const fn ms(milliseconds: u64) -> Duration {
 pub(crate) struct Network {
     pub(crate) down: fulmar_link::Config,
     pub(crate) up: fulmar_link::Config,
+    /// How often a second the hosts freeze, as busy ones do, and for how long at most.
+    pub(crate) freezes: (f64, Duration),
 }
 
 impl Network {
     pub(crate) fn new(down_mbit: f64, up_mbit: f64, rtt: Duration) -> Self {
         let direction = |mbit| fulmar_link::Config::new(Rate::from_mbit(mbit), rtt);
-        Self { down: direction(down_mbit), up: direction(up_mbit) }
+        Self::of(direction(down_mbit), direction(up_mbit))
+    }
+
+    pub(crate) fn of(down: fulmar_link::Config, up: fulmar_link::Config) -> Self {
+        Self { down, up, freezes: (0.0, Duration::ZERO) }
     }
 
     pub(crate) fn both(mut self, change: impl Fn(&mut fulmar_link::Config)) -> Self {
@@ -131,6 +137,8 @@ pub(crate) struct World {
     pub(crate) last_sent: Vec<u8>,
     epoch: Instant,
     seed: u64,
+    freezes: (f64, Duration),
+    rng: Rng,
 }
 
 impl World {
@@ -143,6 +151,8 @@ impl World {
             last_sent: Vec::new(),
             epoch: Instant::now(),
             seed,
+            freezes: network.freezes,
+            rng: Rng::new(seed),
         }
     }
 
@@ -235,7 +245,8 @@ impl World {
             let next = next.unwrap_or(until).clamp(self.now, until);
             stalls = if next == self.now { stalls + 1 } else { 0 };
             assert!(stalls < 100, "seed {} spins at {next:?}", self.seed);
-            self.now = next;
+            let freezes = self.rng.chance(self.freezes.0 * (next - self.now).as_secs_f64());
+            self.now = next + self.freezes.1.mul_f64(if freezes { self.rng.unit() } else { 0.0 });
             self.deliver();
         }
     }
