@@ -39,7 +39,7 @@ fn key(address: IpAddr) -> IpAddr {
 
 impl Counts {
     /// The limit that one more connection would pass, if only `1 / share` of each were allowed.
-    fn passes(&self, site: &Site, address: IpAddr, share: usize) -> Option<Limit> {
+    fn exceeded(&self, site: &Site, address: IpAddr, share: usize) -> Option<Limit> {
         let limits = &site.config.limits;
         let from_there = self.by_address.get(&key(address)).copied().unwrap_or(0);
         if self.total >= limits.connections.div_ceil(share) {
@@ -57,7 +57,7 @@ impl Gate {
 
     pub(crate) fn enter(self: &Arc<Self>, site: &Site, address: IpAddr) -> Result<Place, Limit> {
         let mut counts = self.counts();
-        if let Some(limit) = counts.passes(site, address, 1) {
+        if let Some(limit) = counts.exceeded(site, address, 1) {
             return Err(limit);
         }
         counts.total += 1;
@@ -69,11 +69,11 @@ impl Gate {
     /// limit is kept for clients that prove theirs.
     pub(crate) fn admit(&self, site: &Site, arrival: &Arrival) -> (Admission, Option<Limit>) {
         let (counts, address) = (self.counts(), arrival.remote.ip());
-        if let Some(limit) = counts.passes(site, address, 1) {
+        if let Some(limit) = counts.exceeded(site, address, 1) {
             return (Admission::Refuse, Some(limit));
         }
         let flooded = arrival.handshakes >= site.config.limits.handshakes;
-        if !arrival.validated && (flooded || counts.passes(site, address, 2).is_some()) {
+        if !arrival.validated && (flooded || counts.exceeded(site, address, 2).is_some()) {
             return (Admission::Retry, Some(Limit::Handshakes));
         }
         (Admission::Accept, None)

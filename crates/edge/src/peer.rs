@@ -41,7 +41,7 @@ pub(crate) struct Peer {
     pub(crate) from: Source,
     pub(crate) protocol: Protocol,
     pub(crate) memory: Arc<Account>,
-    /// HTTP/3 orders its responses by itself, and HTTP/1.1 has one at a time.
+    /// For HTTP/2 alone. HTTP/3 orders its responses by itself, and HTTP/1.1 has one at a time.
     pub(crate) turns: Option<Arc<Turns>>,
     /// Notified when the client has cancelled too much, too fast.
     pub(crate) overloaded: Notify,

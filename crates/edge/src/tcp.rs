@@ -24,6 +24,7 @@ use crate::handler;
 use crate::metrics::{Limit, Protocol};
 use crate::peer::{Peer, Source};
 use crate::state::State;
+use crate::turns::Watched;
 
 /// HTTP/1.1 can't announce a close, so in a drain a quiet connection gets this long to make a
 /// request that may be on its way. The response then says `Connection: close`.
@@ -124,7 +125,7 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
         })
     };
     let header_size = limits.header_size.0 as u32;
-    if http2 {
+    if let Some(turns) = peer.turns.clone() {
         let window = limits.upload_window.0 as u32;
         let connection = http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(limits.streams)
@@ -132,7 +133,7 @@ async fn serve(state: Arc<State>, stream: TcpStream, place: Place, from: Source)
             .max_pending_accept_reset_streams(limits.resets_per_second as usize)
             .initial_stream_window_size(window)
             .initial_connection_window_size(2 * window)
-            .serve_connection(TokioIo::new(&mut stream), service);
+            .serve_connection(TokioIo::new(Watched(&mut stream, turns)), service);
         let mut connection = Box::pin(connection);
         run(connection.as_mut(), |c| c.graceful_shutdown(), &peer, idle, Duration::ZERO).await;
     } else {

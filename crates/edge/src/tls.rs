@@ -95,7 +95,8 @@ pub(crate) fn identity(host: &Host) -> Result<Arc<CertifiedKey>, Error> {
     }
 }
 
-/// Picks a certificate by SNI. A client that names no host of ours gets the first.
+/// Picks a certificate by SNI. A client that names no host of ours gets that of the host with no
+/// names, or else the first.
 #[derive(Debug)]
 pub(crate) struct Identities {
     pub(crate) names: Arc<Names>,

@@ -88,7 +88,7 @@ impl Visit {
             let priority = Priority::stated(self.priority, response.headers());
             Turn::new(turns, priority.unwrap_or(Priority::UNSTATED), self.number)
         });
-        response.map(|body| Outgoing { body, length, turn, visit: self })
+        response.map(|body| Outgoing { body, length, turn, asked: false, visit: self })
     }
 
     fn line<'a>(&'a self, asked: &'a Asked, status: StatusCode) -> Line<'a> {
@@ -150,6 +150,7 @@ pub(crate) struct Outgoing {
     /// HTTP/1.1 stops reading at this length, without waiting for the end.
     length: Option<u64>,
     turn: Option<Turn>,
+    asked: bool,
     visit: Visit,
 }
 
@@ -161,13 +162,16 @@ impl http_body::Body for Outgoing {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { body, length, turn, visit } = self.get_mut();
+        let Self { body, length, turn, asked, visit } = self.get_mut();
         let (peer, limits) = (&visit.peer, &visit.generation.site.config.limits);
-        if let Some(turn) = turn {
-            ready!(turn.poll_ready(cx));
+        // A body that was asked is asked until it answers: only then is what it holds counted.
+        if !*asked {
+            ready!(turn.as_mut().map_or(Poll::Ready(()), |turn| turn.poll_ready(cx)));
+            ready!(peer.memory.poll_room(cx, limits.buffer_memory.0));
         }
-        ready!(peer.memory.poll_room(cx, limits.buffer_memory.0));
-        let frame = match ready!(Pin::new(&mut *body).poll_frame(cx)) {
+        let polled = Pin::new(&mut *body).poll_frame(cx);
+        *asked = polled.is_pending();
+        let frame = match ready!(polled) {
             Some(Ok(frame)) => frame,
             Some(Err(error)) => {
                 visit.error = Some(error.to_string());

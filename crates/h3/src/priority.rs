@@ -30,13 +30,8 @@ impl Priority {
         Self { urgency: urgency.min(7), incremental }
     }
 
-    /// From 0, the most urgent, to 7.
-    pub fn urgency(self) -> u8 {
-        self.urgency
-    }
-
     /// Whether part of the response is of use without the rest.
-    pub fn is_incremental(self) -> bool {
+    pub(crate) fn is_incremental(self) -> bool {
         self.incremental
     }
 

@@ -18,7 +18,7 @@ pub(super) struct Download {
     memory: Arc<Account>,
     /// The most that is read from the origin ahead of the client.
     window: u64,
-    /// `None` while nothing has been, as for most of an event stream's life.
+    /// `None` while the origin is waited for, as for most of an event stream's life.
     ahead: Option<Hold>,
     _load: Option<Arc<()>>,
 }
@@ -54,7 +54,7 @@ impl Body for Download {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         match polled {
-            Poll::Ready(Some(_)) => self.count(),
+            Poll::Ready(Some(_)) if !self.body.is_end_stream() => self.count(),
             _ => self.ahead = None,
         }
         self.patience.watch(cx, polled).map(|frame| match frame {

@@ -265,9 +265,10 @@ impl Forward {
         }
         *response.version_mut() = http::Version::default();
         let (memory, patience) = (&self.peer.memory, self.upstream.settings.response_timeout.0);
-        // Requests that came all at once were let in before any of them held memory.
+        // Requests that came all at once were let in before any of them held memory. One that
+        // may have changed something must have its answer.
         let limit = self.generation.site.config.limits.buffer_memory.0;
-        if !response.body().is_end_stream() && memory.is_over(limit) {
+        if self.method.is_safe() && !response.body().is_end_stream() && memory.is_over(limit) {
             self.peer.state.metrics.limited(Limit::BufferMemory);
             return Err(Failure::Refused(NO_MEMORY));
         }

@@ -192,7 +192,11 @@ impl<Q: Quic> Connection<'_, Q> {
     pub(super) fn flush_blocked(&mut self, patient: bool) {
         let order = |state: &State, id: RequestId| {
             let priority = state.exchanges.get(&id).and_then(|exchange| exchange.priority);
-            priority.unwrap_or(Priority::UNSTATED).order(id.0)
+            // A client's priorities are for the responses. Its requests take turns.
+            priority
+                .filter(|_| state.side == Side::Server)
+                .unwrap_or(Priority::UNSTATED)
+                .order(id.0)
         };
         let mut blocked = std::mem::take(&mut self.state.blocked);
         blocked.sort_by_key(|&id| order(self.state, id));

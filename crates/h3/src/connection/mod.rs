@@ -138,11 +138,6 @@ impl<Q: Quic> Connection<'_, Q> {
         self.quic
     }
 
-    /// Whether the handshake is complete and the connection open.
-    pub fn is_established(&self) -> bool {
-        self.state.phase == Phase::Established
-    }
-
     /// Requests not yet released, and responses not yet acknowledged.
     pub fn active_requests(&self) -> usize {
         self.state.exchanges.len()

@@ -1,5 +1,7 @@
 //! RFC 9218, over both protocols that multiplex.
 
+use std::time::Duration;
+
 use http_body_util::BodyExt;
 
 use super::client::{Body, Client, ask, full};
@@ -47,12 +49,20 @@ async fn responses_go_by_urgency_and_then_in_order_unless_incremental() {
 }
 
 #[tokio::test]
-async fn an_urgent_response_that_nobody_reads_holds_up_no_other() {
+async fn an_urgent_response_that_is_read_slowly_holds_up_no_other() {
     let site = site();
     let edge = site.edge("--root www");
     for protocol in ["h3", "h2"] {
         let mut client = Client::new(&site, edge.address, protocol).await;
-        let _unread = start(&mut client, "u=0").await;
-        assert_eq!(client.get("/a.bin").await.body.len(), 300_000);
+        let mut urgent = start(&mut client, "u=0").await;
+        let reading = tokio::spawn(async move {
+            while let Some(frame) = urgent.frame().await {
+                let length = frame.unwrap().into_data().unwrap().len();
+                tokio::time::sleep(Duration::from_micros(5) * length as u32).await;
+            }
+        });
+        assert_eq!(client.get("/big").await.body.len(), SIZE);
+        assert!(!reading.is_finished(), "{protocol}");
+        reading.abort();
     }
 }
