@@ -168,8 +168,10 @@ impl Pending {
         if let Some((old, body)) = stale {
             let key = (url, old.variant(&request));
             if status == StatusCode::NOT_MODIFIED {
-                let head = old.refreshed(headers, now);
-                let same = old.is_confirmed_by(headers) && head.variant(&request) == key.1;
+                // A 304 for another version says nothing of this body (RFC 9111 §4.3.4).
+                let confirmed = old.is_confirmed_by(headers);
+                let head = if confirmed { old.refreshed(headers, now) } else { old };
+                let same = confirmed && head.variant(&request) == key.1;
                 match same && head.is_storable(&request, shared) {
                     true => store.refresh(key, &head, &body),
                     false => store.remove(key),

@@ -132,6 +132,19 @@ fn a_304_renews_a_stale_response() {
 }
 
 #[test]
+fn a_304_for_another_version_neither_renews_nor_relabels() {
+    both(Config::private(CAPACITY), |cache| {
+        assert!(store(cache, "/a", "", "cache-control: no-cache\netag: \"1\"", b"old"));
+        let news = headers("cache-control: max-age=60\netag: \"2\"");
+        let outcome = miss(cache, "/a", "", 1).response(StatusCode::NOT_MODIFIED, &news, at(1));
+        let Outcome::Validated(response) = outcome else { panic!("the 304 was passed on") };
+        assert_eq!(response.headers()["etag"], "\"1\"");
+        assert_eq!(response.headers()["cache-control"], "no-cache");
+        assert!(miss(cache, "/a", "", 2).validators().is_empty());
+    });
+}
+
+#[test]
 fn a_shared_cache_stores_nothing_that_is_one_users() {
     both(Config::shared(CAPACITY), |cache| {
         for (request, response) in [
