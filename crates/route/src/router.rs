@@ -183,7 +183,7 @@ impl Router {
 
     /// The caller gave up. The driver stops the attempt itself.
     pub fn cancel(&mut self, now: Time, request: RequestId) {
-        self.on(now, request.site, |site, cx| site.cancel(cx, request.serial));
+        self.on(now, request.site, |site, cx| drop(site.remove(cx, request.serial)));
         self.trim_idle();
     }
 

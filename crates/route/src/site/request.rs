@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode};
 
-use super::retry::PATIENCE;
+use super::retry::RETRY_BUDGET;
 use super::{Leg, Site};
 use crate::discovery::Target;
 use crate::resume::{Version, content_length};
@@ -28,14 +28,14 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug)]
-pub(super) struct Request {
+pub(crate) struct Request {
     pub(super) kind: Kind,
     method: Method,
     has_body: bool,
     pub(super) one_shot: bool,
     pub(super) queued: Time,
     attempts: u32,
-    pub(super) patience: u8,
+    pub(super) retry_budget: u8,
     /// Why it was last taken off a connection.
     pub(super) setback: Option<Failure>,
     /// Why each leg could not connect while it waited.
@@ -83,7 +83,7 @@ impl Request {
             one_shot: false,
             queued: now,
             attempts: 0,
-            patience: PATIENCE,
+            retry_budget: RETRY_BUDGET,
             setback: None,
             dial_failures: [None, None],
             fled: false,
@@ -137,7 +137,7 @@ impl Site {
 
     pub(super) fn send(&mut self, cx: &mut Context, serial: u64, conn: u64, why: Why, arm: Arm) {
         if !self.requests[&serial].has_caller() {
-            self.cancel(cx, serial);
+            self.remove(cx, serial);
             return cx.act(Action::Finish(self.request_id(serial)));
         }
         let dispatch = self.dispatch(cx, serial, conn, why, arm);
@@ -280,7 +280,7 @@ impl Site {
         }
         body.received = body.received.saturating_add(bytes);
         if bytes > 0 {
-            request.patience = PATIENCE;
+            request.retry_budget = RETRY_BUDGET;
         }
         let waited = std::mem::take(&mut flight.waiting);
         if flight.metered {
@@ -311,15 +311,11 @@ impl Site {
         {
             self.edit_notes(cx).broken = Default::default();
         }
-        self.cancel(cx, attempt.request.serial);
+        self.remove(cx, attempt.request.serial);
         true
     }
 
-    pub(crate) fn cancel(&mut self, cx: &Context, serial: u64) {
-        self.remove(cx, serial);
-    }
-
-    pub(super) fn remove(&mut self, cx: &Context, serial: u64) -> Option<Request> {
+    pub(crate) fn remove(&mut self, cx: &Context, serial: u64) -> Option<Request> {
         self.land(cx.now, serial);
         self.queue.remove(&serial);
         self.requests.remove(&serial)

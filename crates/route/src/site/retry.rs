@@ -7,7 +7,7 @@ use crate::{Action, Attempt, Failure, FailureKind};
 
 /// What a request may spend on retries between two signs of progress. A refusal costs 1 and a
 /// lost connection 3, since the request itself may be what kills the server.
-pub(super) const PATIENCE: u8 = 8;
+pub(super) const RETRY_BUDGET: u8 = 8;
 
 impl Site {
     pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
@@ -31,8 +31,8 @@ impl Site {
             FailureKind::Protocol if leg == Leg::Quic => (request.is_movable(), 3),
             _ => (false, 0),
         };
-        let retry = allowed && request.patience >= cost;
-        request.patience = request.patience.saturating_sub(cost);
+        let retry = allowed && request.retry_budget >= cost;
+        request.retry_budget = request.retry_budget.saturating_sub(cost);
         request.too_early |= early;
         let unhealthy = matches!(failure.kind, FailureKind::Lost | FailureKind::Protocol);
         request.fled |= unhealthy && leg == Leg::Quic;
@@ -78,7 +78,7 @@ impl Site {
         self.abort(cx, serial);
         let Some(request) = self.requests.get_mut(&serial) else { return };
         if request.body.as_ref().and_then(Body::remaining) == Some(0) {
-            self.cancel(cx, serial);
+            self.remove(cx, serial);
             return cx.act(Action::Finish(self.request_id(serial)));
         }
         request.queued = cx.now;

@@ -273,10 +273,12 @@ impl Site {
         }
 
         self.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
+        let flights = self.requests.values_mut().filter_map(|request| request.flight.as_mut());
+        flights.for_each(|flight| flight.shadowed = false);
         let shadows = self.requests.iter().filter(|(_, request)| request.kind == Kind::Shadow);
         for serial in shadows.map(|(&serial, _)| serial).collect::<Vec<_>>() {
             self.abort(cx, serial);
-            self.cancel(cx, serial);
+            self.remove(cx, serial);
         }
     }
 }

@@ -71,16 +71,20 @@ fn a_fast_link_spends_the_whole_budget_only_if_it_has_room() {
 
 #[test]
 fn a_comparison_that_a_silence_cuts_short_is_soon_held_again() {
-    let mut world = World::new(Mode::Http3);
-    stock_under_loss(&mut world);
-    let id = world.submit(get(4_000_000));
-    while world.tcp_dials() == 0 {
-        world.tick();
+    let moments: [fn(&World) -> bool; 2] = [|w| w.tcp_dials() > 0, |w| w.shadow_bytes > 0];
+    for has_come in moments {
+        let mut world = World::new(Mode::Http3);
+        stock_under_loss(&mut world);
+        let id = world.submit(get(4_000_000));
+        while !has_come(&world) {
+            world.tick();
+        }
+        world.net.link = 0.0;
+        world.pass(700);
+        world.net.link = RATE;
+        let took = world.wait(id).took();
+        assert!(took < 12_000, "{took}");
     }
-    world.net.link = 0.0;
-    world.pass(700);
-    world.net.link = RATE;
-    assert!(world.wait(id).took() < 12_000);
 }
 
 #[test]
