@@ -24,6 +24,9 @@ internal class Engine(private val settings: Settings) : Host() {
 
     @Volatile private var starting: Future<*>? = null
 
+    /** The app's way to load the library, kept for when Fulmar is switched on later. */
+    @Volatile private var loader: Runnable? = null
+
     @Volatile private var closed = false
 
     @Volatile var enabled = false
@@ -75,11 +78,14 @@ internal class Engine(private val settings: Settings) : Host() {
         }
     }
 
-    fun loadWith(loader: Runnable): Future<*> = Background.workers.submit { if (starting != null) start(loader) }
+    fun loadWith(loader: Runnable): Future<*> {
+        this.loader = loader
+        return Background.workers.submit { if (starting != null) start(loader) }
+    }
 
     private fun startOrWarn() {
         try {
-            start(null)
+            start(loader)
         } catch (e: Exception) {
             warn("Fulmar is off, and calls use TCP: ${e.message ?: e}")
         }
