@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the test and build scripts, from the repository's root.
+# Sourced by the test scripts, from the repository's root.
 
 # Ends a suite that can't run here: a skip, or a failure when CI is set.
 skip() {

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::{self, Write},
     num::NonZeroU32,
     path::PathBuf,
     process::ExitCode,
@@ -22,6 +21,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::failure::Failure;
+use crate::stdout::print;
 
 /// Measure Fulmar beside HTTP/2 and stock QUIC, over emulated bad networks
 #[derive(Debug, clap::Args)]
@@ -148,14 +148,4 @@ fn measure(experiment: &Experiment, venue: &Venue) -> Result<Results, Failure> {
     });
     bar.finish_and_clear();
     results.map_err(Failure::runtime)
-}
-
-/// A reader that has gone, as `head` does, is no failure.
-pub(crate) fn print(text: impl AsRef<str>) -> Result<ExitCode, Failure> {
-    match io::stdout().write_all(text.as_ref().as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::runtime(format_args!("can't write to standard output: {error}")))
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }

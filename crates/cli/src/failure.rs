@@ -51,16 +51,8 @@ impl Failure {
 
 /// Joins lines, and escapes the control characters that a file name or a server may have supplied.
 pub(crate) fn one_line(message: &str) -> String {
-    let mut line = String::with_capacity(message.len());
-    for part in message.lines().map(str::trim).filter(|part| !part.is_empty()) {
-        if !line.is_empty() {
-            line.push(' ');
-        }
-        for c in part.chars() {
-            if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
-        }
-    }
-    line
+    let parts = message.lines().map(str::trim).filter(|part| !part.is_empty());
+    parts.map(fulmar_lab::plain).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod get;
 mod lab;
 mod probe;
 mod report;
+mod stdout;
 
 use std::process::ExitCode;
 

@@ -6,9 +6,9 @@ use fulmar::Origin;
 use fulmar_lab::{Roots, probe::Probe, units::Time};
 
 use crate::{
-    bench::print,
     failure::Failure,
     get::{Url, fixed_address, url},
+    stdout::print,
 };
 
 /// Find out whether an origin offers HTTP/3, and whether it gets through from here

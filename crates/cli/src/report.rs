@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use fulmar_lab::field::{FieldReport, Question};
 
-use crate::{bench::print, failure::Failure};
+use crate::{failure::Failure, stdout::print};
 
 /// Compare the arms of a rollout, from the client's request records
 #[derive(Debug, clap::Args)]

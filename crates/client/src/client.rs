@@ -79,7 +79,7 @@ impl Client {
         call::preconnect(self, parse_url(url)?).await
     }
 
-    /// A client that shares everything with this one, session tickets too, but its connections.
+    /// A client with connections of its own. It shares all else with this one, session tickets too.
     pub fn unpooled(&self) -> Self {
         Self::new(self.core.clone(), self.dialer.twin())
     }
@@ -191,5 +191,6 @@ impl std::fmt::Debug for Client {
 }
 
 fn parse_url(url: &str) -> Result<http::Uri, Error> {
-    url.parse().map_err(|error| Error::invalid(format!("bad URL {url:?}: {error}")))
+    // The URL is left out, since it may hold a secret.
+    url.parse().map_err(|error| Error::invalid(format!("bad URL: {error}")))
 }

@@ -39,7 +39,7 @@ pub enum ErrorKind {
     Decode,
     /// The request's body could not be read.
     Body,
-    /// The caller gave up. Seen only in records.
+    /// The caller gave up, or called `cancel_all`.
     Cancelled,
     /// The client was closed.
     Closed,

@@ -58,7 +58,7 @@ impl Options {
     }
 
     /// Whether to ask for gzip and decode it. On by default, except for a request that has its own
-    /// `Accept-Encoding` or `Range`.
+    /// `Accept-Encoding` or `Range`, or when the host's stack is the TCP leg.
     #[cfg(feature = "gzip")]
     pub fn gzip(mut self, on: bool) -> Self {
         self.gzip = on;

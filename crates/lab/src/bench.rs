@@ -88,6 +88,9 @@ pub fn run(
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
         Venue::Namespaces(live) => live.obstacle(contender),
+        Venue::RealNetwork if contender.server.program().is_some() => {
+            Some("its server runs only over a link".to_owned())
+        }
         Venue::RealNetwork => {
             (contender.client != Client::Fulmar).then(|| "OkHttp runs only over a link".to_owned())
         }

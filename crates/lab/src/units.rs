@@ -100,7 +100,7 @@ impl Kind {
 }
 
 /// A number with at most three decimals and no trailing zeros.
-pub(crate) fn trim(number: f64) -> f64 {
+pub(crate) fn rounded(number: f64) -> f64 {
     (number * 1e3).round() / 1e3
 }
 
@@ -119,8 +119,8 @@ impl FromStr for Time {
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.as_secs_f64() {
-            seconds if seconds >= 1.0 => write!(f, "{} s", trim(seconds)),
-            seconds => write!(f, "{} ms", trim(seconds * 1e3)),
+            seconds if seconds >= 1.0 => write!(f, "{} s", rounded(seconds)),
+            seconds => write!(f, "{} ms", rounded(seconds * 1e3)),
         }
     }
 }
@@ -154,7 +154,7 @@ impl FromStr for Speed {
 impl fmt::Display for Speed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Some(rate) => write!(f, "{} Mbit/s", trim(rate.bits_per_second() as f64 / 1e6)),
+            Some(rate) => write!(f, "{} Mbit/s", rounded(rate.bits_per_second() as f64 / 1e6)),
             None => f.write_str("unlimited"),
         }
     }
@@ -174,7 +174,7 @@ impl FromStr for Share {
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", trim(self.0 * 100.0))
+        write!(f, "{}%", rounded(self.0 * 100.0))
     }
 }
 
@@ -199,8 +199,8 @@ impl FromStr for Size {
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 as f64 {
-            bytes if bytes >= 1e6 => write!(f, "{} MB", trim(bytes / 1e6)),
-            bytes if bytes >= 1e3 => write!(f, "{} KB", trim(bytes / 1e3)),
+            bytes if bytes >= 1e6 => write!(f, "{} MB", rounded(bytes / 1e6)),
+            bytes if bytes >= 1e3 => write!(f, "{} KB", rounded(bytes / 1e3)),
             bytes => write!(f, "{bytes} B"),
         }
     }

@@ -172,6 +172,7 @@ impl Experiment {
             Plan::Requests { .. } => None,
         });
         let usual_timeout = Duration::from_secs(120) + longest.max().unwrap_or_default();
+        let at_once = file.at_once.map_or(usize::MAX, |most| most.get() as usize);
         let experiment = Self {
             title: file.title.unwrap_or_else(|| name.clone()),
             name,
@@ -180,10 +181,10 @@ impl Experiment {
             trials: overrides.trials.or(file.trials).map_or(5, |trials| trials.get() as usize),
             timeout: overrides.timeout.or(file.timeout).map_or(usual_timeout, |time| time.0),
             at_once: match target {
-                Target::MadeUp => file.at_once.map_or(usize::MAX, |most| most.get() as usize),
+                Target::MadeUp => at_once,
                 // Trials would share one real link, or crowd someone's origin.
                 Target::Real(_) => 1,
-                Target::Upstream(_) => 4,
+                Target::Upstream(_) => at_once.min(4),
             },
             measures: file.measures,
             reductions: file.reductions,

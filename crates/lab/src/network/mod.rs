@@ -117,12 +117,12 @@ impl Network {
     }
 
     /// The round trip with empty queues.
-    pub fn rtt(&self) -> Duration {
+    pub(crate) fn rtt(&self) -> Duration {
         self.down.delay + self.up.delay
     }
 
     /// Every setting that isn't harmless, in words.
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let Self { down, up, faults, .. } = self;
         let rate = |config: &Config| match &config.capacity {
             Capacity::Trace(trace) => format!("a trace of mean {}", Speed(Some(trace.mean_rate()))),

@@ -93,7 +93,7 @@ pub struct NetworkSpec {
 
 impl NetworkSpec {
     /// These settings, with `base`'s wherever these are silent.
-    pub fn over(self, base: &Self) -> Self {
+    pub(crate) fn over(self, base: &Self) -> Self {
         let base = base.clone();
         // A rate and a trace are two answers to one question.
         let (down, down_trace) = match (self.down, self.down_trace) {

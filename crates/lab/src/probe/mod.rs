@@ -15,7 +15,7 @@ use http::{Request, Uri};
 use rustls::RootCertStore;
 use serde::Serialize;
 
-use crate::{InputError, Roots, client::runtime, plain, tls, units::trim};
+use crate::{InputError, Roots, client::runtime, plain, tls, units::rounded};
 
 const VERSION: u32 = 1;
 
@@ -70,7 +70,7 @@ struct Http3 {
 }
 
 fn millis(time: Duration) -> f64 {
-    trim(time.as_secs_f64() * 1e3)
+    rounded(time.as_secs_f64() * 1e3)
 }
 
 impl Probe {

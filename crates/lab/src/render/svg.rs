@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Escaped;
-use crate::units::trim;
+use crate::units::rounded;
 
 /// Fits a phone's screen at its natural size.
 pub(super) const WIDTH: f64 = 360.0;
@@ -160,7 +160,7 @@ impl Svg {
     pub(super) fn y_axis(&mut self, scale: &Scale, left: f64, right: f64) {
         for &tick in &scale.ticks {
             self.rule((left, scale.at(tick)), (right, scale.at(tick)));
-            self.text(left - 8.0, scale.at(tick), "end", &trim(tick).to_string());
+            self.text(left - 8.0, scale.at(tick), "end", &rounded(tick).to_string());
         }
     }
 
@@ -169,7 +169,7 @@ impl Svg {
         let every = scale.ticks.len().div_ceil(8);
         for &tick in scale.ticks.iter().step_by(every) {
             self.rule((scale.at(tick), top), (scale.at(tick), bottom));
-            self.text(scale.at(tick), bottom + 12.0, "middle", &trim(tick).to_string());
+            self.text(scale.at(tick), bottom + 12.0, "middle", &rounded(tick).to_string());
         }
         self.text(f64::midpoint(scale.pixels.0, scale.pixels.1), bottom + 28.0, "middle", title);
     }

@@ -10,7 +10,8 @@ use crate::{
 
 /// A smaller change of the median is not worth anyone's time.
 const WORTH_TELLING: f64 = 0.05;
-/// Five trials a side can just reach this, and a gallery of 72 series shows about one false alarm.
+/// Four trials a side reach this only if they don't overlap. A gallery of 72 series shows about
+/// one false alarm.
 const CHANCE: f64 = 0.02;
 
 /// The series whose headline measure clearly moved.

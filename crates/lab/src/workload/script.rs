@@ -61,7 +61,7 @@ impl<'a> Script<'a> {
     /// When to poll again, or to ask [`is_over`](Self::is_over), if no request ends before.
     pub(crate) fn wake(&self) -> Option<Duration> {
         match self.plan {
-            Plan::Bulk { duration } => Some(*duration),
+            Plan::Bulk { duration } => Some(self.next_due().unwrap_or(*duration).min(*duration)),
             _ => self.next_due(),
         }
     }

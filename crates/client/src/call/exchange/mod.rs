@@ -250,7 +250,10 @@ impl Exchange {
         self.current.as_mut()?.skip = Some(match verdict {
             Verdict::Deliver => 0,
             Verdict::Append { skip } => skip,
-            Verdict::Discard => return self.stop_attempt(),
+            Verdict::Discard => {
+                self.stop_attempt();
+                return None;
+            }
         });
         self.patience.progress();
         (verdict == Verdict::Deliver).then(|| {
@@ -306,10 +309,11 @@ impl Exchange {
         if data.is_empty() {
             return None;
         }
-        match self.count(attempt, data.len() as u64) {
-            true => Some(Step::Data(data)),
-            false => self.stop_attempt(),
+        if self.count(attempt, data.len() as u64) {
+            return Some(Step::Data(data));
         }
+        self.stop_attempt();
+        None
     }
 
     /// Whether these bytes still belong to the body.
@@ -330,16 +334,15 @@ impl Exchange {
         Ok(())
     }
 
-    /// Drops the stream, and notes what its path was like. There is never a step to return.
-    fn stop_attempt(&mut self) -> Option<Step> {
-        let current = self.current.take()?;
-        let quic = current.link.quic().filter(|_| current.skip.is_some())?;
+    /// Drops the stream, and notes what its path was like.
+    fn stop_attempt(&mut self) {
+        let Some(current) = self.current.take() else { return };
+        let Some(quic) = current.link.quic().filter(|_| current.skip.is_some()) else { return };
         let (stats, report) = (quic.stats(), quic.report());
         (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
         self.record.packets_recovered +=
             stats.packets_recovered.saturating_sub(current.recovered_before);
         self.client.core.with(|state, now| state.router.path(now, current.conn, &report));
-        None
     }
 
     /// Ends a redirect. Its body is read if it has already come, which keeps an HTTP/1.1

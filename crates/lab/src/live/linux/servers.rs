@@ -133,7 +133,11 @@ impl Site {
     fn caddy(&self, listen: SocketAddrV4, upstream: Option<&str>) -> io::Result<Command> {
         let handler = match upstream {
             Some(url) => {
-                json!({ "handler": "reverse_proxy", "upstreams": [{ "dial": url.trim_start_matches("http://") }] })
+                let plain = url.strip_prefix("http://").map(|rest| rest.trim_end_matches('/'));
+                let dial = plain.filter(|rest| !rest.contains('/')).ok_or_else(|| {
+                    io::Error::other("Caddy takes only an upstream of the form http://HOST:PORT")
+                })?;
+                json!({ "handler": "reverse_proxy", "upstreams": [{ "dial": dial }] })
             }
             None => json!({ "handler": "file_server", "root": self.path("www") }),
         };
