@@ -75,7 +75,7 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     /** Runs [loader] in the background to load the native library, as after Play Feature Delivery. */
     public fun loadLibrary(loader: Runnable): Future<*> = engine.loadWith(loader)
 
-    /** Later calls go to OkHttp untouched, and those in flight finish. It waits for the state to be written. */
+    /** Later calls go to OkHttp untouched, and those in flight finish. With none, it waits for the state to be written. */
     override fun close(): Unit = engine.close()
 
     /** Told of each request that ends, on one background thread. */
