@@ -54,9 +54,9 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(4);
 /// longer than this.
 const RIVAL_ROUND: Duration = Duration::from_millis(120);
 
-/// A shallow buffer drops TCP's bursts more often than our paced packets. So once a queue shows
-/// there, and growth can only take from others, it is this much slower.
-const SHALLOW_GROWTH: f64 = 0.25;
+/// A shallow buffer drops TCP's bursts far more often than our paced packets, so waiting for our own
+/// loss would push TCP out. The queue is kept to this fraction of what the buffer was seen to hold.
+const BUFFER_PARTS: u32 = 2;
 
 /// The link is measured again if a full window goes unanswered for this long (RFC 9002 §7.6).
 const OUTAGE: Duration = Duration::from_secs(1);
@@ -115,8 +115,8 @@ pub(crate) struct Goodput {
     measured: bool,
     /// The window at which the path last called congestion.
     ceiling: f64,
-    /// The queue was then under half of the least round trip.
-    shallow: bool,
+    /// The queue at that moment.
+    buffer: Duration,
     round: Round,
     /// Rounds in a row in which we were held back and still found no queue.
     spare_rounds: i32,
@@ -138,7 +138,7 @@ impl Goodput {
             last_feedback: None,
             measured: false,
             ceiling: 0.0,
-            shallow: false,
+            buffer: Duration::MAX,
             round: Round::NEW,
             spare_rounds: 0,
         }
@@ -157,8 +157,9 @@ impl Goodput {
     }
 
     fn is_bloated(&self, feedback: &Feedback) -> bool {
-        let steady =
-            self.base.mul_f64(QUEUE_LIMIT).max(MIN_QUEUE_LIMIT).max(self.packet_time(feedback) * 4);
+        let room = if may_be_shared(feedback) { self.buffer / BUFFER_PARTS } else { Duration::MAX };
+        let wanted = self.base.mul_f64(QUEUE_LIMIT).min(room);
+        let steady = wanted.max(MIN_QUEUE_LIMIT).max(self.packet_time(feedback) * 4);
         let limit = steady.max(steady / 2 + feedback.jitter * STALLS_QUEUED);
         // A rival that fills a deep buffer would take all that we gave up to delay.
         let outgrown = self.rivalled && self.base > self.lowest * 2;
@@ -206,9 +207,8 @@ impl Goodput {
         if limit == Limit::Application {
             return;
         }
-        // Below the last ceiling an empty queue is what a competing flow has just given up. Where
-        // the radio loses packets, no flow that minds loss can be using the link.
-        let contested = self.window < self.ceiling && feedback.radio_loss < 0.02;
+        // Below the last ceiling an empty queue is what a competing flow has just given up.
+        let contested = self.window < self.ceiling && may_be_shared(feedback);
         self.spare_rounds = if queued || contested { 0 } else { self.spare_rounds + 1 };
         // Spare room is taken by 1/32 of the window, then 1/16, and only past the ceiling by up to 1/2.
         let boldness = self.spare_rounds.min(if self.window < self.ceiling * 1.25 { 2 } else { 5 });
@@ -216,14 +216,8 @@ impl Goodput {
         // Growth by the square root lets flows converge, and still scales to a long, fat path.
         let steady = if limit == Limit::Window { (self.window * PACKET).sqrt() / 8.0 } else { 0.0 };
         let shown = feedback.link_rate.map_or(f64::MAX, |rate| self.fit(rate, feedback) * 2.0);
-        let haste = if queued && self.shallow {
-            SHALLOW_GROWTH
-        } else if self.rivalled {
-            self.base.div_duration_f64(RIVAL_ROUND).clamp(1.0, 5.0).powi(2)
-        } else {
-            1.0
-        };
-        self.grow_by(spare.max(steady * haste), shown);
+        let haste = if self.rivalled { self.base.div_duration_f64(RIVAL_ROUND) } else { 1.0 };
+        self.grow_by(spare.max(steady * haste.clamp(1.0, 5.0).powi(2)), shown);
     }
 
     fn grow_by(&mut self, bytes: f64, most: f64) {
@@ -242,7 +236,7 @@ impl Goodput {
             self.ceiling = self
                 .window
                 .min(taken.map_or(f64::MAX, |rate| rate.bytes_in(self.rtt) as f64 * 1.1));
-            self.shallow = self.rtt < self.lowest * 3 / 2;
+            self.buffer = self.rtt - self.lowest;
             window = window.min(self.ceiling * LOSS_FACTOR);
         }
         self.window = window;
@@ -262,6 +256,11 @@ impl Goodput {
             self.phase = Phase::Probe(Probe { until: feedback.now + self.rtt, cut, hoped });
         }
     }
+}
+
+/// Where the radio loses packets, no flow that minds loss can be using the link.
+fn may_be_shared(feedback: &Feedback) -> bool {
+    feedback.radio_loss < 0.02
 }
 
 /// A round trip, with room for the hosts to be a little late.
