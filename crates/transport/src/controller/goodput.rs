@@ -177,7 +177,10 @@ impl Goodput {
             Phase::Drain(since) if feedback.sent >= since => {
                 self.phase = Phase::Rebase(feedback.now);
                 let spare = self.packet_time(feedback).mul_f64(SPARE_PACKETS).min(self.rtt / 8);
-                self.base = (self.rtt - spare).max(self.lowest.min(self.rtt));
+                // The queue that the fall left for stalls must not pass for the base, or each fall
+                // would leave as much again.
+                let kept = spare + feedback.jitter * STALLS_QUEUED;
+                self.base = self.rtt.saturating_sub(kept).max(self.lowest.min(self.rtt));
             }
             Phase::Probe(probe) if self.rtt > probe.hoped => {}
             _ => self.base = self.base.min(self.rtt),
