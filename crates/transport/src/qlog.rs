@@ -78,7 +78,9 @@ impl Qlog {
             self.event(now, "quic:packet_lost", json!({ "header": header(space, number) }));
         }
 
-        if let Some(encoded) = engine.peer_parameters().filter(|_| self.last[0].is_null()) {
+        if self.last[0].is_null()
+            && let Some(encoded) = engine.peer_parameters()
+        {
             let named = |(id, value)| Some((PARAMETERS.iter().find(|p| p.0 == id)?.1, value));
             let mut parameters: Value = frame::parameters(&encoded).filter_map(named).collect();
             parameters["initiator"] = "remote".into();

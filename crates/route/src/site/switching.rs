@@ -150,9 +150,7 @@ impl Site {
             None => {
                 if comparison.rest_is_due(tcp) {
                     comparison.unspent += std::mem::take(&mut comparison.held);
-                    let flights =
-                        self.requests.values_mut().filter_map(|request| request.flight.as_mut());
-                    flights.for_each(|flight| flight.shadowed = false);
+                    self.allow_new_shadows();
                 }
                 self.cast_shadows(cx, plan, &mut comparison.unspent);
                 self.switching.comparison = Some(comparison);
@@ -200,6 +198,11 @@ impl Site {
         let shared = (comparison.rest_is_due(tcp) || tcp.time >= (allowed / 2).max(self.rtt * 4))
             && tcp.rate() + beside < comparison.baseline * 1.2;
         (shared || tcp.time >= allowed || tcp.bytes >= comparison.budget).then_some(false)
+    }
+
+    fn allow_new_shadows(&mut self) {
+        let flights = self.requests.values_mut().filter_map(|request| request.flight.as_mut());
+        flights.for_each(|flight| flight.shadowed = false);
     }
 
     fn cast_shadows(&mut self, cx: &mut Context, plan: &Plan, unspent: &mut u64) {
@@ -273,8 +276,7 @@ impl Site {
         }
 
         self.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
-        let flights = self.requests.values_mut().filter_map(|request| request.flight.as_mut());
-        flights.for_each(|flight| flight.shadowed = false);
+        self.allow_new_shadows();
         let shadows = self.requests.iter().filter(|(_, request)| request.kind == Kind::Shadow);
         for serial in shadows.map(|(&serial, _)| serial).collect::<Vec<_>>() {
             self.abort(cx, serial);
