@@ -1,50 +1,51 @@
-//! The drop-tail queue and what drains it.
+//! The queue.
 //!
-//! The queue is first in, first out and its capacity is known ahead, so a packet's departure is
-//! worked out as it arrives and the queue needs no timer.
+//! It is first in, first out and its capacity is known ahead, so a packet's departure is worked
+//! out as it arrives and the queue needs no timer.
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::{Capacity, FULL_PACKET};
+use crate::{Config, codel::Schedule, drain::Drain};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
-    capacity: Capacity,
-    limit: usize,
+    drain: Drain,
+    codel: Schedule,
     /// When each queued packet will have left.
     departures: VecDeque<Duration>,
-    /// Bytes of a trace's slots that are used or have gone by.
-    trace_position: u64,
 }
 
 impl Bottleneck {
-    pub(crate) fn new(capacity: Capacity, limit: usize) -> Self {
-        Self { capacity, limit, departures: VecDeque::new(), trace_position: 0 }
-    }
-
     /// How long a packet that arrives at `now` waits for those ahead of it.
     pub(crate) fn wait(&self, now: Duration) -> Duration {
-        self.departures.back().map_or(Duration::ZERO, |last| last.saturating_sub(now))
+        self.drain.busy_until.saturating_sub(now)
     }
 
-    /// Queues a packet and says when it will have left, unless the queue is full.
-    pub(crate) fn enqueue(&mut self, now: Duration, bytes: usize) -> Option<Duration> {
+    /// Queues a packet and says when it will have left, unless it is dropped. `mark` tries to mark
+    /// it as congested instead.
+    pub(crate) fn enqueue(
+        &mut self,
+        config: &Config,
+        now: Duration,
+        bytes: usize,
+        mark: impl FnOnce() -> bool,
+    ) -> Option<Duration> {
         while self.departures.front().is_some_and(|&left| left <= now) {
             self.departures.pop_front();
         }
-        if self.departures.len() >= self.limit {
+        if self.departures.len() >= config.buffer {
             return None;
         }
-        let departure = match &self.capacity {
-            Capacity::Unlimited => now,
-            Capacity::Rate(rate) => now + self.wait(now) + rate.time_for(bytes),
-            Capacity::Trace(trace) => {
-                let slot = FULL_PACKET as u64;
-                let start = self.trace_position.max(trace.slot_at(now) * slot);
-                self.trace_position = start + bytes.max(1) as u64;
-                trace.time_of((self.trace_position - 1) / slot)
+        if let Some(codel) = config.codel {
+            let turn = { self.drain }.take(config, now, 0);
+            let signal = self.codel.signals(codel, turn, turn - now, self.departures.len());
+            if signal && !(codel.mark && mark()) {
+                // It holds its place until its turn, but uses no capacity.
+                self.departures.push_back(turn);
+                return None;
             }
-        };
+        }
+        let departure = self.drain.take(config, now, bytes);
         self.departures.push_back(departure);
         Some(departure)
     }

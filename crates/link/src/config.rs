@@ -93,9 +93,27 @@ pub struct Policer {
     pub burst: usize,
 }
 
+/// CoDel (RFC 8289), which drops from the head of a queue that has stood for too long.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CoDel {
+    /// The wait that is tolerated.
+    pub target: Duration,
+    /// How long the wait may stay above that.
+    pub interval: Duration,
+    /// Marks the packets that can carry ECN, and drops only the others.
+    pub mark: bool,
+}
+
+/// The RFC's 5 ms and 100 ms, with drops.
+impl Default for CoDel {
+    fn default() -> Self {
+        Self { target: Duration::from_millis(5), interval: Duration::from_millis(100), mark: false }
+    }
+}
+
 /// One direction of a link. Start from [`Config::new`] and set the fields that differ.
 ///
-/// Chances are from 0 to 1.
+/// Chances are from 0 to 1. A step is a time, and the value that holds from then on.
 #[derive(Debug, Clone)]
 pub struct Config {
     /// What drains the queue.
@@ -128,6 +146,23 @@ pub struct Config {
     pub cross_traffic: Option<Rate>,
     /// Packets that wait longer than this in the queue are marked as congested (ECN).
     pub mark_after: Option<Duration>,
+    /// The chance that the link layer sends a packet again. It and all behind it wait.
+    pub retry: f64,
+    /// How long a retry takes.
+    pub retry_delay: Duration,
+    /// Above zero, packets are held and released together this often: an uplink's grants, or
+    /// Wi-Fi's aggregates.
+    pub batch: Duration,
+    /// Steady rates that take the place of `capacity`, also for what is already queued.
+    pub rate_steps: Vec<(Duration, Rate)>,
+    /// Changes of `delay`, for packets that leave the queue from then on. Order is kept.
+    pub delay_steps: Vec<(Duration, Duration)>,
+    /// Changes of `mtu`.
+    pub mtu_steps: Vec<(Duration, usize)>,
+    /// Times during which nothing leaves the queue. Only a full queue drops.
+    pub stalls: Vec<Range<Duration>>,
+    /// Manages the queue, which `buffer` still bounds.
+    pub codel: Option<CoDel>,
 }
 
 impl Config {
@@ -153,6 +188,24 @@ impl Config {
             outages: Vec::new(),
             cross_traffic: None,
             mark_after: None,
+            retry: 0.0,
+            // LTE's hybrid ARQ sends again eight subframes later.
+            retry_delay: Duration::from_millis(8),
+            batch: Duration::ZERO,
+            rate_steps: Vec::new(),
+            delay_steps: Vec::new(),
+            mtu_steps: Vec::new(),
+            stalls: Vec::new(),
+            codel: None,
         }
     }
+
+    pub(crate) fn delay_at(&self, now: Duration) -> Duration {
+        stepped(&self.delay_steps, now).unwrap_or(self.delay)
+    }
+}
+
+/// The value of the latest step that has been taken by `now`.
+pub(crate) fn stepped<T: Copy>(steps: &[(Duration, T)], now: Duration) -> Option<T> {
+    steps.iter().filter(|step| step.0 <= now).max_by_key(|step| step.0).map(|step| step.1)
 }

@@ -3,8 +3,9 @@
 //! Nothing here reads a clock or a socket: a time is the [`Duration`] since the link was made, and
 //! arrivals are polled. So one model serves both simulations and live runs.
 //!
-//! A packet meets, in order: the MTU, the policer, the drop-tail queue, the rate or trace, outages,
-//! loss, corruption, then the delay with its jitter, reordering and duplication.
+//! A packet meets, in order: the MTU, the policer, the queue with its CoDel, the rate or trace with
+//! its stalls, outages, loss, corruption, then the delay with its jitter, retries, batches,
+//! reordering and duplication.
 //!
 //! ```
 //! use std::time::Duration;
@@ -21,15 +22,23 @@
 #![forbid(unsafe_code)]
 
 mod bottleneck;
+mod codel;
 mod config;
+mod drain;
+mod draw;
+mod floor;
 mod link;
 mod loss;
 mod policer;
+mod radio;
 mod rng;
 mod trace;
 
-pub use config::{Burst, Capacity, Config, FULL_PACKET, Policer, Rate};
+pub use config::{Burst, Capacity, CoDel, Config, FULL_PACKET, Policer, Rate};
+pub use draw::draw;
+pub use floor::{Wave, floor};
 pub use link::{Counters, Fate, Link, Packet};
 pub use policer::TokenBucket;
+pub use radio::Radio;
 pub use rng::Rng;
 pub use trace::{Trace, TraceError};

@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::{Config, FULL_PACKET, Rng, TokenBucket, bottleneck::Bottleneck, loss::Loss};
+use crate::{
+    Config, FULL_PACKET, Rng, TokenBucket, bottleneck::Bottleneck, config::stepped, loss::Loss,
+};
 
 /// What a link carries.
 pub trait Packet: Clone {
@@ -38,7 +40,7 @@ pub enum Fate {
     TooBig,
     /// The policer had no tokens for it.
     Policed,
-    /// The queue was full.
+    /// The queue was full, or CoDel dropped it.
     Overflowed,
     /// It left the queue during an outage.
     Outage,
@@ -76,6 +78,8 @@ pub struct Counters {
     pub duplicated: u64,
     /// Marked as congested.
     pub marked: u64,
+    /// Sent again by the link layer.
+    pub retried: u64,
 }
 
 /// One direction of a link. Times count from its making, and must not go backwards.
@@ -88,6 +92,8 @@ pub struct Link<P> {
     rng: Rng,
     cross_rng: Rng,
     next_cross: Duration,
+    /// Batches are released at this time, and every [`Config::batch`] before and after.
+    batch_phase: Duration,
     /// The latest arrival among packets that keep their order.
     in_order_until: Duration,
     /// Sorted by arrival.
@@ -101,9 +107,10 @@ impl<P: Packet> Link<P> {
         let mut rng = Rng::new(seed);
         Self {
             policer: config.policer.map(TokenBucket::new),
-            bottleneck: Bottleneck::new(config.capacity.clone(), config.buffer),
+            bottleneck: Bottleneck::default(),
             loss: Loss::new(config.loss, config.burst, rng.fork()),
             cross_rng: rng.fork(),
+            batch_phase: config.batch.mul_f64(Rng::new(!seed).unit()),
             rng,
             next_cross: Duration::ZERO,
             in_order_until: Duration::ZERO,
@@ -157,7 +164,7 @@ impl<P: Packet> Link<P> {
 
     fn carry(&mut self, now: Duration, mut packet: P) -> Fate {
         let len = packet.wire_len();
-        if len > self.config.mtu {
+        if len > stepped(&self.config.mtu_steps, now).unwrap_or(self.config.mtu) {
             return Fate::TooBig;
         }
         if self.policer.as_mut().is_some_and(|bucket| !bucket.admit(now, len)) {
@@ -165,7 +172,12 @@ impl<P: Packet> Link<P> {
         }
         self.queue_cross_traffic(now);
         let wait = self.bottleneck.wait(now);
-        let Some(departure) = self.bottleneck.enqueue(now, len) else {
+        let mut marked = false;
+        let mark = || {
+            marked = packet.mark_congested();
+            marked
+        };
+        let Some(departure) = self.bottleneck.enqueue(&self.config, now, len, mark) else {
             return Fate::Overflowed;
         };
         if self.config.outages.iter().any(|outage| outage.contains(&departure)) {
@@ -174,7 +186,8 @@ impl<P: Packet> Link<P> {
         if self.loss.takes(departure) {
             return Fate::Lost;
         }
-        if self.config.mark_after.is_some_and(|limit| wait > limit) && packet.mark_congested() {
+        let late = self.config.mark_after.is_some_and(|limit| wait > limit);
+        if marked || late && packet.mark_congested() {
             self.counters.marked += 1;
         }
         if self.rng.chance(self.config.corrupt) {
@@ -193,7 +206,7 @@ impl<P: Packet> Link<P> {
         let Some(rate) = self.config.cross_traffic else { return };
         let gap = rate.time_for(FULL_PACKET).as_secs_f64();
         while self.next_cross < now {
-            self.bottleneck.enqueue(self.next_cross, FULL_PACKET);
+            self.bottleneck.enqueue(&self.config, self.next_cross, FULL_PACKET, || false);
             self.next_cross += self.cross_rng.exponential(gap);
         }
     }
@@ -208,12 +221,26 @@ impl<P: Packet> Link<P> {
 
     fn arrival(&mut self, departure: Duration) -> Duration {
         let jitter = self.config.jitter.mul_f64(self.rng.unit());
-        self.in_order_until = self.in_order_until.max(departure + self.config.delay + jitter);
+        let mut ready = departure + self.config.delay_at(departure) + jitter;
+        if self.rng.chance(self.config.retry) {
+            self.counters.retried += 1;
+            ready += self.config.retry_delay;
+        }
+        self.in_order_until = self.in_order_until.max(self.next_batch(ready));
         if self.rng.chance(self.config.reorder) {
             self.counters.reordered += 1;
             return self.in_order_until + self.config.reorder_delay;
         }
         self.in_order_until
+    }
+
+    fn next_batch(&self, ready: Duration) -> Duration {
+        let period = self.config.batch.as_nanos();
+        if period == 0 {
+            return ready;
+        }
+        let batches = ready.saturating_sub(self.batch_phase).as_nanos().div_ceil(period);
+        self.batch_phase + Duration::from_nanos((batches * period) as u64)
     }
 
     fn launch(&mut self, arrival: Duration, packet: P) {

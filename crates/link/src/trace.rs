@@ -59,11 +59,15 @@ impl FromStr for Trace {
         if millis.last().is_none_or(|&last| last == 0) {
             return Err(TraceError::Empty);
         }
-        Ok(Self { millis: millis.into(), start: Duration::ZERO })
+        Ok(Self::from_millis(millis))
     }
 }
 
 impl Trace {
+    pub(crate) fn from_millis(millis: Vec<u32>) -> Self {
+        Self { millis: millis.into(), start: Duration::ZERO }
+    }
+
     /// How long the trace runs before it starts over.
     pub fn period(&self) -> Duration {
         Duration::from_millis(self.period_ms())

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use fulmar_link::{Burst, Capacity, Config, Fate, Link, Policer, Rate, Trace, TraceError};
+use fulmar_link::{
+    Burst, Capacity, CoDel, Config, Fate, Link, Packet, Policer, Rate, Trace, TraceError, Wave,
+    draw, floor,
+};
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -154,4 +157,167 @@ fn a_bad_trace_names_its_line() {
     assert_eq!(error("1\n\n9\n4\n"), TraceError::Backwards(4, 4, 9));
     assert_eq!(error("1\n2.5\n"), TraceError::NotATime(2, "2.5".into()));
     assert_eq!(error("0\n0\n"), TraceError::Empty);
+}
+
+fn arrivals(fates: &[Fate]) -> Vec<Duration> {
+    let arrival = |fate: &Fate| if let Fate::Arrives(at) = fate { Some(*at) } else { None };
+    fates.iter().filter_map(arrival).collect()
+}
+
+#[test]
+fn a_retry_holds_up_the_packets_behind_it() {
+    let (link, fates) = offer(Config { retry: 0.02, ..clean() }, 5000, ms(1));
+    let times = arrivals(&fates);
+    let late: Vec<_> = (0..).zip(&times).map(|(n, &at)| (at - ms(11 + n)).as_millis()).collect();
+    assert!(times.len() == 5000 && times.is_sorted());
+    assert!(late.windows(2).all(|pair| pair[1] == 8 || pair[1] == pair[0].saturating_sub(1)));
+    assert_eq!(late.iter().filter(|&&late| late == 8).count() as u64, link.counters().retried);
+    assert!((75..125).contains(&link.counters().retried));
+}
+
+#[test]
+fn batches_are_released_together_and_cost_no_capacity() {
+    let times = arrivals(&offer(Config { batch: ms(25), ..clean() }, 200, ms(1)).1);
+    let batches: Vec<_> = times.chunk_by(|a, b| a == b).collect();
+    assert!(batches.windows(2).all(|pair| pair[1][0] - pair[0][0] == ms(25)));
+    assert!(batches[1..batches.len() - 1].iter().all(|batch| batch.len() == 25));
+    assert!((0..).zip(times).all(|(n, at)| (ms(11 + n)..ms(36 + n)).contains(&at)));
+}
+
+#[test]
+fn a_step_in_rate_applies_to_what_is_queued() {
+    let rate_steps = vec![(ms(12), Rate::from_mbit(6.0)), (ms(2), Rate::from_mbit(1.2))];
+    let (_, fates) = offer(Config { rate_steps, ..clean() }, 4, ms(0));
+    assert_eq!(arrivals(&fates), [11, 12, 22, 24].map(ms));
+}
+
+#[test]
+fn a_step_in_delay_keeps_order() {
+    let delay_steps = vec![(ms(10), ms(50)), (ms(20), ms(5))];
+    let (_, fates) = offer(Config { delay_steps, ..clean() }, 8, ms(10));
+    assert_eq!(arrivals(&fates), [11, 61, 61, 61, 61, 61, 66, 76].map(ms));
+}
+
+#[test]
+fn a_step_in_mtu_drops_from_its_time() {
+    let (_, fates) = offer(Config { mtu_steps: vec![(ms(1), 1280)], ..clean() }, 2, ms(1));
+    assert_eq!(fates, [Fate::Arrives(ms(11)), Fate::TooBig]);
+}
+
+#[test]
+fn a_stall_queues_on_every_kind_of_capacity() {
+    let trace = Capacity::Trace("1".parse().unwrap());
+    let cases = [
+        (clean().capacity, [1, 2, 41, 42]),
+        (trace, [1, 40, 41, 42]),
+        (Capacity::Unlimited, [0, 1, 40, 40]),
+    ];
+    for (capacity, expected) in cases {
+        let stalls = vec![ms(20)..ms(40), ms(2)..ms(30)];
+        let (_, fates) = offer(Config { stalls, ..Config::new(capacity, ms(0)) }, 4, ms(1));
+        assert_eq!(arrivals(&fates), expected.map(ms));
+    }
+}
+
+#[test]
+fn codel_drops_ever_faster_while_the_queue_stands() {
+    let config = Config { codel: Some(CoDel::default()), buffer: 1000, ..clean() };
+    assert_eq!(offer(config.clone(), 100, ms(0)).0.counters().overflowed, 0);
+    let (_, fates) = offer(config, 400, ms(0));
+    let drops = (0..400).filter(|&n| fates[n] == Fate::Overflowed);
+    let times: Vec<_> = drops.enumerate().map(|(earlier, n)| n - earlier).collect();
+    // 5 ms, then 100 ms, then 100 ms over the roots of 1, 2, 3 and 4.
+    assert_eq!(times, [105, 205, 276, 334, 384]);
+}
+
+#[test]
+fn codel_marks_what_can_be_marked_if_asked() {
+    #[derive(Clone)]
+    struct Capable(bool);
+    impl Packet for Capable {
+        fn wire_len(&self) -> usize {
+            1500
+        }
+        fn bytes_mut(&mut self) -> &mut [u8] {
+            &mut []
+        }
+        fn mark_congested(&mut self) -> bool {
+            self.0
+        }
+    }
+    for (mark, capable, expected) in
+        [(true, true, (5, 0)), (true, false, (0, 5)), (false, true, (0, 5))]
+    {
+        let codel = Some(CoDel { mark, ..CoDel::default() });
+        let mut link = Link::new(Config { codel, buffer: 1000, ..clean() }, 0);
+        for _ in 0..400 {
+            link.send(ms(0), Capable(capable));
+        }
+        assert_eq!((link.counters().marked, link.counters().overflowed), expected);
+    }
+}
+
+#[test]
+fn the_floor_walks_loss_steps_stalls_traces_and_policers() {
+    let two_waves = |down: Config| floor(&down, &clean(), [Wave { up: 0, down: 150_000 }; 2]);
+    assert_eq!(two_waves(clean()), Some(ms(3 * 20 + 200)));
+    assert_eq!(two_waves(Config { loss: 0.5, ..clean() }), Some(ms(460)));
+    assert_eq!(two_waves(Config { loss: 1.0, ..clean() }), None);
+    assert_eq!(two_waves(Config { stalls: vec![ms(50)..ms(550)], ..clean() }), Some(ms(760)));
+    let rate_steps = vec![(ms(200), Rate::from_mbit(6.0))];
+    assert_eq!(two_waves(Config { rate_steps, ..clean() }), Some(ms(310)));
+    assert_eq!(two_waves(Config { delay_steps: vec![(ms(99), ms(30))], ..clean() }), Some(ms(300)));
+    // The handshake leaves at 50 ms, and the waves take the slots from 100 and from 5,100 ms.
+    let trace: Trace = "50".parse().unwrap();
+    assert_eq!(two_waves(Config::new(trace, ms(20))), Some(ms(10_060)));
+    // The bucket saves 300 ms once, and refills during the round trip between the waves.
+    let policer = Some(Policer { rate: Rate::from_mbit(1.2), burst: 45_000 });
+    assert_eq!(two_waves(Config { policer, ..clean() }), Some(ms(40 + 2000 - 300)));
+    assert_eq!(floor(&clean(), &clean(), [Wave { up: 15_000, down: 0 }]), Some(ms(50)));
+}
+
+#[test]
+fn no_flight_beats_the_floor_of_a_drawn_network() {
+    for seed in 0..100 {
+        let (down, up) = draw(seed, 0.0);
+        let open = |config| Config { buffer: 1000, codel: None, mtu_steps: Vec::new(), ..config };
+        let (down, up) = (Config { policer: None, ..open(down) }, open(up));
+        let least = floor(&down, &up, [Wave { up: 0, down: 750_000 }]).unwrap();
+        let mut links = [up, down].map(|config| Link::new(config, seed));
+        let mut now = Duration::ZERO;
+        for (way, count, size) in [(0, 1, 40), (1, 1, 40), (0, 1, 40), (1, 500, 1500)] {
+            let fates: Vec<_> = (0..count).map(|_| links[way].send(now, vec![0; size])).collect();
+            now = arrivals(&fates).into_iter().max().unwrap();
+        }
+        assert!(now >= least, "seed {seed}: {now:?} against {least:?}");
+    }
+}
+
+#[test]
+fn drawn_networks_replay_and_have_every_feature_in_each_direction() {
+    let features = |config: &Config| {
+        [
+            matches!(config.capacity, Capacity::Trace(_)),
+            config.loss > 0.0,
+            matches!(config.burst, Burst::Time(_)),
+            config.retry > 0.0,
+            config.reorder > 0.0,
+            !config.batch.is_zero(),
+            !config.jitter.is_zero(),
+            !config.rate_steps.is_empty(),
+            !config.delay_steps.is_empty(),
+            !config.mtu_steps.is_empty(),
+            !config.stalls.is_empty(),
+            config.codel.is_some(),
+            config.policer.is_some(),
+        ]
+    };
+    let (downs, ups): (Vec<_>, Vec<_>) = (0..200).map(|seed| draw(seed, 0.2)).unzip();
+    assert_eq!(offer(draw(9, 0.2).0, 500, ms(1)).1, offer(downs[9].clone(), 500, ms(1)).1);
+    for configs in [downs, ups] {
+        for feature in 0..features(&clean()).len() {
+            let count = configs.iter().filter(|config| features(config)[feature]).count();
+            assert!((3..140).contains(&count), "feature {feature} is on {count}");
+        }
+    }
 }
