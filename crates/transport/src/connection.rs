@@ -9,18 +9,18 @@ use rustls::pki_types::CertificateDer;
 
 use crate::ack_spacing::AckSpacing;
 use crate::config::Config;
-use crate::datagram::{Ecn, Transmit, has_short_header};
+use crate::datagram::{Ecn, Transmit};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
 use crate::handshake::Handshake;
+use crate::lane::Lanes;
 use crate::liveness::Liveness;
-use crate::migration::Migration;
 use crate::packet::Space;
+use crate::path::Rtt;
 #[cfg(feature = "qlog")]
 use crate::qlog::Qlog;
 use crate::receiver::{Receiver, Wire};
-use crate::repair::{Channel, Decoder, Message, Offer};
-use crate::sender::Sender;
+use crate::repair::{Channel, Message, Offer};
 use crate::stats::Stats;
 use crate::stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
 
@@ -54,14 +54,13 @@ pub enum Event {
 /// One QUIC connection. Its streams are reached through [`Quic`].
 pub struct Connection {
     pub(crate) engine: engine::Connection,
-    pub(crate) sender: Sender,
+    pub(crate) lanes: Lanes,
     pub(crate) receiver: Receiver,
     acks: AckSpacing,
     liveness: Liveness,
     offer: Option<Offer>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
-    migration: Migration,
     handshake: Handshake,
     events: VecDeque<Event>,
     /// Closing needs the time, so it waits for the next poll.
@@ -77,21 +76,21 @@ impl Connection {
     pub(crate) fn new(
         now: Instant,
         engine: engine::Connection,
+        remote: SocketAddr,
         config: &Config,
         unvalidated: Option<usize>,
     ) -> Self {
-        let mut receiver = Receiver::default();
-        receiver.decoder = (config.repair && !config.data_saver).then(Decoder::default);
         let mut connection = Self {
             #[cfg(feature = "qlog")]
-            qlog: config.qlog.as_ref().zip(engine.first_id()).and_then(|(open, id)| {
-                Some(Box::new(Qlog::new(now, open(&id)?, &id, engine.remote())))
-            }),
-            migration: Migration::new(engine.remote()),
+            qlog: config
+                .qlog
+                .as_ref()
+                .zip(engine.first_id())
+                .and_then(|(open, id)| Some(Box::new(Qlog::new(now, open(&id)?, &id, remote)))),
             handshake: Handshake::new(now, config.idle_timeout),
             engine,
-            sender: Sender::new(now, config, unvalidated),
-            receiver,
+            lanes: Lanes::new(now, remote, config, unvalidated),
+            receiver: Receiver::default(),
             acks: AckSpacing::default(),
             liveness: Liveness::default(),
             offer: Offer::of(config),
@@ -101,7 +100,7 @@ impl Connection {
             opened: Vec::new(),
             stats: Stats::default(),
         };
-        connection.sender.fit_buffer(&mut connection.engine);
+        connection.lanes.fit_buffer(&mut connection.engine);
         connection.log(now);
         connection
     }
@@ -124,7 +123,7 @@ impl Connection {
 
     /// The peer's present address.
     pub fn remote(&self) -> SocketAddr {
-        self.engine.remote()
+        self.lanes.first().migration.remote()
     }
 
     /// Whether the handshake is still going on.
@@ -160,7 +159,7 @@ impl Connection {
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats { mtu: self.engine.mtu() as u16, ..self.stats };
-        self.sender.fill(&self.engine, &mut stats);
+        self.lanes.first().sender.fill(&self.engine, &mut stats);
         stats
     }
 
@@ -179,18 +178,23 @@ impl Connection {
     pub fn network_changed(&mut self, now: Instant) {
         self.acks.release();
         self.engine.network_changed(now);
-        self.sender.on_moved(now, false);
+        self.lanes.iter_mut().for_each(|lane| lane.sender.on_moved(now, false));
+    }
+
+    /// Whether a datagram may be needed again after the engine has decrypted it in place.
+    pub(crate) fn rereads(&self) -> bool {
+        self.is_handshaking() || self.lanes.rereads()
     }
 
     pub(crate) fn receive(&mut self, now: Instant, delivery: Delivery, wire: &Wire<'_>) {
         if !wire.replayed {
             self.stats.datagrams_received += 1;
-            self.stats.bytes_received += wire.bytes.len() as u64;
-            if wire.remote == self.migration.remote() {
-                self.sender.on_datagram(wire.bytes.len());
+            self.stats.bytes_received += wire.len as u64;
+            if wire.remote == self.remote() {
+                self.lanes.first_mut().sender.on_datagram(wire.len);
             }
         }
-        let (handshaking, short) = (self.is_handshaking(), has_short_header(wire.bytes));
+        let (handshaking, short) = (self.is_handshaking(), wire.short);
         if handshaking && self.engine.is_false_retry(wire.bytes) {
             return;
         }
@@ -198,31 +202,35 @@ impl Connection {
             return self.receiver.hold(wire);
         }
 
-        if !wire.replayed
-            && let Some(old) = self.migration.retreat(now, self.sender.path.rtt.patience())
-        {
-            return self.receiver.redirect(wire, old);
+        for lane in self.lanes.iter_mut() {
+            if !wire.replayed
+                && let Some(old) = lane.migration.retreat(now, lane.sender.path.rtt.patience())
+            {
+                return self.receiver.redirect(wire, old);
+            }
+            lane.sender.shield(&mut self.engine);
         }
 
-        self.sender.shield(&mut self.engine);
         self.engine.receive(delivery, &mut self.opened);
-        let remote = self.engine.remote();
-        if remote != self.migration.remote() {
-            // A new port alone is a NAT's doing, on the same network (RFC 9000 §9.4).
-            self.sender.on_moved(now, remote.ip() == self.migration.remote().ip());
-            self.migration.on_moved(now, remote);
-        }
         for packet in &self.opened {
-            self.sender.on_packet(now, packet, &mut self.engine);
+            let Some(lane) = self.lanes.get_mut(packet.path) else { continue };
+            if wire.remote != lane.migration.remote() {
+                lane.follow(now, &mut self.engine);
+            }
+            lane.sender.on_packet(now, packet, &self.engine);
             let busy = packet.contents.awaited || packet.contents.challenges;
             self.events.extend(self.liveness.on_arrival(now, busy));
             let fresh = packet.space == Space::Data && !wire.replayed;
-            let in_order = fresh && self.sender.inbound.on_packet(packet.number);
+            let in_order = fresh && lane.sender.inbound.on_packet(packet.number);
             let marked = wire.ecn == Some(Ecn::Ce);
             self.acks.on_packet(in_order && !marked && packet.contents.is_routine());
-            if short {
-                self.receiver.on_packet(now, wire, packet, &mut self.stats);
+            if let Some(decoder) =
+                lane.decoder.as_mut().filter(|_| short && packet.contents.awaited)
+            {
+                let rebuilt = decoder.on_datagram(now, packet.number, wire.bytes);
+                self.receiver.replay(wire, &rebuilt, &mut self.stats);
             }
+            self.lanes.on_acks(now, packet, &mut self.engine);
         }
 
         match (handshaking, self.opened.is_empty()) {
@@ -240,18 +248,23 @@ impl Connection {
         }
         let handshaking = self.is_handshaking();
         self.receiver.release(handshaking);
-        if !handshaking && self.receiver.decoder.is_some() {
-            self.sender.channel = Channel::new(&self.engine).map(Box::new);
+        let lane = self.lanes.first_mut();
+        if !handshaking && lane.decoder.is_some() {
+            lane.sender.channel = Channel::new(&self.engine).map(Box::new);
         }
     }
 
     fn receive_repair(&mut self, now: Instant, wire: &Wire<'_>) {
         self.acks.release();
-        match self.sender.channel.as_ref().and_then(|channel| channel.open(wire.id_len, wire.bytes))
-        {
-            Some(Message::Report(report)) => self.sender.on_report(&report),
+        let lane = self.lanes.first_mut();
+        let (Some(channel), Some(decoder)) = (&lane.sender.channel, &mut lane.decoder) else {
+            return;
+        };
+        match channel.open(wire.id_len, wire.bytes) {
+            Some(Message::Report(report)) => lane.sender.on_report(&report),
             Some(Message::Symbol(symbol)) => {
-                self.receiver.on_symbol(now, wire, symbol, &mut self.stats)
+                self.stats.repair_received += 1;
+                self.receiver.replay(wire, &decoder.on_symbol(now, symbol), &mut self.stats);
             }
             None => {}
         }
@@ -268,23 +281,15 @@ impl Connection {
         } else if self.quiet_until(now).is_some() {
             return None;
         }
-        let rtt = &self.sender.path.rtt;
+        let rtt = &self.lanes.first().sender.path.rtt;
         if self.is_watching() && self.liveness.poll_ping(now, rtt.smoothed())
             || self.is_handshaking() && self.handshake.poll_ping(now, rtt.patience())
         {
             self.engine.ping();
-            self.sender.permit_probe(now);
+            self.lanes.iter_mut().for_each(|lane| lane.sender.permit_probe(now));
         }
-        // A report goes before the ACK of the packets that it says were rebuilt.
-        let report = self.receiver.decoder.as_mut().and_then(Decoder::poll_report);
-        let transmit = report
-            .and_then(|report| self.sender.seal(&Message::Report(report), buf, &mut self.stats))
-            .or_else(|| {
-                self.sender.poll_transmit(now, &mut self.engine, max_segments, buf, &mut self.stats)
-            })?;
-        if transmit.remote == self.migration.remote() {
-            self.migration.on_sent(now, self.sender.last_packets());
-        }
+        let transmit =
+            self.lanes.poll_transmit(now, &mut self.engine, max_segments, buf, &mut self.stats)?;
         self.acks.on_sent(now);
         self.stats.bytes_sent += buf.len() as u64;
         self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
@@ -292,9 +297,13 @@ impl Connection {
         Some(transmit)
     }
 
+    fn rtt(&self) -> &Rtt {
+        &self.lanes.first().sender.path.rtt
+    }
+
     fn quiet_until(&self, now: Instant) -> Option<Instant> {
-        let until = self.acks.quiet_until(self.sender.path.rtt.min());
-        until.filter(|&until| until > now && self.sender.is_idle())
+        let until = self.acks.quiet_until(self.rtt().min());
+        until.filter(|&until| until > now && self.lanes.is_idle())
     }
 
     /// Whether silence means anything. The handshake has timers of its own.
@@ -306,14 +315,10 @@ impl Connection {
     pub(crate) fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
         let timers = [
             self.engine.poll_timeout(),
-            self.is_handshaking()
-                .then(|| self.handshake.poll_timeout(self.sender.path.rtt.patience())),
-            self.sender.poll_timeout(now),
+            self.is_handshaking().then(|| self.handshake.poll_timeout(self.rtt().patience())),
+            self.lanes.poll_timeout(now),
             self.quiet_until(now),
-            self.receiver.decoder.as_ref().and_then(Decoder::poll_timeout),
-            self.liveness
-                .poll_timeout(self.sender.path.rtt.smoothed())
-                .filter(|_| self.is_watching()),
+            self.liveness.poll_timeout(self.rtt().smoothed()).filter(|_| self.is_watching()),
         ];
         // The engine rounds a wait of under a nanosecond to none, and would spin on a virtual clock.
         timers.into_iter().flatten().min().map(|time| time.max(now + Duration::from_nanos(1)))
@@ -326,10 +331,8 @@ impl Connection {
             self.events.push_back(Event::Closed(CloseReason::TimedOut));
         }
         self.engine.handle_timeout(now);
-        if let Some(decoder) = &mut self.receiver.decoder {
-            decoder.handle_timeout(now);
-        }
-        while let Some(event) = self.liveness.poll_event(now, self.sender.path.rtt.smoothed()) {
+        self.lanes.handle_timeout(now, &mut self.engine);
+        while let Some(event) = self.liveness.poll_event(now, self.rtt().smoothed()) {
             self.events.push_back(event);
         }
     }
@@ -340,8 +343,8 @@ impl Connection {
         }
         let event = self.engine.poll_event()?;
         if event == Event::Connected && self.engine.refused_early_data() {
-            self.sender.on_early_data_rejected();
-            self.sender.fit_buffer(&mut self.engine);
+            self.lanes.first_mut().sender.on_early_data_rejected();
+            self.lanes.fit_buffer(&mut self.engine);
             self.liveness = Liveness::default();
             self.events.push_back(event);
             return Some(Event::EarlyDataRejected);
@@ -404,11 +407,12 @@ impl Quic for Connection {
     fn set_peer_repair_offer(&mut self, offer: Option<u64>) {
         let offer = Offer::decode(offer.unwrap_or(0));
         if offer.is_some_and(|offer| offer.save_data) {
-            self.sender.stop_copies();
+            self.lanes.iter_mut().for_each(|lane| lane.sender.stop_copies());
         }
-        match offer.filter(|offer| !offer.save_data && self.receiver.decoder.is_some()) {
-            Some(offer) => self.sender.start_repair(offer.loss),
-            None => (self.receiver.decoder, self.sender.channel) = (None, None),
+        let lane = self.lanes.first_mut();
+        match offer.filter(|offer| !offer.save_data && lane.decoder.is_some()) {
+            Some(offer) => lane.sender.start_repair(offer.loss),
+            None => (lane.decoder, lane.sender.channel) = (None, None),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crate::config::Config;
 use crate::connection::{Connection, Event};
-use crate::datagram::{Datagram, Transmit};
+use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::engine::{self, Routed};
 use crate::error::SetupError;
 use crate::listener::Listener;
@@ -38,6 +38,8 @@ pub struct Endpoint {
     answers: VecDeque<(Transmit, Vec<u8>)>,
     /// The datagram being received, as it came: the engine decrypts in place.
     wire: Vec<u8>,
+    /// Connections that may need that. With none, it is not copied.
+    rereaders: usize,
 }
 
 struct Slot {
@@ -46,6 +48,9 @@ struct Slot {
     queued_for_events: bool,
     queued_to_transmit: bool,
     handshaking: bool,
+    rereads: bool,
+    /// The engine's key is still this connection's.
+    keyed: bool,
     /// The application holds the handle, or is about to.
     claimed: bool,
     released: bool,
@@ -74,6 +79,7 @@ impl Endpoint {
             may_transmit: VecDeque::new(),
             answers: VecDeque::new(),
             wire: Vec::new(),
+            rereaders: 0,
         }
     }
 
@@ -93,7 +99,7 @@ impl Endpoint {
         config: &Config,
     ) -> Result<Handle, SetupError> {
         let engine = self.engine.connect(now, remote, name, tls, config)?;
-        Ok(self.insert(Connection::new(now, engine, config, None), true))
+        Ok(self.insert(Connection::new(now, engine, remote, config, None), true))
     }
 
     /// The connection, until it is released.
@@ -131,22 +137,26 @@ impl Endpoint {
 
     fn deliver(&mut self, now: Instant, datagram: Datagram, replayed: bool) -> Option<Handle> {
         self.wire.clear();
-        self.wire.extend_from_slice(&datagram.payload);
+        if self.rereaders > 0 {
+            self.wire.extend_from_slice(&datagram.payload);
+        }
+        let (len, short) = (datagram.payload.len(), has_short_header(&datagram.payload));
         let (remote, local_ip, ecn) = (datagram.remote, datagram.local_ip, datagram.ecn);
         match self.engine.route(now, datagram, self.handshakes) {
             Routed::Known(key, delivery) => {
                 let handle = *self.by_key.get(&key)?;
                 let slot = self.slots.get_mut(&handle)?;
                 let id_len = self.engine.id_len();
-                let wire = Wire { bytes: &self.wire, remote, local_ip, ecn, id_len, replayed };
+                let wire =
+                    Wire { bytes: &self.wire, len, short, remote, local_ip, ecn, id_len, replayed };
                 slot.connection.receive(now, delivery, &wire);
                 self.attend(handle);
                 self.wake(handle).map(|_| handle)
             }
             Routed::Accepted(engine, validated) => {
                 let config = &self.engine.listener()?.config;
-                let received = (!validated).then_some(self.wire.len());
-                Some(self.insert(Connection::new(now, *engine, config, received), false))
+                let received = (!validated).then_some(len);
+                Some(self.insert(Connection::new(now, *engine, remote, config, received), false))
             }
             Routed::Answered(transmit, bytes) if self.answers.len() < MAX_ANSWERS => {
                 self.answers.push_back((transmit, bytes));
@@ -235,6 +245,8 @@ impl Endpoint {
             queued_for_events: false,
             queued_to_transmit: false,
             handshaking: true,
+            rereads: false,
+            keyed: true,
             claimed,
             released: false,
         };
@@ -259,9 +271,11 @@ impl Endpoint {
     /// Keeps the tables in step with a connection, and frees it when nobody needs it.
     fn attend(&mut self, handle: Handle) {
         let Some(slot) = self.slots.get_mut(&handle) else { return };
+        let rereads = slot.connection.rereads() && !slot.connection.engine.is_drained();
+        self.rereaders += usize::from(rereads);
+        self.rereaders -= usize::from(mem::replace(&mut slot.rereads, rereads));
         let engine = &mut slot.connection.engine;
-        let key = engine.key();
-        if self.by_key.get(&key) == Some(&handle) {
+        if slot.keyed {
             self.engine.attend(engine);
         }
         if slot.handshaking && !engine.is_handshaking() {
@@ -271,8 +285,8 @@ impl Endpoint {
         if !engine.is_drained() {
             return;
         }
-        if self.by_key.get(&key) == Some(&handle) {
-            self.by_key.remove(&key);
+        if mem::take(&mut slot.keyed) {
+            self.by_key.remove(&engine.key());
         }
         if slot.released {
             if let Some(time) = slot.timer {

@@ -8,10 +8,20 @@ pub(crate) const PATH_CHALLENGE: u64 = 0x1a;
 pub(crate) const PATH_RESPONSE: u64 = 0x1b;
 pub(crate) const HANDSHAKE_DONE: u64 = 0x1e;
 
+/// Names one of a connection's paths (RFC 10069). It stays when the path changes its address.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PathId(pub(crate) u32);
+
+impl PathId {
+    /// The handshake's path, and the only one unless both ends agree on more.
+    pub(crate) const FIRST: Self = Self(0);
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Frame<'a> {
     Padding(usize),
-    Ack(AckFrame),
+    /// ACK, or PATH_ACK.
+    Ack(PathId, AckFrame),
     Crypto {
         offset: u64,
         len: u64,
@@ -83,6 +93,14 @@ pub(crate) fn layout(kind: u64) -> Option<(&'static str, &'static [&'static str]
                 "reordering_threshold",
             ],
         ),
+        0x3e75 => ("path_abandon", &["path_id", "error_code"]),
+        0x3e76 => ("path_status_backup", &["path_id", "path_status_sequence_number"]),
+        0x3e77 => ("path_status_available", &["path_id", "path_status_sequence_number"]),
+        0x3e78 => ("path_new_connection_id", &["path_id", "sequence_number", "retire_prior_to"]),
+        0x3e79 => ("path_retire_connection_id", &["path_id", "sequence_number"]),
+        0x3e7a => ("max_path_id", &["maximum_path_id"]),
+        0x3e7b => ("paths_blocked", &["maximum_path_id"]),
+        0x3e7c => ("path_cids_blocked", &["path_id", "next_sequence_number"]),
         _ => return None,
     })
 }
@@ -135,7 +153,10 @@ impl<'a> Reader<'a> {
                 let more = self.0.iter().take_while(|&&byte| byte == 0).count();
                 Frame::Padding(1 + self.take(more as u64)?.len())
             }
-            kind @ (0x02 | 0x03) => Frame::Ack(self.ack(kind == 0x03)?),
+            kind @ (0x02 | 0x03) => Frame::Ack(PathId::FIRST, self.ack(kind == 0x03)?),
+            kind @ (0x3e | 0x3f) => {
+                Frame::Ack(PathId(self.varint()?.try_into().ok()?), self.ack(kind == 0x3f)?)
+            }
             0x06 => Frame::Crypto { offset: self.varint()?, len: self.prefixed()?.len() as u64 },
             kind @ 0x08..=0x0f => {
                 let id = self.varint()?;
@@ -150,7 +171,7 @@ impl<'a> Reader<'a> {
                     // A token, or a reason.
                     0x07 | 0x1c | 0x1d => self.prefixed(),
                     // A connection ID and its reset token.
-                    0x18 => self.prefixed().and_then(|_| self.take(16)),
+                    0x18 | 0x3e78 => self.prefixed().and_then(|_| self.take(16)),
                     PATH_CHALLENGE | PATH_RESPONSE => self.take(8),
                     _ => self.take(0),
                 }?;

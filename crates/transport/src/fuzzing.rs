@@ -65,7 +65,7 @@ pub fn play(mut now: Instant, mut script: &[u8]) {
                     .map_or(0.0, |offer| offer.loss),
             ),
             _ => {
-                let Some(ack) = Contents::scan(bytes).ack else { continue };
+                let Some((_, ack)) = Contents::scan(bytes).acks.pop() else { continue };
                 encoder.on_ack(&ack);
                 let delay = Duration::from_millis(ack.delay.min(1 << 14));
                 path.on_ack(now, Space::Data, &ack, delay)

@@ -14,6 +14,7 @@ mod frame;
 #[doc(hidden)]
 pub mod fuzzing;
 mod handshake;
+mod lane;
 mod listener;
 mod liveness;
 mod migration;

@@ -30,6 +30,10 @@ impl Migration {
         self.remote
     }
 
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.unproven.is_some()
+    }
+
     pub(crate) fn on_moved(&mut self, now: Instant, remote: SocketAddr) {
         self.unproven = Some((self.unproven.map_or(self.remote, |(proven, _)| proven), now));
         self.remote = remote;
@@ -38,7 +42,7 @@ impl Migration {
     /// The engine sends neither ACKs nor data to an address until it is validated.
     pub(crate) fn on_sent(&mut self, now: Instant, packets: &[Sealed]) {
         for Sealed { contents, .. } in packets {
-            let validated = contents.awaited || contents.ack.is_some();
+            let validated = contents.awaited || !contents.acks.is_empty();
             self.unproven = self.unproven.filter(|_| !validated).map(|(proven, challenged)| {
                 (proven, if contents.challenges { now } else { challenged })
             });

@@ -1,6 +1,8 @@
 //! What a QUIC packet's plaintext says, as far as the sender needs to know.
 
-use crate::frame::{self, AckFrame, Frame, HANDSHAKE_DONE, PATH_CHALLENGE, PATH_RESPONSE};
+use tinyvec::TinyVec;
+
+use crate::frame::{self, AckFrame, Frame, HANDSHAKE_DONE, PATH_CHALLENGE, PATH_RESPONSE, PathId};
 
 /// A packet number space (RFC 9000 §12.3).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,17 +40,18 @@ pub(crate) struct Contents {
     pub(crate) responds: bool,
     /// The offset at which its handshake data ends.
     pub(crate) crypto_end: u64,
-    pub(crate) ack: Option<AckFrame>,
+    /// Each with the path whose packets it acknowledges.
+    pub(crate) acks: TinyVec<[(PathId, AckFrame); 1]>,
 }
 
 impl Contents {
     pub(crate) fn scan(payload: &[u8]) -> Self {
         let mut contents = Self::default();
         for frame in frame::frames(payload) {
-            contents.ack_eliciting |= !matches!(frame, Frame::Padding(_) | Frame::Ack(_));
+            contents.ack_eliciting |= !matches!(frame, Frame::Padding(_) | Frame::Ack(..));
             contents.awaited |= matches!(frame, Frame::Crypto { .. } | Frame::Stream { .. });
             match frame {
-                Frame::Ack(ack) => contents.ack = Some(ack),
+                Frame::Ack(path, ack) => contents.acks.push((path, ack)),
                 Frame::Crypto { offset, len } => {
                     contents.crypto_end = contents.crypto_end.max(offset + len);
                 }
@@ -64,7 +67,7 @@ impl Contents {
 
     /// Whether it is from the middle of a stream, and asks for nothing but an ACK.
     pub(crate) fn is_routine(&self) -> bool {
-        self.awaited && !self.fin && !self.challenges && self.ack.is_none()
+        self.awaited && !self.fin && !self.challenges && self.acks.is_empty()
     }
 }
 
@@ -77,7 +80,8 @@ mod tests {
     #[test]
     fn an_ack_gives_its_ranges_delay_and_marks() {
         let contents = Contents::scan(&[0x03, 20, 5, 1, 2, 1, 3, 9, 0, 4, 0, 0]);
-        let ack = contents.ack.unwrap();
+        let (path, ack) = contents.acks[0].clone();
+        assert_eq!(path, PathId::FIRST);
         assert_eq!(ack, AckFrame { ranges: vec![18..=20, 12..=15], delay: 5, marks: 4 });
         let acked: Vec<_> = (0..30).filter(|&number| ack.contains(number)).collect();
         assert_eq!(acked, [12, 13, 14, 15, 18, 19, 20]);
@@ -91,9 +95,32 @@ mod tests {
     }
 
     #[test]
+    fn each_path_ack_names_its_path() {
+        let contents = Contents::scan(&[0x3e, 2, 7, 0, 0, 1, 0x3f, 0, 9, 3, 0, 0, 5, 0, 1]);
+        let ack = |range, delay, marks| AckFrame { ranges: vec![range], delay, marks };
+        assert_eq!(
+            contents.acks[..],
+            [(PathId(2), ack(6..=7, 0, 0)), (PathId(0), ack(9..=9, 3, 1))]
+        );
+        assert!(!contents.ack_eliciting);
+    }
+
+    #[test]
+    fn frames_are_found_behind_each_multipath_frame() {
+        let new_id = [&[1, 5, 0, 4][..], &[0x21; 20]].concat();
+        let bodies: [&[u8]; 8] =
+            [&[1, 33], &[1, 33], &[1, 33], &new_id, &[1, 33], &[33], &[33], &[1, 33]];
+        for (kind, body) in (0x75..).zip(bodies) {
+            let payload = [&[0x7e, kind], body, &[0x1e]].concat();
+            let frames: Vec<_> = frame::frames(&payload).collect();
+            assert_eq!(frames[1..], [Frame::Other { kind: HANDSHAKE_DONE, integers: &[] }]);
+        }
+    }
+
+    #[test]
     fn an_ack_below_zero_is_left_to_the_engine() {
         let contents = Contents::scan(&[0x02, 3, 0, 0, 4]);
-        assert_eq!(contents.ack, None);
+        assert!(contents.acks.is_empty());
         assert!(contents.ack_eliciting);
     }
 
@@ -101,8 +128,9 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn any_payload_scans_and_its_ranges_descend(payload in prop::collection::vec(0..0x48u8, 0..60)) {
-            let ranges = Contents::scan(&payload).ack.unwrap_or_default().ranges;
-            prop_assert!(ranges.windows(2).all(|pair| pair[0].start() > pair[1].end()));
+            for (_, AckFrame { ranges, .. }) in Contents::scan(&payload).acks {
+                prop_assert!(ranges.windows(2).all(|pair| pair[0].start() > pair[1].end()));
+            }
         }
     }
 }

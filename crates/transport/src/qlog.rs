@@ -62,7 +62,7 @@ impl Qlog {
 
     /// Writes what has happened since the last call.
     pub(crate) fn catch_up(&mut self, now: Instant, connection: &mut Connection) {
-        let Connection { engine, sender, .. } = connection;
+        let (engine, sender) = (&mut connection.engine, &mut connection.lanes.first_mut().sender);
         for packet in engine.take_plaintexts() {
             let Plaintext { sent, first_byte, number, len, payload } = packet;
             let mut header = header(Space::of(first_byte), number);
@@ -143,7 +143,7 @@ fn header(space: Space, number: u64) -> Value {
 fn describe(frame: Frame<'_>, ack_delay_exponent: u64) -> Value {
     match frame {
         Frame::Padding(len) => json!({ "frame_type": "padding", "raw": raw(len) }),
-        Frame::Ack(ack) => {
+        Frame::Ack(_, ack) => {
             let delay = ack.delay.saturating_mul(1 << ack_delay_exponent) as f64 / 1e3;
             let ranges: Value =
                 ack.ranges.iter().rev().map(|r| json!([r.start(), r.end()])).collect();

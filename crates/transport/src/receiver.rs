@@ -1,12 +1,9 @@
-//! What happens to a datagram beside the engine: it is held, remembered, or read as repair.
+//! What happens to a datagram beside the engine: it is held, or fed to the engine again.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Instant;
 
 use crate::datagram::{Datagram, Ecn, has_short_header};
-use crate::engine::Opened;
-use crate::repair::{Decoder, Symbol};
 use crate::stats::Stats;
 
 /// Datagrams that may wait for the handshake: a first window's worth.
@@ -14,7 +11,11 @@ const MAX_HELD: usize = 48;
 
 /// A datagram as it came off the wire.
 pub(crate) struct Wire<'a> {
+    /// Empty unless a connection [rereads](crate::Connection::rereads) its datagrams.
     pub(crate) bytes: &'a [u8],
+    pub(crate) len: usize,
+    /// It starts with a 1-RTT packet.
+    pub(crate) short: bool,
     pub(crate) remote: SocketAddr,
     pub(crate) local_ip: Option<IpAddr>,
     pub(crate) ecn: Option<Ecn>,
@@ -38,8 +39,6 @@ impl Wire<'_> {
 
 #[derive(Debug, Default)]
 pub(crate) struct Receiver {
-    /// Present from the start if we offer repair: the peer's SETTINGS may be overtaken.
-    pub(crate) decoder: Option<Decoder>,
     held: Vec<Datagram>,
     replays: VecDeque<Datagram>,
 }
@@ -69,35 +68,8 @@ impl Receiver {
         self.replays.pop_front()
     }
 
-    /// Remembers a 1-RTT packet, in case repair refers to it.
-    pub(crate) fn on_packet(
-        &mut self,
-        now: Instant,
-        wire: &Wire<'_>,
-        packet: &Opened,
-        stats: &mut Stats,
-    ) {
-        if let Some(decoder) = self.decoder.as_mut().filter(|_| packet.contents.awaited) {
-            let rebuilt = decoder.on_datagram(now, packet.number, wire.bytes);
-            self.replay(wire, &rebuilt, stats);
-        }
-    }
-
-    pub(crate) fn on_symbol(
-        &mut self,
-        now: Instant,
-        wire: &Wire<'_>,
-        symbol: Symbol,
-        stats: &mut Stats,
-    ) {
-        if let Some(decoder) = &mut self.decoder {
-            stats.repair_received += 1;
-            let rebuilt = decoder.on_symbol(now, symbol);
-            self.replay(wire, &rebuilt, stats);
-        }
-    }
-
-    fn replay(&mut self, wire: &Wire<'_>, rebuilt: &[Vec<u8>], stats: &mut Stats) {
+    /// Feeds the engine what repair rebuilt when `wire` came.
+    pub(crate) fn replay(&mut self, wire: &Wire<'_>, rebuilt: &[Vec<u8>], stats: &mut Stats) {
         stats.packets_recovered += rebuilt.len() as u64;
         self.replays.extend(rebuilt.iter().map(|bytes| wire.datagram(bytes)));
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use noq_proto::{ConnectionError, PathId, TransportErrorCode, VarInt};
+use noq_proto::{ConnectionError, TransportErrorCode, VarInt};
 use rustls::pki_types::CertificateDer;
 
 use super::endpoint::{Delivery, Key};
@@ -15,7 +15,7 @@ use super::tap::{Opened, Sealed, Shield, Tap};
 use crate::connection::Event;
 use crate::datagram::{Ecn, Transmit};
 use crate::error::CloseReason;
-use crate::frame::{self, AckFrame};
+use crate::frame::{self, AckFrame, PathId};
 use crate::stream::{Side, StreamEvent, StreamId};
 
 /// No peer may hold an ACK longer (RFC 9000 §18.2).
@@ -34,8 +34,8 @@ pub(crate) struct Connection {
     pub(super) inner: noq_proto::Connection,
     key: Key,
     tap: Tap,
-    gate: Option<Gate>,
-    first_remote: SocketAddr,
+    /// Each path, with its gate unless the controller is one of the engine's.
+    paths: Vec<(PathId, Option<Gate>)>,
     /// The connection ID that a client first wrote to.
     pub(super) first_id: Option<noq_proto::ConnectionId>,
     ack_delay_exponent: Option<u64>,
@@ -46,19 +46,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(
-        key: Key,
-        inner: noq_proto::Connection,
-        tap: Tap,
-        gate: Option<Gate>,
-        first_remote: SocketAddr,
-    ) -> Self {
+    pub(super) fn new(key: Key, inner: noq_proto::Connection, tap: Tap) -> Self {
+        let gate = inner.congestion_state(PathId::FIRST.0.into()).and_then(Gate::of);
         Self {
             inner,
             key,
             tap,
-            gate,
-            first_remote,
+            paths: vec![(PathId::FIRST, gate)],
             first_id: None,
             ack_delay_exponent: None,
             written_early: 0,
@@ -86,17 +80,21 @@ impl Connection {
         mem::swap(opened, &mut self.tap.lock().opened);
     }
 
-    /// Builds up to `datagrams` into `buf`, and replaces `sealed` with their packets. With none
-    /// allowed, one may still come that congestion control doesn't cover: an ACK or a probe.
+    /// Builds up to `datagrams` for `path` into `buf`, and replaces `sealed` with their packets.
+    /// One that congestion control doesn't cover, an ACK or a probe, may come for any path and with
+    /// none allowed.
     pub(crate) fn poll_transmit(
         &mut self,
         now: Instant,
+        path: PathId,
         datagrams: usize,
         buf: &mut Vec<u8>,
         sealed: &mut Vec<Sealed>,
     ) -> Poll {
-        if let Some(gate) = &self.gate {
-            gate.set_open(datagrams > 0);
+        let mut asked = None;
+        for (id, gate) in self.paths.iter().filter_map(|(id, gate)| Some((*id, gate.as_ref()?))) {
+            gate.set_open(id == path && datagrams > 0);
+            asked = asked.or((id == path).then_some(gate));
         }
         let limit = NonZeroUsize::new(datagrams).unwrap_or(NonZeroUsize::MIN);
         match self.inner.poll_transmit(now, limit, buf) {
@@ -105,7 +103,7 @@ impl Connection {
                 mem::swap(sealed, &mut self.tap.lock().sealed);
                 Poll::Sent(transmit(&sent))
             }
-            None if self.gate.as_ref().is_some_and(Gate::was_pushed) => Poll::Held,
+            None if asked.is_some_and(Gate::was_pushed) => Poll::Held,
             None => Poll::Dry,
         }
     }
@@ -145,8 +143,10 @@ impl Connection {
         self.first_id.map(|id| id.to_string())
     }
 
-    pub(crate) fn set_shields(&mut self, shields: Vec<Shield>) {
-        self.tap.lock().shields = shields;
+    pub(crate) fn set_shields(&mut self, path: PathId, shields: Vec<Shield>) {
+        let all = &mut self.tap.lock().shields;
+        all.retain(|(id, _)| *id != path);
+        all.extend(shields.into_iter().map(|shield| (path, shield)));
     }
 
     pub(crate) fn poll_timeout(&mut self) -> Option<Instant> {
@@ -214,8 +214,12 @@ impl Connection {
         if self.inner.side().is_client() { Side::Client } else { Side::Server }
     }
 
-    pub(crate) fn remote(&self) -> SocketAddr {
-        self.inner.network_path(PathId::ZERO).map_or(self.first_remote, |path| path.remote())
+    /// A path's present address. Call it whenever that may have changed: the engine builds a new
+    /// gate for a new network, and it stays shut until it is found here.
+    pub(crate) fn locate(&mut self, path: PathId) -> Option<SocketAddr> {
+        let (_, gate) = self.paths.iter_mut().find(|(id, _)| *id == path)?;
+        *gate = self.inner.congestion_state(path.0.into()).and_then(Gate::of);
+        Some(self.inner.network_path(path.0.into()).ok()?.remote())
     }
 
     pub(crate) fn is_handshaking(&self) -> bool {
@@ -245,13 +249,15 @@ impl Connection {
             && !self.early_data_accepted()
     }
 
+    /// The least of any path.
     pub(crate) fn mtu(&self) -> usize {
         self.inner.current_mtu().into()
     }
 
-    /// The congestion window, when the controller is one of the engine's.
+    /// The least congestion window of any path, when the controller is one of the engine's.
     pub(crate) fn window(&self) -> u64 {
-        self.inner.congestion_state(PathId::ZERO).map_or(0, |controller| controller.window())
+        let controller = |(id, _): &(PathId, _)| self.inner.congestion_state(id.0.into());
+        self.paths.iter().filter_map(controller).map(|c| c.window()).min().unwrap_or(0)
     }
 
     /// Fills `secret` from the TLS exporter (RFC 8446 §7.5), which needs a finished handshake.

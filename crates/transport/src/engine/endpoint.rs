@@ -91,16 +91,15 @@ impl Endpoint {
     ) -> Result<Connection, SetupError> {
         let tap = Tap::default();
         let crypto = QuicClientConfig::try_from(tls).map_err(|_| NO_INITIAL_SUITE)?;
-        let (transport, gate) = settings::transport(config);
         let first_id = self.first_ids.generate_cid();
         let mut client = ClientConfig::new(Arc::new(tap.around(crypto)));
         client
-            .transport_config(transport)
+            .transport_config(settings::transport(config))
             .token_store(Arc::new(config.tokens.clone()))
             .initial_dst_cid_provider(Arc::new(move || first_id));
         match self.inner.connect(now, client, remote, name) {
             Ok((handle, inner)) => {
-                let mut connection = Connection::new(handle.0, inner, tap, gate, remote);
+                let mut connection = Connection::new(handle.0, inner, tap);
                 connection.first_id = Some(first_id);
                 Ok(connection)
             }
@@ -158,14 +157,12 @@ impl Endpoint {
             }
             Admission::Accept | Admission::Retry => {
                 let tap = Tap::default();
-                let (transport, gate) = settings::transport(&listener.config);
                 let mut server = (*listener.keys.base).clone();
                 server.crypto = Arc::new(tap.around(server.crypto));
-                server.transport = transport;
+                server.transport = settings::transport(&listener.config);
                 match self.inner.accept(incoming, now, &mut answer, Some(Arc::new(server))) {
                     Ok((handle, inner)) => {
-                        let connection =
-                            Connection::new(handle.0, inner, tap, gate, arrival.remote);
+                        let connection = Connection::new(handle.0, inner, tap);
                         return Routed::Accepted(Box::new(connection), arrival.validated);
                     }
                     Err(error) => error.response,

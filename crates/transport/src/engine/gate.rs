@@ -10,7 +10,7 @@ use noq_proto::congestion::{Controller, ControllerFactory, ControllerMetrics};
 /// A window, in bytes, and a rate, in bytes a second, that never bind.
 const UNBOUNDED: u64 = 1 << 40;
 
-/// A congestion window that is either unbounded or zero.
+/// One path's congestion window, which is either unbounded or zero. It starts shut.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Gate(Arc<State>);
 
@@ -21,6 +21,11 @@ struct State {
 }
 
 impl Gate {
+    /// The gate that this controller is, unless it is one of the engine's.
+    pub(super) fn of(controller: &dyn Controller) -> Option<Self> {
+        controller.clone_box().into_any().downcast().ok().map(|gate| *gate)
+    }
+
     pub(super) fn set_open(&self, open: bool) {
         self.0.open.store(open, Relaxed);
         self.0.pushed.store(false, Relaxed);
@@ -32,9 +37,13 @@ impl Gate {
     }
 }
 
-impl ControllerFactory for Gate {
+/// Makes a gate for each path.
+#[derive(Debug)]
+pub(super) struct Gates;
+
+impl ControllerFactory for Gates {
     fn build(self: Arc<Self>, _: Instant, _: u16) -> Box<dyn Controller> {
-        self.clone_box()
+        Box::new(Gate::default())
     }
 }
 

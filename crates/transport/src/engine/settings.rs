@@ -8,7 +8,7 @@ use noq_proto::congestion::{Bbr3Config, ControllerFactory, CubicConfig, NewRenoC
 use noq_proto::crypto::rustls::QuicServerConfig;
 use noq_proto::{MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, TransportConfig};
 
-use super::gate::Gate;
+use super::gate::Gates;
 use crate::config::{Config, Congestion};
 use crate::error::SetupError;
 use crate::path::first_rtt;
@@ -23,16 +23,12 @@ pub(crate) const MAX_MTU: usize = 1400;
 pub(super) const NO_INITIAL_SUITE: SetupError =
     SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
 
-/// The engine's settings, and the gate if the controller is not one of the engine's.
-pub(super) fn transport(config: &Config) -> (Arc<TransportConfig>, Option<Gate>) {
-    let mut gate = None;
+pub(super) fn transport(config: &Config) -> Arc<TransportConfig> {
     let controller: Arc<dyn ControllerFactory + Send + Sync> = match config.congestion {
         Congestion::Cubic => Arc::new(CubicConfig::default()),
         Congestion::NewReno => Arc::new(NewRenoConfig::default()),
         Congestion::Bbr => Arc::new(Bbr3Config::default()),
-        Congestion::Goodput | Congestion::Custom(_) => {
-            Arc::new(gate.insert(Gate::default()).clone())
-        }
+        Congestion::Goodput | Congestion::Custom(_) => Arc::new(Gates),
     };
     // One probe, straight at the top: a search would spend five packets and five round trips,
     // and the sizes in between save under 1% of headers.
@@ -55,7 +51,7 @@ pub(super) fn transport(config: &Config) -> (Arc<TransportConfig>, Option<Gate>)
         .datagram_receive_buffer_size(None);
     #[expect(deprecated, reason = "nothing else sets the default of streams that the peer opens")]
     transport.send_fairness(false);
-    (Arc::new(transport), gate)
+    Arc::new(transport)
 }
 
 /// Tokens that prove a client's address on its next connection (RFC 9000 §8.1.3).

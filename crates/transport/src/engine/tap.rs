@@ -7,15 +7,17 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::BytesMut;
+use noq_proto::coding::Encodable;
 use noq_proto::crypto::{
     self, CryptoError, ExportKeyingMaterialError, HeaderKey, KeyPair, Keys, PacketKey, Session,
     UnsupportedVersion,
 };
 use noq_proto::transport_parameters::TransportParameters;
-use noq_proto::{ConnectError, ConnectionId, PathId, Side, TransportError};
+use noq_proto::{ConnectError, ConnectionId, Side, TransportError};
 
-use crate::frame::AckFrame;
+use crate::frame::{AckFrame, PathId};
 use crate::packet::{Contents, Space};
+use crate::varint;
 
 /// Enough of a ServerHello to hold its cipher suite, which the engine keeps to itself.
 const HELLO_PREFIX: usize = 41;
@@ -23,6 +25,7 @@ const HELLO_PREFIX: usize = 41;
 /// A packet that the engine built.
 #[derive(Debug)]
 pub(crate) struct Sealed {
+    pub(crate) path: PathId,
     pub(crate) space: Space,
     pub(crate) number: u64,
     pub(crate) len: usize,
@@ -34,6 +37,7 @@ pub(crate) struct Sealed {
 /// A packet that proved authentic. It may be a duplicate.
 #[derive(Debug)]
 pub(crate) struct Opened {
+    pub(crate) path: PathId,
     pub(crate) space: Space,
     pub(crate) number: u64,
     pub(crate) contents: Contents,
@@ -73,7 +77,7 @@ impl Shield {
 pub(super) struct Seen {
     pub(super) sealed: Vec<Sealed>,
     pub(super) opened: Vec<Opened>,
-    pub(super) shields: Vec<Shield>,
+    pub(super) shields: Vec<(PathId, Shield)>,
     /// The start of the peer's first handshake message.
     pub(super) hello: Vec<u8>,
     /// `None` until someone asks for them.
@@ -120,14 +124,22 @@ pub(super) struct Tapped<T> {
     tap: Tap,
 }
 
+/// The engine shows a path's number only by encoding it.
+fn our_path(path: noq_proto::PathId) -> PathId {
+    let mut encoded = [0; 8];
+    path.encode(&mut &mut encoded[..]);
+    PathId(varint::take(&mut &encoded[..]).unwrap_or(0) as u32)
+}
+
 impl PacketKey for Tapped<Box<dyn PacketKey>> {
-    fn encrypt(&self, path: PathId, number: u64, packet: &mut [u8], header_len: usize) {
+    fn encrypt(&self, path: noq_proto::PathId, number: u64, packet: &mut [u8], header_len: usize) {
         let first = packet[0];
         let number_len = usize::from(first & 0b11) + 1;
         let payload = &packet[header_len..packet.len() - self.tag_len()];
         let mut seen = self.tap.lock();
         seen.keep(true, first, number, packet.len(), payload);
         seen.sealed.push(Sealed {
+            path: our_path(path),
             space: Space::of(first),
             number,
             len: packet.len(),
@@ -139,7 +151,7 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
 
     fn decrypt(
         &self,
-        path: PathId,
+        path: noq_proto::PathId,
         number: u64,
         header: &[u8],
         payload: &mut BytesMut,
@@ -149,10 +161,12 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         let (space, contents) = (Space::of(first), Contents::scan(payload));
         let mut seen = self.tap.lock();
         seen.keep(false, first, number, header.len() + payload.len() + self.tag_len(), payload);
-        let hidden = space == Space::Data
-            && !contents.ack_eliciting
-            && contents.ack.as_ref().is_some_and(|ack| seen.shields.iter().any(|s| s.hides(ack)));
-        seen.opened.push(Opened { space, number, contents });
+        let hides = |(path, ack): &(PathId, AckFrame)| {
+            seen.shields.iter().any(|(shielded, shield)| shielded == path && shield.hides(ack))
+        };
+        let hidden =
+            space == Space::Data && !contents.ack_eliciting && contents.acks.iter().any(hides);
+        seen.opened.push(Opened { path: our_path(path), space, number, contents });
         if hidden { Err(CryptoError) } else { Ok(()) }
     }
 

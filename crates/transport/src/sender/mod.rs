@@ -1,4 +1,5 @@
-//! Chooses what leaves next: a copy that is due, repair that is owed, or the engine's packets.
+//! Chooses what leaves next on one path: a copy that is due, repair that is owed, or the engine's
+//! packets.
 
 mod budget;
 mod copies;
@@ -17,15 +18,13 @@ use crate::config::Config;
 use crate::controller::Limit;
 use crate::datagram::Transmit;
 use crate::engine::{self, Opened, Poll, Sealed};
+use crate::frame::{AckFrame, PathId};
 use crate::packet::Space;
 use crate::path::{Inbound, Packet, Path};
 use crate::rate::Rate;
 use crate::repair::{Channel, Message, Report};
 use crate::stats::Stats;
 use crate::stream::Side;
-
-/// What may wait in the send buffer beyond two windows, so that a busy application can be late.
-const READ_AHEAD: u64 = 512 << 10;
 
 /// The circumstances in which a batch of datagrams left.
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +41,7 @@ struct Sending {
 }
 
 pub(crate) struct Sender {
+    pub(crate) id: PathId,
     pub(crate) path: Path,
     pub(crate) inbound: Inbound,
     /// The keys of repair, once the handshake has given them.
@@ -49,7 +49,6 @@ pub(crate) struct Sender {
     meter: Meter,
     budget: Budget,
     protection: Protection,
-    max_buffer: u64,
     /// What held the engine back when it last had nothing to give.
     limit: Limit,
     /// When the meter may allow what it has just refused.
@@ -57,14 +56,19 @@ pub(crate) struct Sender {
     /// How the engine last sent to the peer, and the connection ID in its last 1-RTT packet.
     route: Option<Transmit>,
     peer_id: Vec<u8>,
-    sealed: Vec<Sealed>,
 }
 
 impl Sender {
     /// `unvalidated` is the size of a client's first datagram, if its address is unproven.
-    pub(crate) fn new(now: Instant, config: &Config, unvalidated: Option<usize>) -> Self {
+    pub(crate) fn new(
+        now: Instant,
+        id: PathId,
+        config: &Config,
+        unvalidated: Option<usize>,
+    ) -> Self {
         let path = Path::new(now, &config.hint);
         Self {
+            id,
             meter: Meter::new(
                 now,
                 config.congestion.clone(),
@@ -76,12 +80,10 @@ impl Sender {
             channel: None,
             budget: Budget::new(now, unvalidated),
             protection: Protection::new(config.copies && !config.data_saver),
-            max_buffer: config.send_buffer.into(),
             limit: Limit::Application,
             resume: None,
             route: None,
             peer_id: Vec::new(),
-            sealed: Vec::new(),
         }
     }
 
@@ -120,12 +122,7 @@ impl Sender {
         self.meter.permit_probe(now, Duration::ZERO);
     }
 
-    pub(crate) fn on_packet(
-        &mut self,
-        now: Instant,
-        packet: &Opened,
-        engine: &mut engine::Connection,
-    ) {
+    pub(crate) fn on_packet(&mut self, now: Instant, packet: &Opened, engine: &engine::Connection) {
         let Opened { space, contents, .. } = packet;
         if *space == Space::Handshake {
             // RFC 9000 §8.1, and RFC 9001 §4.9.1.
@@ -140,26 +137,26 @@ impl Sender {
             self.meter
                 .permit_probe(now, (self.path.rtt.smoothed() / 2).max(Duration::from_millis(20)));
         }
-        let Some(ack) = &contents.ack else { return };
-        let delay = if *space == Space::Data { engine.ack_delay(ack) } else { Duration::ZERO };
-        if let Some(feedback) = self.path.on_ack(now, *space, ack, delay) {
-            self.meter.on_feedback(&feedback);
-            self.fit_buffer(engine);
-        }
-        self.protection.on_ack(*space, ack);
     }
 
-    /// Lets the application run only a little ahead of the window. More would hold memory, and
-    /// leave the processor's cache before its turn came.
-    pub(crate) fn fit_buffer(&self, engine: &mut engine::Connection) {
-        let wanted = self.window_and_rate(engine).0.saturating_mul(2).saturating_add(READ_AHEAD);
-        engine.set_send_buffer(wanted.min(self.max_buffer));
+    pub(crate) fn on_ack(
+        &mut self,
+        now: Instant,
+        space: Space,
+        ack: &AckFrame,
+        engine: &mut engine::Connection,
+    ) {
+        let delay = if space == Space::Data { engine.ack_delay(ack) } else { Duration::ZERO };
+        if let Some(feedback) = self.path.on_ack(now, space, ack, delay) {
+            self.meter.on_feedback(&feedback);
+        }
+        self.protection.on_ack(space, ack);
     }
 
     /// Whether the engine had nothing more to send when it was last asked. Under one of its own
     /// controllers there is no telling.
     pub(crate) fn is_idle(&self) -> bool {
-        self.meter.gates_engine() && self.limit == Limit::Application && self.sealed.is_empty()
+        self.meter.gates_engine() && self.limit == Limit::Application
     }
 
     pub(crate) fn on_report(&mut self, report: &Report) {
@@ -173,7 +170,7 @@ impl Sender {
         if let Some(shields) =
             self.protection.changed_shields().filter(|_| self.meter.gates_engine())
         {
-            engine.set_shields(shields);
+            engine.set_shields(self.id, shields);
         }
     }
 
@@ -190,16 +187,18 @@ impl Sender {
         Some(Transmit { segment_size: buf.len(), ..route })
     }
 
+    /// If the datagrams are the engine's, `sealed` gets their packets, and the caller passes them
+    /// to their path's [`on_engine_sent`](Self::on_engine_sent).
     pub(crate) fn poll_transmit(
         &mut self,
         now: Instant,
         engine: &mut engine::Connection,
         max_segments: usize,
         buf: &mut Vec<u8>,
+        sealed: &mut Vec<Sealed>,
         stats: &mut Stats,
     ) -> Option<Transmit> {
         self.resume = None;
-        self.sealed.clear();
         let most = self.budget.datagrams(engine.mtu() as u64).min(max_segments as u64);
         if most == 0 {
             return None;
@@ -214,11 +213,8 @@ impl Sender {
         let for_data = self.budget.for_data(now, engine.mtu() as u64, self.path.rtt.patience());
         let datagrams =
             if self.meter.gates_engine() { allowance.unwrap_or(0).min(for_data) } else { most };
-        match engine.poll_transmit(now, datagrams as usize, buf, &mut self.sealed) {
-            Poll::Sent(transmit) => {
-                self.on_engine_sent(now, engine, transmit, buf);
-                return Some(transmit);
-            }
+        match engine.poll_transmit(now, self.id, datagrams as usize, buf, sealed) {
+            Poll::Sent(transmit) => return Some(transmit),
             Poll::Held => self.limit = allowance.err().map_or(Limit::Pacer, |(limit, _)| limit),
             Poll::Dry => {
                 self.limit = Limit::Application;
@@ -230,17 +226,12 @@ impl Sender {
             Ok(_) if owed => return self.send_extra(now, buf, stats),
             // The meter was asked as a busy sender, and allows an idle one more.
             Err(_) if owed && !idle && self.limit == Limit::Application => {
-                return self.poll_transmit(now, engine, max_segments, buf, stats);
+                return self.poll_transmit(now, engine, max_segments, buf, sealed, stats);
             }
             Err((_, due)) if owed || self.limit != Limit::Application => self.resume = Some(due),
             _ => {}
         }
         None
-    }
-
-    /// The engine's packets in what [`poll_transmit`](Self::poll_transmit) last returned.
-    pub(crate) fn last_packets(&self) -> &[Sealed] {
-        &self.sealed
     }
 
     /// The next time after `now` at which there may be something to send.
@@ -283,23 +274,25 @@ impl Sender {
         Some(transmit)
     }
 
-    fn on_engine_sent(
+    /// The engine has sent this much for the path, to whatever address.
+    pub(crate) fn count_sent(&mut self, bytes: usize) {
+        self.budget.on_sent(bytes as u64);
+    }
+
+    /// The engine has sent these packets to the path's present address.
+    pub(crate) fn on_engine_sent(
         &mut self,
         now: Instant,
         engine: &engine::Connection,
         transmit: Transmit,
         buf: &[u8],
+        sealed: &[Sealed],
     ) {
-        self.budget.on_sent(buf.len() as u64);
-        if transmit.remote != engine.remote() {
-            return;
-        }
         self.route = Some(transmit);
-        if let Some(&Sealed { id_len: Some(id_len), len, .. }) = self.sealed.last() {
+        if let Some(&Sealed { id_len: Some(id_len), len, .. }) = sealed.last() {
             self.peer_id.clear();
             self.peer_id.extend_from_slice(&buf[buf.len() - len + 1..][..id_len]);
         }
-        let sealed = std::mem::take(&mut self.sealed);
         let how = Sending {
             pace: self.window_and_rate(engine).1,
             ordinary: !engine.is_handshaking() && transmit.segment_size <= engine.mtu(),
@@ -307,7 +300,7 @@ impl Sender {
             after_idle: self.limit == Limit::Application,
             by_client: engine.side() == Side::Client,
         };
-        let mut rest = &sealed[..];
+        let mut rest = sealed;
         for datagram in buf.chunks(transmit.segment_size) {
             let mut filled = 0;
             let fits = |packet: &&Sealed| {
@@ -318,7 +311,6 @@ impl Sender {
             (packets, rest) = rest.split_at(rest.iter().take_while(fits).count());
             self.log_datagram(now, datagram, packets, how);
         }
-        self.sealed = sealed;
     }
 
     fn log_datagram(&mut self, now: Instant, datagram: &[u8], packets: &[Sealed], how: Sending) {
