@@ -81,6 +81,7 @@ pub type QlogOpener =
 #[derive(Clone)]
 pub struct Config {
     pub(crate) congestion: Congestion,
+    pub(crate) first_window: u32,
     pub(crate) copies: bool,
     pub(crate) repair: bool,
     pub(crate) data_saver: bool,
@@ -99,6 +100,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             congestion: Congestion::Goodput,
+            first_window: 48_000,
             copies: true,
             repair: true,
             data_saver: false,
@@ -124,6 +126,14 @@ impl Config {
     /// The congestion controller. The default is [`Congestion::Goodput`].
     pub fn controller(mut self, congestion: Congestion) -> Self {
         self.congestion = congestion;
+        self
+    }
+
+    /// The bytes that [`Congestion::Goodput`] sends before it knows the path, from 2,400 to a
+    /// million. The default, 48,000, is Chromium's 32 packets; RFC 9002 §7.2 has ten. More saves a
+    /// round trip on larger replies, and overflows more small buffers.
+    pub fn first_window(mut self, bytes: u32) -> Self {
+        self.first_window = bytes.clamp(2_400, 1_000_000);
         self
     }
 

@@ -14,7 +14,8 @@ use crate::repair::{Decoder, Encoder, MAX_SPAN, Message, Offer};
 pub fn play(mut now: Instant, mut script: &[u8]) {
     let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
     let mut path = Path::new(now, &PathHint::default());
-    let mut controller = Goodput::new(path.rtt.smoothed(), None);
+    let mut controller =
+        Goodput::new(path.rtt.smoothed(), None, crate::Config::default().first_window);
     let mut next = 0;
     while let Some((&[kind, len], rest)) = script.split_first_chunk() {
         let bytes;

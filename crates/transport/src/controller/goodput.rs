@@ -13,10 +13,6 @@ use crate::rate::Rate;
 
 const PACKET: f64 = MAX_MTU as f64;
 
-/// Chromium's 32 packets, as Ethernet frames. More saves a round trip on larger replies, and
-/// overflows more small buffers.
-const FIRST_WINDOW: f64 = 48_000.0;
-
 /// The first flight leaves in this fraction of a round trip, so it can measure a link that many
 /// times faster than the first window alone would fill.
 const FIRST_FLIGHT_GAIN: f64 = 8.0;
@@ -102,6 +98,7 @@ pub(crate) struct Goodput {
     phase: Phase,
     /// In bytes.
     window: f64,
+    first_window: f64,
     rtt: Duration,
     /// The least round trip since the window last fell.
     base: Duration,
@@ -125,11 +122,13 @@ pub(crate) struct Goodput {
 impl Goodput {
     /// `known` is the rate of an earlier connection on this path. Half of it is trusted, as in
     /// Careful Resume (RFC 9959).
-    pub(crate) fn new(rtt: Duration, known: Option<Rate>) -> Self {
+    pub(crate) fn new(rtt: Duration, known: Option<Rate>, first_window: u32) -> Self {
+        let first_window = f64::from(first_window);
         let resumed = known.unwrap_or_default().bytes_in(rtt / 2) as f64;
         Self {
             phase: Phase::Search,
-            window: resumed.clamp(FIRST_WINDOW, FIRST_WINDOW * FIRST_FLIGHT_GAIN / PACING_GAIN),
+            window: resumed.clamp(first_window, first_window * FIRST_FLIGHT_GAIN / PACING_GAIN),
+            first_window,
             rtt,
             base: Duration::MAX,
             lowest: Duration::MAX,
@@ -276,7 +275,7 @@ impl Controller for Goodput {
         let silence = self.last_feedback.map_or(Duration::ZERO, |last| feedback.now - last);
         let unanswered = feedback.lost > 0 && feedback.limit == Limit::Window;
         if unanswered && silence > OUTAGE.max(self.rtt * 8) {
-            *self = Self::new(self.rtt, None);
+            *self = Self::new(self.rtt, None, self.first_window as u32);
         }
         self.last_feedback = Some(feedback.now);
         if let Some(rtt) = feedback.rtt {
@@ -321,7 +320,7 @@ impl Controller for Goodput {
     fn pacing_rate(&self) -> Rate {
         let rtt = padded(self.rtt.min(self.base));
         if self.phase == Phase::Search && !self.measured {
-            return Rate::of(FIRST_WINDOW as u64, rtt) * FIRST_FLIGHT_GAIN;
+            return Rate::of(self.first_window as u64, rtt) * FIRST_FLIGHT_GAIN;
         }
         Rate::of(self.window as u64, rtt) * PACING_GAIN
     }

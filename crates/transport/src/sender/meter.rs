@@ -18,6 +18,7 @@ pub(super) type Allowance = Result<u64, (Limit, Instant)>;
 
 pub(super) struct Meter {
     congestion: Congestion,
+    first_window: u32,
     /// `None` when one of the engine's controllers runs. The engine then paces its own packets,
     /// and only copies and repair are metered here, by its window.
     controller: Option<Box<dyn Controller>>,
@@ -33,16 +34,18 @@ impl Meter {
     pub(super) fn new(
         now: Instant,
         congestion: Congestion,
+        first_window: u32,
         rtt: Duration,
         known: Option<Rate>,
     ) -> Self {
         let controller: Option<Box<dyn Controller>> = match &congestion {
-            Congestion::Goodput => Some(Box::new(Goodput::new(rtt, known))),
+            Congestion::Goodput => Some(Box::new(Goodput::new(rtt, known, first_window))),
             Congestion::Custom(make) => Some(make()),
             Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => None,
         };
         Self {
             congestion,
+            first_window,
             controller,
             pacer: Pacer::new(now),
             probe: false,
@@ -52,7 +55,7 @@ impl Meter {
     }
 
     pub(super) fn restart(&mut self, now: Instant, rtt: Duration) {
-        *self = Self::new(now, self.congestion.clone(), rtt, None);
+        *self = Self::new(now, self.congestion.clone(), self.first_window, rtt, None);
     }
 
     /// Whether the engine's packets are metered here too.

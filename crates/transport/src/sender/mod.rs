@@ -72,6 +72,7 @@ impl Sender {
             meter: Meter::new(
                 now,
                 config.congestion.clone(),
+                config.first_window,
                 path.rtt.smoothed(),
                 config.hint.rate,
             ),
