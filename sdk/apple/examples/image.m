@@ -55,6 +55,7 @@ int main(int argc, char **argv) {
         }
         FulmarConfiguration *configuration = [[FulmarConfiguration new] autorelease];
         [configuration addHintForHost:url.host port:url.port.unsignedShortValue ?: 443];
+        [configuration skipDelegateTrustForHost:url.host];
         configuration.stateDirectory = nil;
         configuration.delegate = [[Watcher new] autorelease];
         if (root) configuration.extraRoots = @[ root ];

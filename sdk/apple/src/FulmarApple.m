@@ -50,10 +50,6 @@ BOOL FulmarPlatformReserves(NSURLRequest *request) {
     if (!request.allowsCellularAccess || !request.allowsExpensiveNetworkAccess ||
         !request.allowsConstrainedNetworkAccess)
         return YES;
-    NSDictionary *security =
-        [NSBundle.mainBundle objectForInfoDictionaryKey:@"NSAppTransportSecurity"];
-    for (NSString *domain in security[@"NSPinnedDomains"])
-        if ([request.URL.host.lowercaseString hasSuffix:domain.lowercaseString]) return YES;
     id settings = CFBridgingRelease(CFNetworkCopySystemProxySettings());
     if (!settings) return NO;
     NSArray *proxies = CFBridgingRelease(
@@ -61,6 +57,8 @@ BOOL FulmarPlatformReserves(NSURLRequest *request) {
     id type = [proxies.firstObject objectForKey:(id)kCFProxyTypeKey];
     return type && ![type isEqual:(id)kCFProxyTypeNone];
 }
+
+BOOL FulmarPlatformConnectionsCanPin(void) { return YES; }
 
 static fulmar_network kindOf(nw_path_t path) {
     if (nw_path_uses_interface_type(path, nw_interface_type_other)) return FULMAR_NETWORK_VPN;
@@ -251,12 +249,6 @@ FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *confi
                                                   : nil];
     configuration.protocolClasses =
         [@[ ours ] arrayByAddingObjectsFromArray:configuration.protocolClasses ?: @[]];
-}
-
-+ (BOOL)canInitWithTask:(NSURLSessionTask *)task {
-    BOOL http = [task isKindOfClass:[NSURLSessionDataTask class]] ||
-                [task isKindOfClass:[NSURLSessionDownloadTask class]];
-    return http && task.currentRequest && [self canInitWithRequest:task.currentRequest];
 }
 
 @end

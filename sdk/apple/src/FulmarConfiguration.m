@@ -8,6 +8,7 @@
 - (instancetype)init {
     if (!(self = [super init])) return nil;
     _origins = [NSMutableArray new];
+    _skippedHosts = [NSMutableSet new];
     _extraRoots = [NSArray new];
     NSString *folder =
         NSSearchPathForDirectoriesInDomains(NSCachesDirectory, NSUserDomainMask, YES).firstObject;
@@ -21,6 +22,7 @@
 
 - (void)dealloc {
     [_origins release];
+    [_skippedHosts release];
     [_stateDirectory release];
     [_initialPolicy release];
     [_extraRoots release];
@@ -31,6 +33,7 @@
 - (id)copyWithZone:(NSZone *)zone {
     FulmarConfiguration *copy = [[FulmarConfiguration allocWithZone:zone] init];
     [copy->_origins setArray:_origins];
+    [copy->_skippedHosts setSet:_skippedHosts];
     copy.stateDirectory = _stateDirectory;
     copy.initialPolicy = _initialPolicy;
     copy.extraRoots = _extraRoots;
@@ -45,6 +48,10 @@
 
 - (void)setMode:(FulmarMode)mode forHost:(NSString *)host port:(uint16_t)port {
     [_origins addObject:@[ [[host copy] autorelease] ?: @"", @(port), @(mode) ]];
+}
+
+- (void)skipDelegateTrustForHost:(NSString *)host {
+    [_skippedHosts addObject:host.lowercaseString ?: @""];
 }
 
 @end
@@ -66,6 +73,10 @@ _Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of 
     if (_initialPolicy)
         error = error ?: fulmar_options_set_policy(options, _initialPolicy.UTF8String);
     return error;
+}
+
+- (BOOL)skipsDelegatesForHost:(NSString *)host {
+    return host && [_skippedHosts containsObject:host.lowercaseString];
 }
 
 - (BOOL)pinsAllowChain:(NSArray *)chain host:(NSString *)host {

@@ -5,6 +5,7 @@
 
 @interface FulmarConfiguration (Internal)
 - (fulmar_error)applyToOptions:(fulmar_options *)options;
+- (BOOL)skipsDelegatesForHost:(NSString *)host;
 /// Asks the delegate's hook.
 - (BOOL)pinsAllowChain:(NSArray *)chain host:(NSString *)host;
 @end

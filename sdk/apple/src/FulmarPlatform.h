@@ -11,6 +11,9 @@ const char *FulmarPlatformJudge(NSArray *chain, NSString *host, FulmarConfigurat
 /// Whether only the system can honour this request: it goes through a proxy, say.
 BOOL FulmarPlatformReserves(NSURLRequest *request);
 
+/// Whether the system would ask an NSURLConnection's delegate about a server's certificate.
+BOOL FulmarPlatformConnectionsCanPin(void);
+
 /// A load by the system's own stack.
 FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
                                id<FulmarLoadDelegate> delegate);

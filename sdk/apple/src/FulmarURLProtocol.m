@@ -1,4 +1,5 @@
 #import "FulmarMessages.h"
+#import "FulmarPins.h"
 #import "FulmarPlatform.h"
 #import "FulmarTask.h"
 
@@ -65,14 +66,42 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
         return NO;
     FulmarEngine *engine = FulmarEngine.current;
     if (!engine || (isUpload(request) && !wish && !engine.configuration.handlesUploads)) return NO;
-    return !FulmarPlatformReserves(request);
+    return !FulmarInfoPins(NSBundle.mainBundle.infoDictionary, url.host) &&
+           !FulmarPlatformReserves(request);
+}
+
+// A session asks this in place of the above. Its classes are named, since GNUstep may lack them.
++ (BOOL)canInitWithTask:(NSURLSessionTask *)task {
+    if (![(id)task isKindOfClass:NSClassFromString(@"NSURLSessionDataTask")] &&
+        ![(id)task isKindOfClass:NSClassFromString(@"NSURLSessionDownloadTask")])
+        return NO;
+    NSURLRequest *request = [(id)task valueForKey:@"currentRequest"];
+    return request && [self canInitWithRequest:request] &&
+           !FulmarDelegateMayPin(task, request.URL.host, FulmarEngine.current.configuration);
 }
 
 + (NSURLRequest *)canonicalRequestForRequest:(NSURLRequest *)request {
     return request;
 }
 
+// A protocol that has been chosen can return its request only as a redirect to the same URL.
+- (void)returnToSystem {
+    NSMutableURLRequest *request = [[self.request mutableCopy] autorelease];
+    [FulmarURLProtocol setHandles:NO request:request];
+    NSURL *url = request.URL;
+    [[self retain] autorelease];
+    [self.client URLProtocol:self
+        wasRedirectedToRequest:request
+              redirectResponse:FulmarResponse(url, 307, @{@"Location" : url.absoluteString})];
+    [self.client URLProtocol:self
+            didFailWithError:FulmarError(NSURLErrorCancelled,
+                                         @"Only the system can ask the app about trust.", url)];
+}
+
 - (void)startLoading {
+    // Asked again, since a task may get its delegate after it was offered, or not be offered.
+    if (FulmarDelegateMayPin(self.task, self.request.URL.host, FulmarEngine.current.configuration))
+        return [self returnToSystem];
     [storagesLock lock];
     id cookies = [storages objectForKey:NSStringFromClass([self class])];
     [storagesLock unlock];

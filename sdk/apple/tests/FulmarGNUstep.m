@@ -54,6 +54,11 @@ const char *FulmarPlatformJudge(NSArray *chain, NSString *host,
 
 BOOL FulmarPlatformReserves(NSURLRequest *request) { return NO; }
 
+// GNUstep shows a delegate no certificates. A test sets this to see what Apple's systems get.
+BOOL connectionsCanPin;
+
+BOOL FulmarPlatformConnectionsCanPin(void) { return connectionsCanPin; }
+
 void FulmarPlatformWatchNetwork(void) {}
 
 // GNUstep shows no certificates, so this load can't ask the pins.

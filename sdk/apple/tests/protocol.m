@@ -5,6 +5,7 @@
 #import "FulmarEngine.h"
 #import "FulmarHandoverLoad.h"
 #import "FulmarMessages.h"
+#import "FulmarPins.h"
 #import "FulmarPlatform.h"
 #import "check.h"
 
@@ -96,6 +97,11 @@ static Watcher *watcher;
     cacheStoragePolicy:(NSURLCacheStoragePolicy)policy {
     storage = policy;
     [self connection:sender didReceiveResponse:head];
+}
+- (void)URLProtocol:(id)sender
+    wasRedirectedToRequest:(NSURLRequest *)request
+          redirectResponse:(NSURLResponse *)cause {
+    [self connection:sender willSendRequest:request redirectResponse:cause];
 }
 - (void)URLProtocol:(id)sender didLoadData:(NSData *)data {
     [self connection:sender didReceiveData:data];
@@ -341,6 +347,123 @@ static void trust_is_the_systems_and_then_the_pins(void) {
     CHECK(watcher->chain.count == 1);
 }
 
+// GNUstep has no NSURLSession. One of these stands in for a task, and another for its session.
+@interface Holder : NSObject {
+@public
+    id delegate, session, currentRequest;
+}
+@end
+
+@implementation Holder
+- (id)delegate {
+    return delegate;
+}
+- (id)session {
+    return session;
+}
+- (BOOL)isKindOfClass:(Class)kind {
+    return kind == NSClassFromString(@"NSURLSessionDataTask") || [super isKindOfClass:kind];
+}
+@end
+
+@interface SessionPinner : NSObject
+@end
+
+@implementation SessionPinner
+- (void)URLSession:(id)session didReceiveChallenge:(id)challenge completionHandler:(id)handler {
+}
+@end
+
+@interface TaskPinner : NSObject
+@end
+
+@implementation TaskPinner
+- (void)URLSession:(id)session
+                   task:(id)task
+    didReceiveChallenge:(id)challenge
+      completionHandler:(id)handler {
+}
+@end
+
+@interface FulmarURLProtocol (Tasks)
++ (BOOL)canInitWithTask:(NSURLSessionTask *)task;
+@end
+
+static id loadingTask;
+
+@interface TaskProtocol : FulmarURLProtocol
+@end
+
+@implementation TaskProtocol
+- (NSURLSessionTask *)task {
+    return loadingTask;
+}
+@end
+
+static id taskWith(id sessionDelegate, id taskDelegate) {
+    Holder *task = [Holder new], *session = [Holder new];
+    session->delegate = sessionDelegate;
+    task->delegate = taskDelegate;
+    task->session = session;
+    task->currentRequest = requestTo("TEST_EDGE", @"/bytes/1");
+    return task;
+}
+
+static void a_task_whose_delegate_may_pin_stays_with_the_system(void) {
+    restart(FulmarModeHTTP3Only);
+    // Another session's connection is open, and changes nothing.
+    loadingTask = taskWith([NSObject new], [NSObject new]);
+    CHECK([FulmarURLProtocol canInitWithTask:loadingTask]);
+    CHECK([FulmarURLProtocol canInitWithTask:taskWith(nil, nil)]);
+    loadDirectly([TaskProtocol class], requestTo("TEST_EDGE", @"/bytes/1"), nil, 0);
+    SAME([lastRecord() objectForKey:@"protocol"], @"h3");
+    for (id pinner in @[ [SessionPinner new], [TaskPinner new] ]) {
+        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(pinner, nil)]);
+        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(pinner, [NSObject new])]);
+        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(nil, pinner)]);
+    }
+    Holder *opaque = taskWith(nil, nil);
+    opaque->session = nil;
+    CHECK(![FulmarURLProtocol canInitWithTask:(id)opaque]);
+}
+
+extern BOOL connectionsCanPin;
+
+static void a_load_whose_delegate_may_pin_is_returned_unsent(void) {
+    restart(FulmarModeHTTP3Only);
+    connectionsCanPin = YES;
+    id tasks[] = {taskWith(nil, [TaskPinner new]), nil};
+    for (int i = 0; i < 2; i++) {
+        loadingTask = tasks[i];
+        NSURLRequest *request = requestTo("TEST_EDGE", @"/bytes/1");
+        Probe *probe = loadDirectly([TaskProtocol class], request, nil, NSURLErrorCancelled);
+        SAME(probe->redirect.URL, request.URL);
+        CHECK(![FulmarURLProtocol canInitWithRequest:probe->redirect]);
+        CHECK(!probe->response && !watcher->chain);
+    }
+    connectionsCanPin = NO;
+}
+
+static void the_app_may_move_a_hosts_pins_to_the_hook(void) {
+    FulmarConfiguration *configuration = configured(FulmarModeHTTP3Only);
+    [configuration skipDelegateTrustForHost:@"127.0.0.1"];
+    CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
+    watcher->refuses = YES;
+    Holder *task = loadingTask = taskWith([TaskPinner new], nil);
+    CHECK([FulmarURLProtocol canInitWithTask:loadingTask]);
+    loadDirectly([TaskProtocol class], task->currentRequest, nil,
+                 NSURLErrorServerCertificateUntrusted);
+    task->currentRequest = [NSURLRequest requestWithURL:[NSURL URLWithString:@"https://a.test/"]];
+    CHECK(![FulmarURLProtocol canInitWithTask:loadingTask]);
+}
+
+static void pinned_domains_match_by_whole_labels(void) {
+    NSDictionary *info = @{@"NSAppTransportSecurity" : @{@"NSPinnedDomains" : @{@"A.test" : @{}}}};
+    for (NSString *host in @[ @"a.test", @"a.TEST.", @"b.a.test" ])
+        CHECK_THAT(FulmarInfoPins(info, host), host.UTF8String);
+    CHECK(!FulmarInfoPins(info, @"ba.test") && !FulmarInfoPins(@{}, @"a.test"));
+}
+
 static void the_systems_response_reveals_http3(void) {
     restart(FulmarModeDiscover);
     CHECK([load(requestTo("TEST_CADDY", @"/bytes/33000"), 0) hasPattern:33000]);
@@ -454,6 +577,10 @@ int main(void) {
         RUN(bad_input_gets_an_error());
         RUN(some_requests_stay_with_the_system());
         RUN(trust_is_the_systems_and_then_the_pins());
+        RUN(a_task_whose_delegate_may_pin_stays_with_the_system());
+        RUN(a_load_whose_delegate_may_pin_is_returned_unsent());
+        RUN(the_app_may_move_a_hosts_pins_to_the_hook());
+        RUN(pinned_domains_match_by_whole_labels());
         RUN(the_systems_response_reveals_http3());
         RUN(a_measuring_load_reports_without_an_owner());
         RUN(the_system_takes_over_when_udp_is_blocked());

@@ -47,6 +47,7 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
     NSArray *_extraRoots;
     id<FulmarDelegate> _delegate;
     BOOL _handlesUploads;
+    NSMutableSet *_skippedHosts;
 }
 
 /// Says that https://host:port speaks HTTP/3, so that its first request can use it.
@@ -55,6 +56,12 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 - (void)setMode:(FulmarMode)mode
         forHost:(NSString *)host
            port:(uint16_t)port NS_SWIFT_NAME(setMode(_:host:port:));
+
+/// A request whose delegate answers challenges stays with the system, since that may be where the
+/// app pins. This takes those for one host all the same: its certificate is then judged by the
+/// system's trust and `fulmarShouldTrust`, and no delegate of a session, task or connection is
+/// asked.
+- (void)skipDelegateTrustForHost:(NSString *)host NS_SWIFT_NAME(skipDelegateTrust(host:));
 
 /// Where to keep what is learnt. The default is "Fulmar" in the app's caches. With nil, nowhere.
 @property(nonatomic, copy, nullable) NSURL *stateDirectory;
