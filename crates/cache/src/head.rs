@@ -1,15 +1,12 @@
-//! A stored response's head, and RFC 9111's rules about it.
-//!
-//! `http-cache-semantics` decides what may be stored and for how long. It reads directives in lower
-//! case only and keeps one value for each header, so it sees a tidied copy, and the headers that
-//! are served, `Vary` and 304s are dealt with here.
+//! A stored response's head: the headers that are served, `Vary` and 304s.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use http::header::{self, HeaderName};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
-use http_cache_semantics::{CacheOptions, CachePolicy};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use ring::digest::{Context, SHA256};
+
+use crate::directives::Directives;
 
 /// They describe one connection (RFC 9111 §3.1).
 const HOP_BY_HOP: [&str; 7] = [
@@ -48,29 +45,11 @@ impl Head {
     }
 
     /// Whether it may be stored, and could ever be used again.
-    pub(crate) fn is_storable(&self, request: &HeaderMap, shared: bool) -> bool {
-        let policy = self.policy(request, shared);
-        policy.is_storable()
-            && !(shared && self.sets_cookie)
+    pub(crate) fn is_storable(&self, request: &HeaderMap, directives: &Directives) -> bool {
+        directives.allows_storing(request)
             && self.headers.len() <= MAX_FIELDS
             && list(&self.headers, header::VARY).all(|name| name != "*")
-            && !(policy.is_stale(self.received) && self.validators().is_empty())
-    }
-
-    /// Whether it answers `request` without the origin being asked.
-    pub(crate) fn satisfies(&self, request: &HeaderMap, shared: bool, now: SystemTime) -> bool {
-        let policy = self.policy(&HeaderMap::new(), shared);
-        // After the clock was set back, its age is unknown.
-        now + Duration::from_secs(1) >= self.received
-            && !has_directive(request, "no-store")
-            && !(policy.is_stale(now) && self.forbids_stale(shared))
-            && policy.before_request(&tidy_request(request), now).satisfies_without_revalidation()
-    }
-
-    /// RFC 9111 §4.2.4.
-    fn forbids_stale(&self, shared: bool) -> bool {
-        let has = |name| has_directive(&self.headers, name);
-        has("no-cache") || shared && (has("proxy-revalidate") || has("s-maxage"))
+            && (directives.is_fresh_at(self.received) || !self.validators().is_empty())
     }
 
     pub(crate) fn validators(&self) -> HeaderMap {
@@ -134,20 +113,10 @@ impl Head {
         self.headers.iter().map(|(name, value)| (name.as_str().len() + value.len()) as u64).sum()
     }
 
-    fn age(&self) -> u64 {
+    pub(crate) fn age(&self) -> u64 {
         let stated = list(&self.headers, header::AGE).next();
         let digits = stated.filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
         digits.map_or(0, |digits| digits.parse().unwrap_or(MAX_AGE).min(MAX_AGE))
-    }
-
-    fn policy(&self, request: &HeaderMap, shared: bool) -> CachePolicy {
-        let dates = [header::DATE, header::EXPIRES, header::LAST_MODIFIED];
-        let mut response = Response::new(());
-        (*response.status_mut(), *response.headers_mut()) =
-            (self.status, tidy(&self.headers, &dates));
-        response.headers_mut().insert(header::AGE, self.age().into());
-        let options = CacheOptions { shared, ..CacheOptions::default() };
-        CachePolicy::new_options(&tidy_request(request), &response, self.received, options)
     }
 }
 
@@ -169,33 +138,13 @@ pub(crate) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
 }
 
 pub(crate) fn has_directive(headers: &HeaderMap, name: &str) -> bool {
-    list(headers, header::CACHE_CONTROL).any(|item| item.split('=').next() == Some(name))
+    list(headers, header::CACHE_CONTROL)
+        .any(|item| item.split('=').next().map(str::trim) == Some(name))
 }
 
 /// The members of a list header, in lower case, over all its lines.
-fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+pub(crate) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
     let items = headers.get_all(name).into_iter().flat_map(|v| v.as_bytes().split(|&b| b == b','));
     let items = items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty());
     items.map(|item| String::from_utf8_lossy(item).to_ascii_lowercase())
-}
-
-/// The directives in lower case, and the headers in `verbatim` as they are.
-fn tidy(headers: &HeaderMap, verbatim: &[HeaderName]) -> HeaderMap {
-    let mut tidy = HeaderMap::new();
-    for name in [header::CACHE_CONTROL, header::PRAGMA] {
-        let items: Vec<_> = list(headers, name.clone()).filter(|item| item.is_ascii()).collect();
-        if let Some(value) = HeaderValue::try_from(items.join(",")).ok().filter(|v| !v.is_empty()) {
-            tidy.insert(name, value);
-        }
-    }
-    tidy.extend(
-        verbatim.iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))),
-    );
-    tidy
-}
-
-fn tidy_request(headers: &HeaderMap) -> Request<()> {
-    let mut request = Request::new(());
-    *request.headers_mut() = tidy(headers, &[header::AUTHORIZATION]);
-    request
 }

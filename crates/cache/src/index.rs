@@ -5,6 +5,21 @@ use std::collections::BTreeMap;
 /// The hashes of a URL, and of the request's values for the response's `Vary`.
 pub(crate) type Key = (u128, u128);
 
+/// The requests that may have an entry: all, or those whose headers have this hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Audience(pub(crate) u128);
+
+impl Audience {
+    pub(crate) const EVERYONE: Self = Self(0);
+
+    /// Each audience has its own variants. Those of one URL stay side by side, to be dropped at once.
+    pub(crate) fn key(self, url: u128, variant: u128) -> Key {
+        (url ^ (self.0 & AUDIENCE_BITS), variant ^ self.0)
+    }
+}
+
+const AUDIENCE_BITS: u128 = u64::MAX as u128;
+
 /// A lookup tries each variant of its URL, so `Vary: Cookie` must not breed them without end.
 const MAX_VARIANTS: usize = 8;
 
@@ -39,6 +54,12 @@ impl<T> Index<T> {
 
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
         self.slots.get(&key).map(|slot| &slot.value)
+    }
+
+    /// Every variant, for every audience.
+    pub(crate) fn of_url(&self, url: u128) -> Vec<Key> {
+        let all = (url & !AUDIENCE_BITS, 0)..=(url | AUDIENCE_BITS, u128::MAX);
+        self.slots.range(all).map(|(&key, _)| key).collect()
     }
 
     /// The most recently used comes first.

@@ -8,9 +8,11 @@
 
 #![forbid(unsafe_code)]
 
+mod directives;
 mod disk;
 mod head;
 mod index;
+mod sharing;
 mod store;
 
 use std::io;
@@ -20,7 +22,10 @@ use std::time::SystemTime;
 
 use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
 
+use crate::directives::Directives;
 use crate::head::Head;
+use crate::index::{Audience, Key};
+pub use crate::sharing::Sharing;
 use crate::store::Store;
 pub use crate::store::{Body, Filling};
 
@@ -33,7 +38,8 @@ pub struct Config {
     /// The longest body. The default is an eighth of the capacity, so one can't empty the cache.
     pub max_body: u64,
     /// Whether it serves many users. If so it stores nothing private, nothing that sets a cookie,
-    /// and an answer to `Authorization` only where the origin allows that.
+    /// and an answer to `Authorization` only where the origin allows that. It guesses no lifetime,
+    /// obeys `CDN-Cache-Control`, and shares only by the origin's leave or by [`Sharing`].
     pub shared: bool,
 }
 
@@ -51,7 +57,11 @@ impl Config {
 
 /// Stored responses, of which the least recently used make room. Clones are one cache.
 #[derive(Debug, Clone)]
-pub struct Cache(Arc<Store>);
+pub struct Cache {
+    store: Arc<Store>,
+    /// `None` in a private cache.
+    sharing: Option<Sharing>,
+}
 
 /// What the cache has for a request.
 #[derive(Debug)]
@@ -77,24 +87,33 @@ pub enum Outcome {
 /// A request on its way to the origin.
 #[derive(Debug)]
 pub struct Pending {
-    store: Arc<Store>,
+    cache: Cache,
     url: u128,
     method: Method,
     headers: HeaderMap,
-    stale: Option<(Head, Body)>,
+    stale: Option<(Key, Head, Body)>,
     validators: HeaderMap,
 }
 
 impl Cache {
     /// A cache that ends with the process.
     pub fn memory(config: Config) -> Self {
-        Self(Arc::new(Store::memory(config)))
+        Self::new(Store::memory(config))
     }
 
     /// A cache in `dir`, which is made if need be. Files that are not the cache's are left alone.
     /// It fails if another cache has the folder open.
     pub fn disk(dir: impl Into<PathBuf>, config: Config) -> io::Result<Self> {
-        Ok(Self(Arc::new(Store::disk(dir.into(), config)?)))
+        Ok(Self::new(Store::disk(dir.into(), config)?))
+    }
+
+    fn new(store: Store) -> Self {
+        Self { sharing: store.config.shared.then(Sharing::default), store: Arc::new(store) }
+    }
+
+    /// The same cache, for requests that `sharing` applies to. It means nothing to a private one.
+    pub fn with_sharing(&self, sharing: &Sharing) -> Self {
+        Self { store: self.store.clone(), sharing: self.sharing.as_ref().map(|_| sharing.clone()) }
     }
 
     /// Looks for an answer. Show it every request, since one that changes a resource drops what
@@ -106,7 +125,7 @@ impl Cache {
         headers: &HeaderMap,
         now: SystemTime,
     ) -> Lookup {
-        let shared = self.0.config.shared;
+        let shared = self.sharing.is_some();
         let has = |names: &[header::HeaderName]| names.iter().any(|n| headers.contains_key(n));
         let for_origin = has(&[header::IF_MATCH, header::IF_UNMODIFIED_SINCE]);
         let plain = method == Method::GET
@@ -115,8 +134,8 @@ impl Cache {
             !for_origin && (plain || shared && matches!(*method, Method::GET | Method::HEAD));
 
         let url = head::url_key(uri, headers);
-        let stale = match eligible.then(|| self.0.find(url, headers)).flatten() {
-            Some((head, body)) if head.satisfies(headers, shared, now) => {
+        let stale = match eligible.then(|| self.find(url, headers)).flatten() {
+            Some((_, head, body)) if self.directives(&head).satisfies(headers, now) => {
                 return Lookup::Hit(head.respond(body, now));
             }
             found => found.filter(|_| plain),
@@ -126,9 +145,9 @@ impl Cache {
             *response.status_mut() = StatusCode::GATEWAY_TIMEOUT;
             return Lookup::Hit(response);
         }
-        let validators = stale.as_ref().map(|(head, _)| head.validators()).unwrap_or_default();
+        let validators = stale.as_ref().map(|(_, head, _)| head.validators()).unwrap_or_default();
         Lookup::Miss(Box::new(Pending {
-            store: self.0.clone(),
+            cache: self.clone(),
             url,
             method: method.clone(),
             headers: headers.clone(),
@@ -139,12 +158,34 @@ impl Cache {
 
     /// The bytes that its entries take.
     pub fn size(&self) -> u64 {
-        self.0.size()
+        self.store.size()
     }
 
     /// Drops every entry, and every response that is still arriving.
     pub fn clear(&self) {
-        self.0.clear();
+        self.store.clear();
+    }
+
+    fn find(&self, url: u128, request: &HeaderMap) -> Option<(Key, Head, Body)> {
+        let find = |audience| self.store.find(url, audience, request);
+        match &self.sharing {
+            Some(sharing) => sharing.audiences(request).find_map(find),
+            None => find(Audience::EVERYONE),
+        }
+    }
+
+    fn directives(&self, head: &Head) -> Directives {
+        self.sharing.as_ref().map_or_else(|| Directives::private(head), |it| it.directives(head))
+    }
+
+    /// Where the response to `request` is stored, if it may be.
+    fn place(&self, url: u128, head: &Head, request: &HeaderMap) -> Option<Key> {
+        let audience = match &self.sharing {
+            Some(sharing) => sharing.audience(head, request)?,
+            None => Audience::EVERYONE,
+        };
+        head.is_storable(request, &self.directives(head))
+            .then(|| audience.key(url, head.variant(request)))
     }
 }
 
@@ -156,8 +197,8 @@ impl Pending {
 
     /// Takes the head of the origin's response.
     pub fn response(self, status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Outcome {
-        let Self { store, url, method, headers: request, stale, .. } = self;
-        let shared = store.config.shared;
+        let Self { cache, url, method, headers: request, stale, .. } = self;
+        let store = &cache.store;
         // RFC 9111 §4.4.
         if !method.is_safe() && (status.is_success() || status.is_redirection()) {
             store.remove_url(url);
@@ -165,14 +206,12 @@ impl Pending {
         if method != Method::GET {
             return Outcome::Pass;
         }
-        if let Some((old, body)) = stale {
-            let key = (url, old.variant(&request));
+        if let Some((key, old, body)) = stale {
             if status == StatusCode::NOT_MODIFIED {
                 // A 304 for another version says nothing of this body (RFC 9111 §4.3.4).
                 let confirmed = old.is_confirmed_by(headers);
                 let head = if confirmed { old.refreshed(headers, now) } else { old };
-                let same = confirmed && head.variant(&request) == key.1;
-                match same && head.is_storable(&request, shared) {
+                match confirmed && cache.place(url, &head, &request) == Some(key) {
                     true => store.refresh(key, &head, &body),
                     false => store.remove(key),
                 }
@@ -185,9 +224,8 @@ impl Pending {
             }
         }
         let head = Head::new(status, headers, now);
-        let key = (url, head.variant(&request));
-        let storable = head.is_storable(&request, shared);
-        let filling = storable.then(|| Filling::new(store, key, head)).flatten();
+        let key = cache.place(url, &head, &request);
+        let filling = key.and_then(|key| Filling::new(cache.store, key, head));
         filling.map_or(Outcome::Pass, |filling| Outcome::Store(Box::new(filling)))
     }
 }

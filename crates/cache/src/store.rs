@@ -13,7 +13,7 @@ use http::HeaderMap;
 use crate::Config;
 use crate::disk::{self, Draft, Folder};
 use crate::head::Head;
-use crate::index::{Index, Key};
+use crate::index::{Audience, Index, Key};
 
 /// About what an entry in memory takes besides its bytes: the index and a header table.
 const OVERHEAD: u64 = 1024;
@@ -79,19 +79,24 @@ impl Store {
         self.index().size()
     }
 
-    pub(crate) fn find(&self, url: u128, request: &HeaderMap) -> Option<(Head, Body)> {
-        let variants = self.index().variants(url);
+    pub(crate) fn find(
+        &self,
+        url: u128,
+        audience: Audience,
+        request: &HeaderMap,
+    ) -> Option<(Key, Head, Body)> {
+        let variants = self.index().variants(audience.key(url, 0).0);
         variants.into_iter().find_map(|key| {
             let Some((head, body)) = self.read(key) else {
                 self.remove(key);
                 return None;
             };
-            (head.variant(request) == key.1).then(|| {
+            (audience.key(url, head.variant(request)) == key).then(|| {
                 self.index().touch(key);
                 if let Source::Disk(file, _) = &body.0 {
                     disk::touch(file);
                 }
-                (head, body)
+                (key, head, body)
             })
         })
     }
@@ -119,7 +124,7 @@ impl Store {
 
     pub(crate) fn remove_url(&self, url: u128) {
         let mut index = self.index();
-        let keys = index.variants(url);
+        let keys = index.of_url(url);
         self.remove_all(&mut index, keys);
     }
 

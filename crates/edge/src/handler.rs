@@ -79,18 +79,17 @@ async fn route(
     let route = routes.iter().find(|route| route.matches(&path));
     let route = route.ok_or(Refusal::new(StatusCode::NOT_FOUND, "no route for this path"))?;
 
-    let (upstream, default_ttl) = match &route.target {
+    let (upstream, sharing) = match &route.target {
         Target::Files(root) => return root.serve(head, &path, route.skip),
         Target::Proxy(upstream) => (upstream, None),
-        Target::Cached(upstream, default_ttl) => (upstream, Some(*default_ttl)),
+        Target::Cached(upstream, sharing) => (upstream, Some(sharing)),
     };
     // Boxed, so that a request for a file doesn't pay for the size of these futures.
     let forward = Forward::new(visit, upstream, head, authority, path.raw_after(route.skip));
-    match default_ttl {
+    match sharing {
         None => Box::pin(forward.send(body)).await,
-        Some(default_ttl) => {
-            let (result, response) =
-                Box::pin(site.cache.serve(forward, head, body, default_ttl)).await;
+        Some(sharing) => {
+            let (result, response) = Box::pin(site.cache.serve(forward, head, body, sharing)).await;
             visit.cache = Some(result);
             response
         }

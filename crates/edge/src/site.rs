@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
+use fulmar_cache::Sharing;
 use rustls::ServerConfig;
 
 use crate::config::{self, Config};
@@ -38,8 +38,7 @@ pub(crate) struct Route {
 pub(crate) enum Target {
     Files(Root),
     Proxy(Arc<Upstream>),
-    /// With the time for which a response that says nothing of caching is kept.
-    Cached(Arc<Upstream>, Duration),
+    Cached(Arc<Upstream>, Sharing),
 }
 
 impl Site {
@@ -146,7 +145,7 @@ fn route_of(
                 upstreams.insert(name.clone(), Upstream::new(name, settings)?.into());
             }
             match route.cache {
-                true => Target::Cached(upstreams[name].clone(), route.default_ttl.0),
+                true => Target::Cached(upstreams[name].clone(), sharing_of(route)?),
                 false => Target::Proxy(upstreams[name].clone()),
             }
         }
@@ -155,5 +154,20 @@ fn route_of(
     if !route.cache && !route.default_ttl.0.is_zero() {
         return Err(Error::config("default_ttl needs cache = true"));
     }
+    if !route.cache && !route.share_across.is_empty() {
+        return Err(Error::config("share_across needs cache = true"));
+    }
     Ok(Route { skip: if route.strip_prefix { prefix.len() } else { 0 }, prefix, target })
+}
+
+fn sharing_of(route: &config::Route) -> Result<Sharing, Error> {
+    let names = route.share_across.iter().map(|name| {
+        let header = name.parse().ok().filter(|_| name == "*" || !name.contains('*'));
+        header.ok_or_else(|| {
+            Error::config(format_args!(
+                "share_across: {name:?} is neither a header's name nor \"*\""
+            ))
+        })
+    });
+    Ok(Sharing::new(route.default_ttl.0, &names.collect::<Result<Vec<_>, _>>()?))
 }

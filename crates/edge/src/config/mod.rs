@@ -234,6 +234,10 @@ pub struct Route {
     pub cache: bool,
     /// How long to cache a response that says nothing of caching. By default it isn't cached.
     pub default_ttl: Time,
+    /// Request headers that make no difference to such a response, or `*` for all. By default
+    /// requests that differ in a header don't share it.
+    #[serde(deserialize_with = "units::list")]
+    pub share_across: Vec<String>,
 }
 
 /// Origins that serve the same thing, used in turn.

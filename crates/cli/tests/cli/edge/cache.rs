@@ -78,7 +78,7 @@ async fn a_private_response_is_never_shared() {
     let (_site, _origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
     let cases: [(&[(&str, &str)], bool); 9] = [
         (&[("x-set-cache-control", "max-age=600")], true),
-        (&[], true),
+        (&[], false),
         (&[("x-set-cache-control", "Private, max-age=600")], false),
         (&[("x-set-cache-control", "no-store")], false),
         (&[("x-set-cache-control", "public, max-age=600"), ("x-set-set-cookie", "a=1")], false),
@@ -103,6 +103,110 @@ async fn a_private_response_is_never_shared() {
             "{fields:?}"
         );
     }
+}
+
+const LONG_AGO: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
+
+/// A request that the origin echoes, in a response with these headers.
+fn echoed(line: &str, response: &[(&str, &str)]) -> Builder {
+    response.iter().fold(ask(line), |it, (name, value)| it.header(format!("x-set-{name}"), *value))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn freshness_is_never_guessed() {
+    let (_site, origin, _edge, mut client) = cached("", "").await;
+    let fields = [("pragma", "public"), ("last-modified", LONG_AGO)];
+    for user in ["user=alice", "user=bob", "user=bob"] {
+        assert!(
+            client
+                .fetch(echoed("GET /", &fields).header("cookie", user))
+                .await
+                .text()
+                .contains(user)
+        );
+    }
+    assert_eq!(origin.notes.count("GET"), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_default_lifetime_keeps_users_apart_whatever_names_them() {
+    let (_site, origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
+    for name in ["x-api-key", "cookie", "user-agent", "x-ssl-client-cert"] {
+        let line = format!("GET /{name}");
+        client.fetch(ask(&line)).await;
+        for user in ["alice", "bob", "alice"] {
+            let text = client.fetch(ask(&line).header(name, user)).await.text();
+            assert!(text.contains(&format!("{name}: {user}")), "{name}: {text}");
+        }
+        let anonymous = client.fetch(ask(&line)).await;
+        assert!(!anonymous.text().contains("alice") && anonymous.headers.contains_key("age"));
+        assert_eq!(anonymous.headers["cache-control"], "private, max-age=3600");
+    }
+    assert_eq!(origin.notes.count("GET /x-api-key"), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_default_lifetime_yields_to_the_origin() {
+    let (_site, origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
+    for field in [("cache-control", "must-revalidate"), ("cdn-cache-control", "no-store")] {
+        for _ in 0..2 {
+            client.fetch(echoed(&format!("GET /{}", field.0), &[field])).await;
+        }
+        assert_eq!(origin.notes.count(&format!("GET /{}", field.0)), 2, "{field:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn those_who_wait_for_another_users_fetch_get_their_own() {
+    let (_site, origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
+    origin.notes.holding.store(true, Relaxed);
+    let calls = ["alice", "bob", "carol", "dave"].map(|user| {
+        let mut client = client.share();
+        let request = ask("GET /held").header("x-api-key", user).header("range", "bytes=1-");
+        (user, tokio::spawn(async move { client.fetch(request).await }))
+    });
+    eventually("the origin is asked", || origin.notes.count("GET /held") == 1);
+    // By the time this is answered, the requests before it are waiting.
+    client.get("/").await;
+    origin.notes.holding.store(false, Relaxed);
+    for (user, call) in calls {
+        assert!(call.await.unwrap().text().contains(user));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_media_is_shared_between_addresses_by_default() {
+    let (site, origin, edge, _) =
+        cached("trusted_proxies = '127.0.0.1'", "default_ttl = '1h'").await;
+    for (kind, fetches) in [("image/jpeg", 1), ("application/json", 2)] {
+        for (protocol, address) in [("h3", "192.0.2.1"), ("h2", "192.0.2.2"), ("h2", "192.0.2.1")] {
+            let request = echoed(&format!("GET /{kind}"), &[("content-type", kind)])
+                .header("x-forwarded-for", address)
+                .header("forwarded", format!("for={address}"));
+            Client::new(&site, edge.address, protocol).await.fetch(request).await;
+        }
+        assert_eq!(origin.notes.count(&format!("GET /{kind}")), fetches);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_operator_may_share_across_headers_and_take_that_back() {
+    let (site, origin, edge, mut client) =
+        cached("", "default_ttl = '1h'\nshare_across = '*'").await;
+    client.fetch(ask("GET /").header("x-api-key", "alice")).await;
+    let shared = client.fetch(ask("GET /").header("cookie", "user=bob")).await;
+    assert!(shared.text().contains("alice"));
+    assert_eq!(client.get("/").await.headers["cache-control"], "max-age=3600");
+
+    let route = format!("{}\ncache = true\ndefault_ttl = '1h'", origin.route());
+    site.configure("", &format!("{route}\nshare_across = ['X-App-Version']"));
+    edge.signal("HUP", "reloaded");
+    for version in ["1", "2"] {
+        let reply = client.fetch(ask("GET /").header("x-app-version", version)).await;
+        assert!(reply.text().contains("x-app-version: 1"));
+    }
+    site.configure("", &format!("{route}\nshare_across = ['x-*']"));
+    assert!(edge.signal("HUP", "share_across").contains("\"x-*\""));
 }
 
 #[tokio::test(flavor = "multi_thread")]

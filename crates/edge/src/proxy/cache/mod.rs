@@ -9,14 +9,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use fulmar_cache::{Lookup, Outcome, Pending};
-use http::header::{self, AUTHORIZATION, CACHE_CONTROL, COOKIE, EXPIRES, HOST, PRAGMA};
+use fulmar_cache::{Lookup, Outcome, Pending, Sharing};
+use http::header::{self, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, request};
 use http_body::Body as _;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::headers::has_token;
 use super::{BROKEN, Forward};
 use crate::body::{Body, declared_length};
 use crate::error::Refusal;
@@ -61,7 +60,7 @@ struct Question {
     uri: Uri,
     headers: HeaderMap,
     key: Key,
-    default_ttl: Duration,
+    sharing: Sharing,
 }
 
 /// The one fetch of a key. Dropping it, in any way, wakes those who wait.
@@ -101,7 +100,8 @@ impl Cache {
     }
 
     fn look_up(&self, method: &Method, question: &Question) -> Lookup {
-        self.store.lookup(method, &question.uri, &question.headers, SystemTime::now())
+        let store = self.store.with_sharing(&question.sharing);
+        store.lookup(method, &question.uri, &question.headers, SystemTime::now())
     }
 
     /// Answers a request, and says how for the log.
@@ -110,9 +110,9 @@ impl Cache {
         forward: Forward,
         head: &request::Parts,
         body: Body,
-        default_ttl: Duration,
+        sharing: &Sharing,
     ) -> Served {
-        let Some(question) = self.question(&forward, head, default_ttl) else {
+        let Some(question) = self.question(&forward, head, sharing) else {
             return ("pass", forward.send(body).await);
         };
         let conditions = [header::IF_MATCH, header::IF_UNMODIFIED_SINCE];
@@ -124,7 +124,10 @@ impl Cache {
             // The store is asked after the flights, or a fetch could end unseen between the two.
             let turn = plain.then(|| self.take_turn(question.key, false)).flatten();
             let pending = match self.look_up(&head.method, &question) {
-                Lookup::Hit(stored) => return ("hit", Ok(answer_stored(head, stored))),
+                Lookup::Hit(mut stored) => {
+                    sharing.announce(&question.headers, &mut stored);
+                    return ("hit", Ok(answer_stored(head, stored)));
+                }
                 Lookup::Miss(pending) => pending,
             };
             let passing =
@@ -168,7 +171,7 @@ impl Cache {
         &self,
         forward: &Forward,
         head: &request::Parts,
-        default_ttl: Duration,
+        sharing: &Sharing,
     ) -> Option<Question> {
         let uri = Uri::builder().scheme("https").authority(forward.authority.clone());
         let uri = uri.path_and_query(head.uri.path_and_query()?.clone()).build().ok()?;
@@ -178,7 +181,7 @@ impl Cache {
         let upstream = HeaderValue::from_bytes(forward.upstream.name.as_bytes()).ok()?;
         let key = self.keys.hash_one((&upstream, &uri));
         headers.insert(HOST, upstream);
-        forward.tunnel.is_none().then_some(Question { uri, headers, key, default_ttl })
+        forward.tunnel.is_none().then_some(Question { uri, headers, key, sharing: sharing.clone() })
     }
 }
 
@@ -208,10 +211,12 @@ impl Lead {
     async fn fetch(self, whole: Forward, pending: Pending) -> Result<Fetched, Refusal> {
         let mut response = whole.send(Body::default()).await?;
         let status = response.status();
-        let outcome = match self.state_freshness(status, response.headers_mut()) {
-            true => pending.response(status, response.headers(), SystemTime::now()),
-            false => Outcome::Pass,
-        };
+        let mut outcome = pending.response(status, response.headers(), SystemTime::now());
+        let Question { sharing, headers, .. } = &self.question;
+        match &mut outcome {
+            Outcome::Validated(stored) => sharing.announce(headers, stored),
+            _ => sharing.announce(headers, &mut response),
+        }
         Ok(match outcome {
             Outcome::Store(filling) => {
                 Fetched::Storing(response.map(|body| fill::start(self, *filling, body)))
@@ -228,29 +233,6 @@ impl Lead {
                 Fetched::Unshared(response)
             }
         })
-    }
-
-    /// Gives the route's default to a response that says nothing of caching, and says whether it
-    /// may be offered to the store. Freshness is never guessed: the origin may know its user by a
-    /// header that no rule mentions.
-    fn state_freshness(&self, status: StatusCode, response: &mut HeaderMap) -> bool {
-        let Question { headers: request, default_ttl, .. } = &self.question;
-        let directives = ["max-age", "s-maxage", "no-cache", "no-store", "private"];
-        let stated = response.contains_key(EXPIRES)
-            || response.contains_key(PRAGMA)
-            || directives.iter().any(|directive| has_token(response, CACHE_CONTROL, directive));
-        if stated || status == StatusCode::NOT_MODIFIED {
-            return true;
-        }
-        let anonymous = !request.contains_key(COOKIE)
-            && !request.contains_key(AUTHORIZATION)
-            && !response.contains_key(header::SET_COOKIE);
-        let applies = anonymous && status == StatusCode::OK && !default_ttl.is_zero();
-        if applies {
-            let directive = HeaderValue::try_from(format!("max-age={}", default_ttl.as_secs()));
-            return directive.map(|value| response.append(CACHE_CONTROL, value)).is_ok();
-        }
-        false
     }
 
     /// If those who wait would gain nothing from this fetch, the next ones won't wait.
