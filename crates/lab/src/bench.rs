@@ -15,11 +15,12 @@ use fulmar_link::Rng;
 
 use crate::{
     client,
-    experiment::{Cell, Client, Contender, Experiment},
+    experiment::{Cell, Client, Contender, Experiment, Start},
     live::{Lateness, Live},
     measure::Observed,
     results::{self, CellResult, Mode, Results, Series, Timeline, Trial},
     sim,
+    stats::quantile,
     units::Share,
 };
 
@@ -142,6 +143,19 @@ pub(crate) fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// A trial's seed depends on neither the contender, the number of trials, nor which cells run.
+fn seeds(experiment: &Experiment, cell: &Cell) -> impl Iterator<Item = u64> + use<> {
+    let mut seeds = Rng::new(Rng::new(experiment.seed).next_u64() ^ cell.number as u64).fork();
+    (0..experiment.trials).map(move |_| seeds.next_u64())
+}
+
+fn median_floor(experiment: &Experiment, cell: &Cell) -> Option<f64> {
+    let floors = seeds(experiment, cell).map(|seed| cell.floor(seed));
+    let mut floors = floors.collect::<Option<Vec<_>>>()?;
+    floors.sort_by(f64::total_cmp);
+    Some(quantile(&floors, 0.5))
+}
+
 /// Contenders take turns, in an order that rotates, so that a drift in the machine or the network
 /// favours none. The slowest cells go first, so that their timeouts pass while the others run.
 fn jobs<'a>(
@@ -151,10 +165,7 @@ fn jobs<'a>(
 ) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
     for (place, &cell) in cells.iter().enumerate() {
-        // A trial's seed depends on neither the contender nor the number of trials.
-        let mut seeds = Rng::new(Rng::new(experiment.seed).next_u64() ^ place as u64).fork();
-        for number in 1..=experiment.trials {
-            let seed = seeds.next_u64();
+        for (number, seed) in (1..).zip(seeds(experiment, cell)) {
             let turns = (0..contenders.len()).map(|turn| (turn + number) % contenders.len());
             jobs.extend(turns.map(|turn| Job {
                 cell,
@@ -191,13 +202,16 @@ impl Run<'_> {
         if outcome.is_err() && self.stopped() {
             return;
         }
+        // A floor is walked from the link's first packet, which a warm-up leaves behind.
+        let known = job.contender.start == Start::Cold || job.cell.network.is_steady();
+        let floor = job.cell.floor(job.seed).filter(|_| known);
         let values =
-            outcome.as_ref().map(|observed| observed.measure(job.cell)).unwrap_or_default();
+            outcome.as_ref().map(|observed| observed.measure(job.cell, floor)).unwrap_or_default();
         let mut finished = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
         if let (Ok(observed), true) =
             (&outcome, job.number == 1 && Some(job.place) == self.featured)
         {
-            let Cell { network, workload } = job.cell;
+            let Cell { network, workload, .. } = job.cell;
             let subject = format!(
                 "{} on {} at {} loss",
                 job.contender.name,
@@ -237,13 +251,13 @@ impl Run<'_> {
         });
         notes.extend(failures.take(12));
 
-        let cell = |(place, Cell { network, workload }): (usize, &Cell)| CellResult {
+        let cell = |(place, cell @ Cell { network, workload, .. }): (usize, &Cell)| CellResult {
             network: network.name.clone(),
             workload: workload.name.clone(),
             rtt_ms: network.rtt().as_micros() as f64 / 1e3,
             loss: network.down.loss,
             settings: if experiment.needs_link() { network.describe() } else { String::new() },
-            floor_s: workload.plan.floor(network),
+            floor_s: median_floor(experiment, cell),
             series: (contenders.iter().enumerate())
                 .map(|(index, contender)| {
                     let trials = trials.remove(&(place, index)).unwrap_or_default();

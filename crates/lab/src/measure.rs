@@ -143,8 +143,8 @@ impl Observed {
         self.exchanges.iter().map(size).sum::<u64>() as f64
     }
 
-    /// Every measure that applies.
-    pub(crate) fn measure(&self, cell: &Cell) -> BTreeMap<Measure, f64> {
+    /// Every measure that applies, given the trial's floor.
+    pub(crate) fn measure(&self, cell: &Cell, floor: Option<f64>) -> BTreeMap<Measure, f64> {
         use Measure::*;
         let (plan, rtt) = (&cell.workload.plan, cell.network.rtt());
         let length = self.length(plan);
@@ -156,9 +156,7 @@ impl Observed {
         } else {
             values.extend(self.sharing(cell, Duration::ZERO, length));
             values.insert(Time, length.as_secs_f64());
-            values.extend(
-                plan.floor(&cell.network).map(|floor| (OverFloor, length.as_secs_f64() / floor)),
-            );
+            values.extend(floor.map(|floor| (OverFloor, length.as_secs_f64() / floor)));
             let body = self.body_bytes(self.direction());
             // What is sent after the last byte has arrived is paid for too.
             let wire: f64 = self
@@ -267,7 +265,7 @@ mod tests {
             direction: Direction::Down,
         };
         let observed = Observed { log: (0..4000).map(packet).collect(), ..Observed::default() };
-        let values = observed.measure(&cell("bulk = { duration = '4s', flows = 2 }"));
+        let values = observed.measure(&cell("bulk = { duration = '4s', flows = 2 }"), None);
         let expected = [
             (Measure::LinkUse, 80.0),
             (Measure::OthersShare, 20.0),
@@ -285,9 +283,10 @@ mod tests {
             Exchange { start: Duration::ZERO, first_byte: end, end, down: 1, up: 0, http3: true }
         };
         let observed = Observed { exchanges: [1, 2, 7].map(segment).into(), ..Observed::default() };
-        let values = observed.measure(&cell(
-            "video = { bitrate = '1mbit', length = '6s', segment = '2s', ahead = '4s' }",
-        ));
+        let values = observed.measure(
+            &cell("video = { bitrate = '1mbit', length = '6s', segment = '2s', ahead = '4s' }"),
+            None,
+        );
         assert_eq!((values[&Measure::Startup], values[&Measure::Rebuffering]), (1.0, 25.0));
     }
 }

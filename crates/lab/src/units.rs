@@ -276,6 +276,21 @@ impl FromStr for Period {
     }
 }
 
+/// A time, and the value that holds from then on: `2s=1mbit`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Step<T>(pub Duration, pub T);
+
+impl<T: FromStr<Err: fmt::Display>> FromStr for Step<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (time, value) =
+            text.split_once('=').ok_or_else(|| format!("{text:?} is not a step like 2s=VALUE"))?;
+        let value = value.trim().parse().map_err(|error| format!("in {text:?}, {error}"))?;
+        Ok(Self(time.parse::<Time>()?.0, value))
+    }
+}
+
 /// When a black hole opens: `handshake`, or a time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Onset {
@@ -337,6 +352,7 @@ macro_rules! deserialize_from_str {
 }
 
 deserialize_from_str!(Time, Speed, Share, Size, Burst, Buffer, Period, Onset);
+deserialize_from_str!(Step<Speed>, Step<Time>, Step<u16>);
 
 #[cfg(test)]
 mod tests {
@@ -370,6 +386,8 @@ mod tests {
             ("5mb".parse::<Speed>().unwrap_err(), "unknown unit"),
             ("0".parse::<Speed>().unwrap_err(), "limit of 1kbit"),
             ("4".parse::<Burst>().unwrap_err(), "packets or time"),
+            ("2s".parse::<Step<Time>>().unwrap_err(), "not a step"),
+            ("2s=5".parse::<Step<Speed>>().unwrap_err(), "needs a unit"),
             ("3s..1s".parse::<Period>().unwrap_err(), "doesn't end after"),
         ];
         for (message, cause) in cases {

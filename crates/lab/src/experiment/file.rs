@@ -1,8 +1,8 @@
 //! The format of an experiment's file, and the built-in experiments, which use it too.
 
-use std::{num::NonZeroU32, path::Path, time::Duration};
+use std::{num::NonZeroU32, path::Path};
 
-use fulmar_link::{FULL_PACKET, Rate, Rng};
+use fulmar_link::{Rate, Rng};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -14,9 +14,9 @@ use crate::{
     InputError,
     input::Source,
     measure::Measure,
-    network::NetworkSpec,
+    network::{Network, NetworkSpec},
     results::Published,
-    units::{Buffer, Burst, Share, Speed, Time},
+    units::{Share, Time},
 };
 
 const VERSION: i64 = 1;
@@ -135,30 +135,18 @@ pub(super) struct Draw {
 }
 
 impl Draw {
-    /// Log-uniform over 0.3 to 100 Mbit/s, 5 to 800 ms, and buffers of 0.1 to 10 bandwidth-delay
-    /// products but at least 8 packets. Loss is uniform, and comes in bursts on half of them.
-    pub(super) fn networks(&self, seed: u64) -> impl Iterator<Item = NetworkSpec> {
+    /// Each is named for its number and its mean rate, and has `link`'s settings over its own.
+    pub(super) fn networks(
+        &self,
+        seed: u64,
+        link: &NetworkSpec,
+    ) -> impl Iterator<Item = Result<Network, InputError>> {
         let mut rng = Rng::new(seed);
         (1..=self.count).map(move |number| {
-            let mbit = (rng.log_uniform(0.3, 100.0) * 10.0).round() / 10.0;
-            let rate = Rate::from_mbit(mbit);
-            let rtt = Duration::from_millis(rng.log_uniform(5.0, 800.0) as u64);
-            let buffer = (rng.log_uniform(0.1, 10.0) * rate.bytes_in(rtt) / FULL_PACKET as f64)
-                .max(8.0)
-                .ceil();
-            let loss = Share((rng.unit() * self.max_loss.0 * 1e3).round() / 1e3);
-            let run = rng.chance(0.5).then(|| (2 + rng.below(4)) as f64);
-            let bursts = run.map(|run| format!(", bursts of {run}")).unwrap_or_default();
-            NetworkSpec {
-                name: Some(format!("{number}: {mbit} Mbit/s, queue {buffer}{bursts}")),
-                down: Some(Speed(Some(rate))),
-                up: Some(Speed(Some(rate))),
-                rtt: Some(Time(rtt)),
-                buffer: Some(Buffer::Packets(buffer)),
-                loss: Some(loss),
-                burst: run.map(|run| Burst(fulmar_link::Burst::Packets(run))),
-                ..NetworkSpec::default()
-            }
+            let mut network = Network::drawn(link.clone(), rng.next_u64(), self.max_loss)?;
+            let bits = network.down.capacity.mean_rate().map_or(0, Rate::bits_per_second);
+            network.name = format!("{number}: {:.1} Mbit/s", bits as f64 / 1e6);
+            Ok(network)
         })
     }
 }

@@ -13,6 +13,7 @@ use std::{
 };
 
 pub(crate) use contender::{Client, Contender, Protocol, Server, Start};
+use fulmar_link::Rng;
 pub(crate) use workload::{Flow, Workload};
 
 use self::file::{BUILTIN, File};
@@ -65,8 +66,17 @@ pub(crate) enum Target {
 /// One workload on one network.
 #[derive(Debug, Clone)]
 pub(crate) struct Cell {
+    /// Its place in the whole experiment, from 0.
+    pub(crate) number: usize,
     pub(crate) network: Network,
     pub(crate) workload: Arc<Workload>,
+}
+
+impl Cell {
+    /// The floor of the trial that has this seed, in seconds.
+    pub(crate) fn floor(&self, seed: u64) -> Option<f64> {
+        self.workload.plan.floor(&self.network.placed(&mut Rng::new(seed)))
+    }
 }
 
 /// A checked experiment, ready to run.
@@ -217,20 +227,21 @@ fn networks(
     overrides: &Overrides,
 ) -> Result<Vec<Network>, InputError> {
     let link = &overrides.link;
+    let load = |spec: NetworkSpec| -> Result<Vec<_>, InputError> {
+        let swept = spec.sweep.unwrap_or(true);
+        spec.for_each_trace()?.into_iter().map(|spec| Ok((Network::new(spec)?, swept))).collect()
+    };
     let mut bases = Vec::new();
     if link.replaces_networks() {
-        bases.push(Network::new(link.clone())?);
+        bases = load(link.clone())?;
     } else {
         let folder = source.path.parent().unwrap_or(Path::new(""));
         for spec in &file.network {
-            let own = spec.get_ref().clone().with_traces_in(folder);
-            bases.push(
-                Network::new(link.clone().over(&own))
-                    .map_err(|error| source.error(spec.span(), error))?,
-            );
+            let own = link.clone().over(&spec.get_ref().clone().with_traces_in(folder));
+            bases.extend(load(own).map_err(|error| source.error(spec.span(), error))?);
         }
-        for spec in file.draw.iter().flat_map(|draw| draw.networks(overrides.seed)) {
-            bases.push(Network::new(link.clone().over(&spec))?);
+        for network in file.draw.iter().flat_map(|draw| draw.networks(overrides.seed, link)) {
+            bases.push((network?, true));
         }
     }
     if bases.is_empty() {
@@ -249,7 +260,11 @@ fn networks(
         return Err(too_many_cells(source));
     }
     let mut networks = Vec::new();
-    for base in &bases {
+    for (base, swept) in bases {
+        if !swept {
+            networks.push(base);
+            continue;
+        }
         for &rtt in &rtts {
             networks.extend(losses.iter().map(|&loss| base.varied(rtt, loss)));
         }
@@ -309,7 +324,11 @@ fn cells(
                 );
                 return Err(InputError::in_file(source.path, message));
             }
-            cells.push(Cell { network: network.clone(), workload: workload.clone() });
+            cells.push(Cell {
+                number: cells.len(),
+                network: network.clone(),
+                workload: workload.clone(),
+            });
         }
     }
     Ok(cells)

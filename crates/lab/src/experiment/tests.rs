@@ -35,6 +35,28 @@ fn the_floors_are_the_formulas() {
 }
 
 #[test]
+fn a_floor_follows_the_policer_and_the_trials_place_in_a_radio() {
+    let floor = |link, seed| builtin("feed", link).cells[0].floor(seed).unwrap();
+    // Two round trips, and all but the bucket of 720 KB at 1 Mbit/s.
+    let policed = floor("like = 'lte'\npolicer = '1mbit'\npolicer-burst = '95KB'", 1);
+    assert!((policed - 5.14).abs() < 1e-6, "{policed}");
+    let [first, again, other] = [1, 1, 2].map(|seed| floor("like = 'radio-3g'", seed));
+    assert!(first == again && first != other, "{first}, {again}, {other}");
+}
+
+#[test]
+fn drawn_networks_have_what_radios_have_and_yield_to_flags() {
+    let described = |link| {
+        builtin("drawn", link).cells.iter().map(|cell| cell.network.describe()).collect::<Vec<_>>()
+    };
+    let all = described("").concat();
+    for word in ["a trace", "retried", "batches up", "a stall", "CoDel", "policed", "down from"] {
+        assert!(all.contains(word), "{word}");
+    }
+    assert!(described("retry = '7%'").iter().all(|network| network.contains("7% retried")));
+}
+
+#[test]
 fn flags_narrow_a_sweep_or_replace_the_networks() {
     assert_eq!(builtin("gallery", "loss = '7%'").cells.len(), 3);
     let experiment = builtin("gallery", "like = 'lte'\njitter = '5ms'");

@@ -1,22 +1,29 @@
 //! Networks: two directions of a link, and the faults of the boxes along it.
 
+mod describe;
 mod spec;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use fulmar_link::{Capacity, Config, FULL_PACKET, Policer, Rate, Trace};
+use fulmar_link::{Capacity, CoDel, Config, FULL_PACKET, Policer, Radio, Rate, Rng, Trace};
 pub use spec::NetworkSpec;
 
+use self::spec::list_or;
 use crate::{
     InputError,
     input::read_text,
-    units::{Buffer, Onset, Period, Share, Size, Speed, Time},
+    units::{Buffer, Onset, Period, Share, Size, Speed, Step, Time},
 };
 
 /// A trace of an hour at 300 Mbit/s is smaller.
 const MAX_TRACE_MB: u64 = 1000;
 /// Twenty full packets: an initial window passes, and little more.
 const DEFAULT_BUCKET: Size = Size(30_000);
+/// A modelled radio is one long trace, and each trial starts at another place in it.
+const RADIO_LENGTH: Duration = Duration::from_secs(600);
 
 /// A checked network, with its traces loaded.
 #[derive(Debug, Clone)]
@@ -29,8 +36,8 @@ pub struct Network {
     pub up: Config,
     /// What happens to UDP and to the client's address.
     pub faults: Faults,
-    /// The depth as it was given, since it may depend on the RTT.
-    buffer: Option<Buffer>,
+    /// The depths down and up as they were given, since they may depend on the RTT.
+    buffers: [Option<Buffer>; 2],
 }
 
 /// What firewalls, NATs and handovers do. Times count from the first packet.
@@ -51,134 +58,170 @@ pub struct Faults {
 impl Network {
     /// Checks `spec` and loads its traces.
     pub fn new(spec: NetworkSpec) -> Result<Self, InputError> {
+        let clean = Config::new(Capacity::Unlimited, Duration::ZERO);
+        Self::over(spec, [clean.clone(), clean], [None; 2])
+    }
+
+    /// A network drawn at random, but for what `spec` sets.
+    pub(crate) fn drawn(spec: NetworkSpec, seed: u64, max_loss: Share) -> Result<Self, InputError> {
+        let links: [Config; 2] = fulmar_link::draw(seed, max_loss.0).into();
+        let buffers = links.each_ref().map(|link| Some(Buffer::Packets(link.buffer as f64)));
+        Self::over(spec, links, buffers)
+    }
+
+    /// The directions `down` and `up`, with `spec`'s settings in place of theirs.
+    fn over(
+        spec: NetworkSpec,
+        [down, up]: [Config; 2],
+        buffers: [Option<Buffer>; 2],
+    ) -> Result<Self, InputError> {
         let spec = spec.with_builtin().map_err(InputError::new)?;
-        let rtt = spec.rtt.unwrap_or_default().0;
-        let mtu = spec.mtu.map_or(FULL_PACKET, usize::from);
-        if !(576..=FULL_PACKET).contains(&mtu) {
+        let mtus = || spec.mtu.into_iter().chain(spec.mtu_step.iter().map(|step| step.1));
+        if let Some(mtu) = mtus().find(|&mtu| !(576..=FULL_PACKET).contains(&mtu.into())) {
             return Err(InputError::new(format_args!("an mtu of {mtu} is not from 576 to 1500")));
         }
         let bucket = spec.policer_burst.unwrap_or(DEFAULT_BUCKET).0 as usize;
-        if bucket < mtu {
+        if bucket < spec.mtu.and(mtus().max()).map_or(FULL_PACKET, usize::from) {
             return Err(InputError::new("the policer-burst is too small for one full packet"));
         }
-        let policer = |speed: Option<Speed>| Some(Policer { rate: speed?.0?, burst: bucket });
-        let direction = |speed, trace: Option<&Path>| {
-            let config = Config::new(capacity(speed, trace)?, rtt);
-            Ok(Config {
-                jitter: spec.jitter.unwrap_or_default().0,
-                loss: spec.loss.unwrap_or_default().0,
-                burst: spec.burst.map(|burst| burst.0).unwrap_or_default(),
-                reorder: spec.reorder.unwrap_or_default().0,
-                duplicate: spec.duplicate.unwrap_or_default().0,
-                corrupt: spec.corrupt.unwrap_or_default().0,
-                mtu,
-                outages: spec.outage.iter().map(|&Period(start, end)| start..end).collect(),
-                ..config
-            })
+        if !spec.radio && (spec.radio_spread.is_some() || spec.radio_stalls.is_some()) {
+            return Err(InputError::new("radio-spread and radio-stalls need radio"));
+        }
+        if spec.radio && [spec.down, spec.up].iter().flatten().all(|speed| speed.0.is_none()) {
+            return Err(InputError::new("a radio needs its mean rate; give down or up"));
+        }
+        let policer = |speed: Speed| Some(Policer { rate: speed.0?, burst: bucket });
+        let down = Config {
+            capacity: capacity(&spec, spec.down, &spec.down_trace)?.unwrap_or(down.capacity),
+            policer: spec.policer.map_or(down.policer, policer),
+            batch: spec.down_batch.map_or(down.batch, |time| time.0),
+            rate_steps: list_or(rate_steps(&spec.down_step)?, down.rate_steps),
+            cross_traffic: spec.cross_traffic.and_then(|speed| speed.0),
+            ..down
         };
-        let mut network = Self {
-            name: String::new(),
-            buffer: spec.buffer,
-            down: Config {
-                policer: policer(spec.policer),
-                cross_traffic: spec.cross_traffic.and_then(|speed| speed.0),
-                ..direction(spec.down, spec.down_trace.as_deref())?
-            },
-            up: direction(spec.up, spec.up_trace.as_deref())?,
+        let up = Config {
+            capacity: capacity(&spec, spec.up, &spec.up_trace)?.unwrap_or(up.capacity),
+            policer: spec.up_policer.map_or(up.policer, policer),
+            batch: spec.up_batch.map_or(up.batch, |time| time.0),
+            rate_steps: list_or(rate_steps(&spec.up_step)?, up.rate_steps),
+            ..up
+        };
+        let name = match (&spec.name, spec.down_trace.as_deref().and_then(Path::file_stem)) {
+            (Some(name), _) => name.clone(),
+            (None, Some(trace)) => trace.to_string_lossy().into_owned(),
+            (None, None) => spec.down.unwrap_or(Speed(None)).to_string(),
+        };
+        let network = Self {
+            name,
+            down: alike_each_way(&spec, down),
+            up: alike_each_way(&spec, up),
             faults: Faults {
                 udp_blocked: spec.udp_blocked,
-                udp_limit: policer(spec.udp_limit),
+                udp_limit: spec.udp_limit.and_then(policer),
                 black_hole: spec.black_hole,
                 rebind: spec.rebind.map(|time| time.0),
                 change_address: spec.change_address.map(|time| time.0),
             },
+            buffers: buffers.map(|buffer| spec.buffer.or(buffer)),
         };
-        network.name = match (spec.name, spec.down_trace.as_deref().and_then(Path::file_stem)) {
-            (Some(name), _) => name,
-            (None, Some(trace)) => trace.to_string_lossy().into_owned(),
-            (None, None) => Speed(network.down.capacity.mean_rate()).to_string(),
-        };
-        Ok(network.varied(None, None))
+        Ok(network.varied(spec.rtt, spec.loss))
     }
 
     /// The same network at another RTT or loss.
     pub(crate) fn varied(&self, rtt: Option<Time>, loss: Option<Share>) -> Self {
         let mut network = self.clone();
         let rtt = rtt.map_or(self.rtt(), |time| time.0);
-        for link in [&mut network.down, &mut network.up] {
+        for (link, buffer) in [&mut network.down, &mut network.up].into_iter().zip(self.buffers) {
             let usual = Config::new(link.capacity.clone(), rtt);
             link.delay = usual.delay;
-            link.buffer = self
-                .buffer
-                .map_or(usual.buffer, |buffer| packets(buffer, link.capacity.mean_rate(), rtt));
+            link.buffer =
+                buffer.map_or(usual.buffer, |depth| packets(depth, link.capacity.mean_rate(), rtt));
             link.loss = loss.map_or(link.loss, |share| share.0);
         }
         network
+    }
+
+    /// The network as one trial meets it: `rng` picks where its traces start.
+    pub(crate) fn placed(&self, rng: &mut Rng) -> Self {
+        let (mut network, place) = (self.clone(), rng.unit());
+        for Config { capacity, .. } in [&mut network.down, &mut network.up] {
+            if let Capacity::Trace(trace) = capacity {
+                *trace = trace.starting_at(trace.period().mul_f64(place));
+            }
+        }
+        network
+    }
+
+    /// Whether a transfer takes as long whenever it starts.
+    pub(crate) fn is_steady(&self) -> bool {
+        [&self.down, &self.up].iter().all(|link| {
+            !matches!(link.capacity, Capacity::Trace(_))
+                && link.rate_steps.len() + link.delay_steps.len() + link.stalls.len() == 0
+        })
+    }
+
+    /// The largest packet that passes at all times.
+    pub(crate) fn least_mtu(&self) -> usize {
+        self.down.mtu_steps.iter().map(|step| step.1).fold(self.down.mtu, usize::min)
     }
 
     /// The round trip with empty queues.
     pub(crate) fn rtt(&self) -> Duration {
         self.down.delay + self.up.delay
     }
+}
 
-    /// Every setting that isn't harmless, in words.
-    pub(crate) fn describe(&self) -> String {
-        let Self { down, up, faults, .. } = self;
-        let rate = |config: &Config| match &config.capacity {
-            Capacity::Trace(trace) => format!("a trace of mean {}", Speed(Some(trace.mean_rate()))),
-            capacity => Speed(capacity.mean_rate()).to_string(),
-        };
-        let share =
-            |share: f64, what: &str| (share > 0.0).then(|| format!("{} {what}", Share(share)));
-        let policed = |policer: Policer| {
-            format!(
-                "to {} with a bucket of {}",
-                Speed(Some(policer.rate)),
-                Size(policer.burst as u64)
-            )
-        };
-        let parts = [
-            Some(format!("{} down, {} up, RTT {}", rate(down), rate(up), Time(self.rtt()))),
-            down.capacity.mean_rate().map(|_| format!("a queue of {} packets", down.buffer)),
-            share(down.loss, "loss each way"),
-            match down.burst {
-                fulmar_link::Burst::Independent => None,
-                fulmar_link::Burst::Packets(run) => Some(format!("in bursts of {run} packets")),
-                fulmar_link::Burst::Time(fade) => Some(format!("in fades of {}", Time(fade))),
-            },
-            (!down.jitter.is_zero()).then(|| format!("jitter up to {}", Time(down.jitter))),
-            share(down.reorder, "reordered"),
-            share(down.duplicate, "duplicated"),
-            share(down.corrupt, "corrupted"),
-            (down.mtu < FULL_PACKET).then(|| format!("MTU {}", down.mtu)),
-            down.policer.map(|policer| format!("policed {}", policed(policer))),
-            down.cross_traffic.map(|rate| format!("{} of cross traffic", Speed(Some(rate)))),
-            faults.udp_blocked.then(|| "UDP blocked".to_owned()),
-            faults.udp_limit.map(|policer| format!("UDP held {}", policed(policer))),
-            faults.black_hole.map(|onset| match onset {
-                Onset::AfterHandshake => "UDP dropped after the handshake".to_owned(),
-                Onset::At(time) => format!("UDP dropped from {}", Time(time)),
-            }),
-            faults.rebind.map(|time| format!("NAT rebinding at {}", Time(time))),
-            faults.change_address.map(|time| format!("a new address at {}", Time(time))),
-        ];
-        let outages = down.outages.iter();
-        let outages =
-            outages.map(|at| format!("an outage from {} to {}", Time(at.start), Time(at.end)));
-        parts.into_iter().flatten().chain(outages).collect::<Vec<_>>().join(", ")
+/// `base`, with those of `spec`'s settings that hold for both directions.
+fn alike_each_way(spec: &NetworkSpec, base: Config) -> Config {
+    let share = |given: Option<Share>, base| given.map_or(base, |share| share.0);
+    let periods = |list: &[Period]| list.iter().map(|&Period(start, end)| start..end).collect();
+    let delay_steps = spec.rtt_step.iter().map(|&Step(at, Time(rtt))| (at, rtt / 2));
+    let mtu_steps = spec.mtu_step.iter().map(|&Step(at, mtu)| (at, mtu.into()));
+    Config {
+        jitter: spec.jitter.map_or(base.jitter, |time| time.0),
+        burst: spec.burst.map_or(base.burst, |burst| burst.0),
+        reorder: share(spec.reorder, base.reorder),
+        duplicate: share(spec.duplicate, base.duplicate),
+        corrupt: share(spec.corrupt, base.corrupt),
+        retry: share(spec.retry, base.retry),
+        codel: spec.codel.then(CoDel::default).or(base.codel),
+        mtu: spec.mtu.map_or(base.mtu, usize::from),
+        outages: periods(&spec.outage),
+        stalls: list_or(periods(&spec.stall), base.stalls),
+        delay_steps: list_or(delay_steps.collect(), base.delay_steps),
+        mtu_steps: list_or(mtu_steps.collect(), base.mtu_steps),
+        ..base
     }
 }
 
-fn capacity(speed: Option<Speed>, trace: Option<&Path>) -> Result<Capacity, InputError> {
-    match (speed, trace) {
-        (Some(_), Some(_)) => Err(InputError::new("a direction has both a rate and a trace")),
-        (Some(Speed(Some(rate))), None) => Ok(rate.into()),
-        (_, None) => Ok(Capacity::Unlimited),
-        (None, Some(path)) => match read_text(path, MAX_TRACE_MB)?.parse::<Trace>() {
-            Ok(trace) => Ok(trace.into()),
-            Err(error) => Err(InputError::in_file(path, error)),
-        },
-    }
+fn capacity(
+    spec: &NetworkSpec,
+    speed: Option<Speed>,
+    trace: &Option<PathBuf>,
+) -> Result<Option<Capacity>, InputError> {
+    Ok(Some(match (speed, trace) {
+        (None, None) => return Ok(None),
+        (Some(_), Some(_)) => {
+            return Err(InputError::new("a direction has both a rate and a trace"));
+        }
+        (Some(Speed(None)), None) => Capacity::Unlimited,
+        (Some(Speed(Some(rate))), None) if spec.radio => {
+            let mut radio = Radio::new(rate);
+            radio.spread = spec.radio_spread.map_or(radio.spread, |share| share.0);
+            radio.stalls_per_minute = spec.radio_stalls.map_or(radio.stalls_per_minute, f64::from);
+            radio.trace(RADIO_LENGTH, 0).into()
+        }
+        (Some(Speed(Some(rate))), None) => rate.into(),
+        (None, Some(path)) => {
+            let trace = read_text(path, MAX_TRACE_MB)?.parse::<Trace>();
+            trace.map_err(|error| InputError::in_file(path, error))?.into()
+        }
+    }))
+}
+
+fn rate_steps(steps: &[Step<Speed>]) -> Result<Vec<(Duration, Rate)>, InputError> {
+    let steps = steps.iter().map(|&Step(at, Speed(rate))| Some((at, rate?)));
+    steps.collect::<Option<_>>().ok_or_else(|| InputError::new("a step's rate can't be unlimited"))
 }
 
 fn packets(buffer: Buffer, rate: Option<Rate>, rtt: Duration) -> usize {
@@ -207,6 +250,34 @@ mod tests {
             network.describe(),
             "10 Mbit/s down, 1 Mbit/s up, RTT 188 ms, a queue of 40 packets, 8% loss each way"
         );
+    }
+
+    #[test]
+    fn what_radios_do_reaches_the_link() {
+        let settings = "like = 'lte'\ncodel = true\nretry = '5%'\ndown-batch = '25ms'\n\
+            up-batch = '10ms'\nup-policer = '1mbit'\nstall = ['1s..2s']\ndown-step = ['2s=1mbit']\n\
+            up-step = ['3s = 2mbit']\nrtt-step = ['4s=200ms']\nmtu-step = ['5s=1280']";
+        let network = network(settings).unwrap();
+        assert_eq!(
+            network.describe(),
+            "12 Mbit/s down, 12 Mbit/s up, RTT 70 ms, a queue of 70 packets, CoDel, 5% retried, \
+             batches down every 25 ms, batches up every 10 ms, \
+             the uplink policed to 1 Mbit/s with a bucket of 30 KB, a stall from 1 s to 2 s, \
+             1 Mbit/s down from 2 s, 2 Mbit/s up from 3 s, RTT 200 ms from 4 s, MTU 1280 from 5 s"
+        );
+        assert_eq!(network.least_mtu(), 1280);
+    }
+
+    #[test]
+    fn settings_that_make_no_link_are_refused() {
+        for (settings, cause) in [
+            ("radio = true", "needs its mean rate"),
+            ("down = '1mbit'\nradio-stalls = 3", "need radio"),
+            ("mtu-step = ['1s=100']", "an mtu of 100"),
+            ("up-step = ['1s=unlimited']", "can't be unlimited"),
+        ] {
+            assert!(network(settings).unwrap_err().to_string().contains(cause), "{settings}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! A network as users write it. One struct gives both the flags and the keys of a file.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -8,8 +9,9 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
+    InputError,
     input::Source,
-    units::{Buffer, Burst, Onset, Period, Share, Size, Speed, Time},
+    units::{Buffer, Burst, Onset, Period, Share, Size, Speed, Step, Time},
 };
 
 /// The settings of a link. What is left out comes from the named network, or else is harmless.
@@ -20,7 +22,10 @@ pub struct NetworkSpec {
     /// What reports call it.
     #[arg(skip)]
     pub name: Option<String>,
-    /// Start from a built-in network, such as true-4g, guest-wifi, 3g or lte
+    /// Whether an experiment's lists of losses and RTTs apply to it. By default they do.
+    #[arg(skip)]
+    pub sweep: Option<bool>,
+    /// Start from a built-in network, such as true-4g, guest-wifi, 3g or radio-lte
     #[arg(long = "network", value_name = "NAME")]
     pub like: Option<String>,
     /// Rate towards the client, such as 5.7mbit
@@ -29,12 +34,21 @@ pub struct NetworkSpec {
     /// Rate towards the server
     #[arg(long, value_name = "RATE", conflicts_with = "up_trace")]
     pub up: Option<Speed>,
-    /// A Mahimahi trace in place of --down
+    /// A Mahimahi trace in place of --down; for bench, also a folder of *.down and *.up
     #[arg(long, value_name = "FILE")]
     pub down_trace: Option<PathBuf>,
     /// A Mahimahi trace in place of --up
     #[arg(long, value_name = "FILE")]
     pub up_trace: Option<PathBuf>,
+    /// Make --down and --up the means of a mobile radio, which wanders and stalls
+    #[arg(long)]
+    pub radio: bool,
+    /// How much the radio's rate varies from second to second [default: 60%]
+    #[arg(long, value_name = "PERCENT")]
+    pub radio_spread: Option<Share>,
+    /// The radio's stalls of 100 ms or more in a minute, up to 255 [default: 10]
+    #[arg(long, value_name = "N")]
+    pub radio_stalls: Option<u8>,
     /// Round-trip time with empty queues, such as 466ms
     #[arg(long, value_name = "TIME")]
     pub rtt: Option<Time>,
@@ -47,6 +61,18 @@ pub struct NetworkSpec {
     /// Each queue's depth, such as 20packets, 0.25bdp, 64KB or 200ms [default: 1bdp, at least 50packets]
     #[arg(long, value_name = "DEPTH")]
     pub buffer: Option<Buffer>,
+    /// Manage each queue with CoDel
+    #[arg(long)]
+    pub codel: bool,
+    /// Packets that the link layer sends again, which holds them and all behind them for 8 ms
+    #[arg(long, value_name = "PERCENT")]
+    pub retry: Option<Share>,
+    /// Release packets towards the client in batches, this often
+    #[arg(long, value_name = "TIME")]
+    pub down_batch: Option<Time>,
+    /// Release packets towards the server, and so ACKs, in batches, this often
+    #[arg(long, value_name = "TIME")]
+    pub up_batch: Option<Time>,
     /// The most extra delay each way; order is kept
     #[arg(long, value_name = "TIME")]
     pub jitter: Option<Time>,
@@ -65,7 +91,10 @@ pub struct NetworkSpec {
     /// A token bucket towards the client that drops what exceeds this rate
     #[arg(long, value_name = "RATE")]
     pub policer: Option<Speed>,
-    /// What the buckets of --policer and --udp-limit hold [default: 30KB]
+    /// The same towards the server
+    #[arg(long, value_name = "RATE")]
+    pub up_policer: Option<Speed>,
+    /// What the buckets of the policers and of --udp-limit hold [default: 30KB]
     #[arg(long, value_name = "SIZE")]
     pub policer_burst: Option<Size>,
     /// Other people's packets in the queue towards the client, at this mean rate
@@ -74,6 +103,21 @@ pub struct NetworkSpec {
     /// Lose everything in this period, such as 1s..3s (repeats). Times count from the first packet
     #[arg(long, value_name = "FROM..TO")]
     pub outage: Vec<Period>,
+    /// Let nothing leave the queues in this period (repeats)
+    #[arg(long, value_name = "FROM..TO")]
+    pub stall: Vec<Period>,
+    /// A steady rate towards the client from a time on, such as 2s=1mbit (repeats)
+    #[arg(long, value_name = "TIME=RATE")]
+    pub down_step: Vec<Step<Speed>>,
+    /// The same towards the server
+    #[arg(long, value_name = "TIME=RATE")]
+    pub up_step: Vec<Step<Speed>>,
+    /// Another round-trip time from a time on, such as 2s=200ms (repeats)
+    #[arg(long, value_name = "TIME=TIME")]
+    pub rtt_step: Vec<Step<Time>>,
+    /// Another MTU from a time on, such as 2s=1280 (repeats)
+    #[arg(long, value_name = "TIME=BYTES")]
+    pub mtu_step: Vec<Step<u16>>,
     /// Drop all UDP
     #[arg(long)]
     pub udp_blocked: bool,
@@ -106,24 +150,38 @@ impl NetworkSpec {
         };
         Self {
             name: self.name.or(base.name),
+            sweep: self.sweep.or(base.sweep),
             like: self.like.or(base.like),
             down,
             up,
             down_trace,
             up_trace,
+            radio: self.radio || base.radio,
+            radio_spread: self.radio_spread.or(base.radio_spread),
+            radio_stalls: self.radio_stalls.or(base.radio_stalls),
             rtt: self.rtt.or(base.rtt),
             loss: self.loss.or(base.loss),
             burst: self.burst.or(base.burst),
             buffer: self.buffer.or(base.buffer),
+            codel: self.codel || base.codel,
+            retry: self.retry.or(base.retry),
+            down_batch: self.down_batch.or(base.down_batch),
+            up_batch: self.up_batch.or(base.up_batch),
             jitter: self.jitter.or(base.jitter),
             reorder: self.reorder.or(base.reorder),
             duplicate: self.duplicate.or(base.duplicate),
             corrupt: self.corrupt.or(base.corrupt),
             mtu: self.mtu.or(base.mtu),
             policer: self.policer.or(base.policer),
+            up_policer: self.up_policer.or(base.up_policer),
             policer_burst: self.policer_burst.or(base.policer_burst),
             cross_traffic: self.cross_traffic.or(base.cross_traffic),
-            outage: if self.outage.is_empty() { base.outage } else { self.outage },
+            outage: list_or(self.outage, base.outage),
+            stall: list_or(self.stall, base.stall),
+            down_step: list_or(self.down_step, base.down_step),
+            up_step: list_or(self.up_step, base.up_step),
+            rtt_step: list_or(self.rtt_step, base.rtt_step),
+            mtu_step: list_or(self.mtu_step, base.mtu_step),
             udp_blocked: self.udp_blocked || base.udp_blocked,
             udp_limit: self.udp_limit.or(base.udp_limit),
             black_hole: self.black_hole.or(base.black_hole),
@@ -144,6 +202,34 @@ impl NetworkSpec {
         Self { down_trace, up_trace, ..self }
     }
 
+    /// Itself, or if its `down_trace` is a folder, a network for each `NAME.down` there. Unless an
+    /// uplink is given, that is `NAME.up`, or else the folder's first.
+    pub(crate) fn for_each_trace(self) -> Result<Vec<Self>, InputError> {
+        let Some(folder) = self.down_trace.as_deref().filter(|path| path.is_dir()) else {
+            return Ok(vec![self]);
+        };
+        let files = fs::read_dir(folder).and_then(|all| all.map(|file| Ok(file?.path())).collect());
+        let mut files: Vec<PathBuf> = files.map_err(|error| InputError::in_file(folder, error))?;
+        files.sort();
+        let ending = |end| files.iter().filter(move |path| path.extension() == Some(end));
+        let network = |down: &PathBuf| {
+            let ups = || ending("up".as_ref()).filter(|_| self.up.is_none());
+            let up = ups().find(|up| up.file_stem() == down.file_stem()).or(ups().next());
+            let stem = down.file_stem().unwrap_or_default().display();
+            Self {
+                name: Some(self.name.as_ref().map_or(stem.to_string(), |n| format!("{stem}, {n}"))),
+                down_trace: Some(down.clone()),
+                up_trace: self.up_trace.as_ref().or(up).cloned(),
+                ..self.clone()
+            }
+        };
+        let networks: Vec<_> = ending("down".as_ref()).map(network).collect();
+        if networks.is_empty() {
+            return Err(InputError::in_file(folder, "has no trace whose name ends in .down"));
+        }
+        Ok(networks)
+    }
+
     /// Fills in what the network named by `like` sets.
     pub(super) fn with_builtin(self) -> Result<Self, String> {
         let Some(like) = &self.like else { return Ok(self) };
@@ -157,6 +243,10 @@ impl NetworkSpec {
             }
         }
     }
+}
+
+pub(super) fn list_or<T>(list: Vec<T>, base: Vec<T>) -> Vec<T> {
+    if list.is_empty() { base } else { list }
 }
 
 static BUILTIN: LazyLock<Vec<NetworkSpec>> = LazyLock::new(|| {

@@ -8,7 +8,7 @@ mod packet;
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use fulmar_link::{Capacity, Config, Fate, Link, Rng};
+use fulmar_link::{Fate, Link, Rng};
 pub(crate) use packet::IpPacket;
 
 use self::middlebox::Middlebox;
@@ -81,13 +81,7 @@ impl Path {
     /// A path for one trial: it logs every packet, and the seed picks where its traces start.
     pub(crate) fn for_trial(network: &Network, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
-        let place = rng.unit();
-        let mut network = network.clone();
-        for Config { capacity, .. } in [&mut network.down, &mut network.up] {
-            if let Capacity::Trace(trace) = capacity {
-                *trace = trace.starting_at(trace.period().mul_f64(place));
-            }
-        }
+        let network = network.placed(&mut rng);
         Self { log: Some(Vec::new()), ..Self::new(&network, rng.next_u64()) }
     }
 

@@ -73,15 +73,14 @@ impl IpPacket {
         self.set_udp_word(2, port);
     }
 
-    /// Rewrites a field of the UDP header, and mends the checksum (RFC 1624, equation 3).
+    /// Rewrites a field of the UDP header, and mends the checksum.
     fn set_udp_word(&mut self, offset: usize, new: u16) {
         let (at, checksum_at) = (self.header_len() + offset, self.header_len() + 6);
         let (old, checksum) = (self.word(at), self.word(checksum_at));
         self.0[at..at + 2].copy_from_slice(&new.to_be_bytes());
         // Zero means that there is no checksum, so a sum of zero is sent as all ones (RFC 768).
         if checksum != 0 {
-            let add = |a: u16, b: u16| a.wrapping_add(b) + u16::from(a.overflowing_add(b).1);
-            let mended = !add(add(!checksum, !old), new);
+            let mended = mend(checksum, old, new);
             let mended = if mended == 0 { u16::MAX } else { mended };
             self.0[checksum_at..checksum_at + 2].copy_from_slice(&mended.to_be_bytes());
         }
@@ -101,6 +100,12 @@ impl IpPacket {
     }
 }
 
+/// A checksum after one of its words has changed (RFC 1624, equation 3).
+fn mend(checksum: u16, old: u16, new: u16) -> u16 {
+    let add = |a: u16, b: u16| a.wrapping_add(b) + u16::from(a.overflowing_add(b).1);
+    !add(add(!checksum, !old), new)
+}
+
 impl fulmar_link::Packet for IpPacket {
     fn wire_len(&self) -> usize {
         self.0.len()
@@ -110,5 +115,33 @@ impl fulmar_link::Packet for IpPacket {
     fn bytes_mut(&mut self) -> &mut [u8] {
         let start = self.header_len() + UDP_HEADER;
         &mut self.0[start..]
+    }
+
+    fn mark_congested(&mut self) -> bool {
+        if self.ecn() != 0 {
+            let checksum = mend(self.word(10), self.word(0), self.word(0) | 3);
+            self.0[1] |= 3;
+            self.0[10..12].copy_from_slice(&checksum.to_be_bytes());
+        }
+        self.ecn() != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fulmar_link::Packet;
+
+    use super::*;
+
+    #[test]
+    fn a_mark_needs_ecn_and_keeps_the_sum_of_the_header() {
+        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1);
+        let [mut plain, mut capable] = [0, 2].map(|ecn| IpPacket::udp(address, address, ecn, &[]));
+        let sum = |packet: &IpPacket| {
+            (0..IP_HEADER).step_by(2).map(|at| u32::from(packet.word(at))).sum::<u32>() % 0xffff
+        };
+        let before = sum(&capable);
+        assert_eq!((plain.mark_congested(), plain.ecn()), (false, 0));
+        assert_eq!((capable.mark_congested(), capable.ecn(), sum(&capable)), (true, 3, before));
     }
 }

@@ -7,7 +7,7 @@ mod script;
 use std::{collections::BTreeSet, time::Duration};
 
 pub(crate) use body::{Body, Check, Stream};
-use fulmar_link::{Capacity, Config};
+use fulmar_link::{Wave, floor};
 pub(crate) use script::{Exchange, Script};
 use serde::{Deserialize, Serialize};
 
@@ -130,33 +130,30 @@ impl Plan {
     }
 
     /// The seconds that no protocol can beat from a cold start, if it sets up its keys in one round
-    /// trip. There is none unless the link is steady and the requests go one by one or all at once.
+    /// trip. There is none unless the requests go one by one or all at once, and the link is
+    /// theirs alone and never fails.
     pub(crate) fn floor(&self, network: &Network) -> Option<f64> {
-        let Self::Requests { requests, parallel, .. } = self else { return None };
-        if !requests.iter().all(Request::is_plain) || network.faults != Faults::default() {
+        let (Self::Requests { requests, parallel, .. }, Network { down, up, faults, .. }) =
+            (self, network)
+        else {
+            return None;
+        };
+        let whole = down.cross_traffic.is_none() && down.outages.is_empty();
+        if !requests.iter().all(Request::is_plain) || !whole || *faults != Faults::default() {
             return None;
         }
-        let transfer = |link: &Config, size: fn(&Request) -> u64| {
-            if link.policer.is_some() || link.cross_traffic.is_some() || !link.outages.is_empty() {
-                return None;
+        let waves = requests.iter().map(|request| Wave { up: request.up, down: request.down });
+        let floor = match *parallel {
+            1 => floor(down, up, waves)?,
+            // One request's response may overlap another's upload.
+            parallel if parallel >= requests.len() => {
+                let uploads = Wave { up: waves.clone().map(|wave| wave.up).sum(), down: 0 };
+                let responses = Wave { up: 0, down: waves.map(|wave| wave.down).sum() };
+                floor(down, up, [uploads])?.max(floor(down, up, [responses])?)
             }
-            let bytes = requests.iter().map(size).sum::<u64>() as usize;
-            match link.capacity {
-                Capacity::Unlimited => Some(0.0),
-                Capacity::Rate(rate) => {
-                    Some(rate.time_for(bytes).as_secs_f64() / (1.0 - link.loss))
-                }
-                Capacity::Trace(_) => None,
-            }
-        };
-        let down = transfer(&network.down, |request| request.down)?;
-        let up = transfer(&network.up, |request| request.up)?;
-        let (waves, transfer) = match *parallel {
-            1 => (requests.len(), down + up),
-            parallel if parallel >= requests.len() => (1, down.max(up)),
             _ => return None,
-        };
-        let floor = (1 + waves) as f64 * network.rtt().as_secs_f64() + transfer;
+        }
+        .as_secs_f64();
         floor.is_normal().then_some(floor)
     }
 }

@@ -38,7 +38,7 @@ impl Ends {
         network: &Network,
         controller: Option<&str>,
     ) -> io::Result<Self> {
-        let host = |address| Host::new(address, network.down.mtu, controller);
+        let host = |address| Host::new(address, network.least_mtu(), controller);
         Ok(Self { client: host(client_address(flow, false))?, server: host(server_address(flow))? })
     }
 }
