@@ -22,7 +22,7 @@ use crate::{
     bench::{Job, Outcome},
     experiment::{Contender, Experiment, Protocol, Start, Target},
     measure::Observed,
-    tls::{NAME, identity},
+    tls::{CHAIN_ROOT, NAME},
     units::Time,
     workload::{Check, Exchange, Fetch, Plan, Script},
 };
@@ -127,15 +127,14 @@ impl Errand {
         let options = Options::default().stall_timeout(None).max_redirects(0).gzip(false);
         let builder = Client::builder().mode(mode).transport(self.contender.transport());
         let builder = builder.connect_timeout(2 * self.timeout).defaults(options);
-        let builder = match &self.destination {
-            Destination::Lab(server) => builder.root_certificates(identity().0.der()).resolve(
-                NAME,
-                server.port(),
-                (*server.ip()).into(),
-            ),
-            Destination::Real(Some(roots)) => roots.trusted_by(builder),
-            Destination::Real(None) => builder,
-        };
+        let builder =
+            match &self.destination {
+                Destination::Lab(server) => builder
+                    .root_certificates(CHAIN_ROOT.as_bytes())
+                    .resolve(NAME, server.port(), (*server.ip()).into()),
+                Destination::Real(Some(roots)) => roots.trusted_by(builder),
+                Destination::Real(None) => builder,
+            };
         builder.build().map_err(|error| error.to_string())
     }
 

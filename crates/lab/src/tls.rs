@@ -1,4 +1,4 @@
-//! The certificate of the lab's servers, and TLS settings for HTTP/3.
+//! The certificates of the lab's servers, and TLS settings for HTTP/3.
 
 use std::sync::Arc;
 
@@ -11,11 +11,19 @@ use rustls::{
 /// The servers' name.
 pub(crate) const NAME: &str = "lab.test";
 
+/// What live servers present, in PEM: 4.1 KB of RSA certificates, like a public chain, and so more
+/// than QUIC lets a server send in answer to one packet. `scripts/make-lab-chain` makes them.
+pub(crate) const CHAIN: &str = include_str!("../chain/chain.pem");
+/// The key of [`CHAIN`]. It is no secret.
+pub(crate) const CHAIN_KEY: &str = include_str!("../chain/key.pem");
+/// What [`CHAIN`] leads to. Only the lab's own clients trust it.
+pub(crate) const CHAIN_ROOT: &str = include_str!("../chain/root.pem");
+
 /// The DER of a PKCS #8 Ed25519 key, up to the key itself (RFC 8410 §7).
 const PKCS8_PREFIX: [u8; 16] =
     [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-/// A self-signed certificate for [`NAME`], and its key.
+/// The simulated server's self-signed certificate for [`NAME`], and its key.
 ///
 /// The key is no secret, and only the lab's own clients trust it. It is fixed and Ed25519, whose
 /// signatures never vary in length, so that a seed replays to the byte.

@@ -67,7 +67,7 @@ pub(super) fn run(
         &parallel.to_string(),
     ]);
     command.args(["--max-time", &errand.timeout.as_secs_f64().to_string()]);
-    command.arg("--cacert").arg(site.path("cert.pem")).arg("--output-dir").arg(folder.path());
+    command.arg("--cacert").arg(site.path("root.pem")).arg("--output-dir").arg(folder.path());
     command.args(bodies.iter().map(|body| format!("https://{origin}{}", body.path())));
     let started = SystemTime::now();
     let mut client = Child::spawn(command.stdout(File::create(&output)?).stderr(Stdio::null()))?;

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use super::child::{Child, tethered};
 use crate::{
     experiment::{Contender, Experiment, Server, Target},
-    tls::identity,
+    tls::{CHAIN, CHAIN_KEY, CHAIN_ROOT},
 };
 
 const START_WITHIN: Duration = Duration::from_secs(30);
@@ -32,9 +32,9 @@ pub(super) struct Site {
 impl Site {
     pub(super) fn new(experiment: &Experiment) -> io::Result<Self> {
         let site = Self { folder: tempfile::Builder::new().prefix("fulmar-lab-").tempdir()? };
-        let (certificate, key) = identity();
-        fs::write(site.path("cert.pem"), certificate.pem())?;
-        fs::write(site.path("key.pem"), key.serialize_pem())?;
+        for (name, pem) in [("cert.pem", CHAIN), ("key.pem", CHAIN_KEY), ("root.pem", CHAIN_ROOT)] {
+            fs::write(site.path(name), pem)?;
+        }
         fs::create_dir(site.path("www"))?;
         if experiment.target == Target::MadeUp {
             let plans = experiment
