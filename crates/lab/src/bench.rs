@@ -88,13 +88,12 @@ pub fn run(
     let mut notes = experiment.notes.clone();
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
-        Venue::Namespaces(live) => live.obstacle(contender),
+        Venue::Namespaces(live) => live.obstacle(contender, experiment),
         Venue::RealNetwork if contender.server.program().is_some() => {
             Some("its server runs only over a link".to_owned())
         }
-        Venue::RealNetwork => {
-            (contender.client != Client::Fulmar).then(|| "OkHttp runs only over a link".to_owned())
-        }
+        Venue::RealNetwork => (contender.client != Client::Fulmar)
+            .then(|| "its client runs only over a link".to_owned()),
     };
     let mut can_run = |what: &str, obstacle: Option<String>| {
         let note = obstacle.map(|why| format!("{what} is left out: {why}."));

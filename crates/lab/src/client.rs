@@ -59,6 +59,13 @@ pub(crate) struct Report {
     pub(crate) repairs: Vec<(Duration, u64)>,
 }
 
+impl Report {
+    /// From a client that tells only of whole requests.
+    pub(crate) fn new(started: SystemTime, exchanges: Vec<Exchange>) -> Self {
+        Self { started, exchanges, repairs: Vec::new() }
+    }
+}
+
 /// The whole life of a client process. It stays until its input closes, so that it can be measured.
 pub fn serve_errand() -> io::Result<()> {
     let mut lines = io::stdin().lines();

@@ -16,6 +16,8 @@ pub(crate) const NAME: &str = "lab.test";
 pub(crate) const CHAIN: &str = include_str!("../chain/chain.pem");
 /// The key of [`CHAIN`]. It is no secret.
 pub(crate) const CHAIN_KEY: &str = include_str!("../chain/key.pem");
+/// The SHA-256 of its public key, in Base64, by which Chromium is told to trust it.
+pub(crate) const CHAIN_KEY_HASH: &str = include_str!("../chain/key.sha256");
 /// What [`CHAIN`] leads to. Only the lab's own clients trust it.
 pub(crate) const CHAIN_ROOT: &str = include_str!("../chain/root.pem");
 

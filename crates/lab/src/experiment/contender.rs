@@ -61,6 +61,8 @@ pub(crate) enum Client {
     Fulmar,
     /// OkHttp on a JVM: plain for HTTP/2, and otherwise with Fulmar's interceptor.
     Okhttp,
+    /// `chromium`, from PATH, over HTTP/3.
+    Chromium,
 }
 
 /// A contender as users write it.
@@ -110,6 +112,11 @@ impl TryFrom<ContenderSpec> for Contender {
             && (spec.protocol == Protocol::H3 || spec.start != Start::Cold)
         {
             return Err("OkHttp starts cold, with protocol \"h2\" or \"auto\"".into());
+        }
+        if spec.client == Client::Chromium
+            && (spec.protocol != Protocol::H3 || spec.start != Start::Cold)
+        {
+            return Err("Chromium starts cold, with protocol \"h3\"".into());
         }
         if spec.server == Server::Tquic && spec.protocol != Protocol::H3 {
             return Err("TQUIC's server has only protocol \"h3\"".into());

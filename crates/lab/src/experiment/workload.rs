@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::contender::{Contender, ContenderSpec};
+use super::contender::{Client, Contender, ContenderSpec};
 use crate::{
     InputError,
     input::read_text,
@@ -147,7 +147,11 @@ impl Bulk {
         }
         let mut beside = vec![None; own - 1];
         for spec in self.beside {
-            beside.push(Some(spec.try_into()?));
+            let other = Contender::try_from(spec)?;
+            if other.client != Client::Fulmar {
+                return Err("only Fulmar's client makes long downloads".into());
+            }
+            beside.push(Some(other));
         }
         let plan = Plan::Bulk { duration: self.duration.0 };
         let name = format!("{} download", self.duration);

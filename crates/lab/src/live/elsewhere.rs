@@ -3,7 +3,10 @@
 use std::{ffi::OsString, io, process::ExitStatus};
 
 use super::{Behind, Lateness, Unavailable};
-use crate::{bench::Run, experiment::Contender};
+use crate::{
+    bench::Run,
+    experiment::{Contender, Experiment},
+};
 
 /// Proof that this process can make live links.
 #[derive(Debug)]
@@ -20,7 +23,7 @@ impl Live {
         match *self {}
     }
 
-    pub(crate) fn obstacle(&self, _: &Contender) -> Option<String> {
+    pub(crate) fn obstacle(&self, _: &Contender, _: &Experiment) -> Option<String> {
         match *self {}
     }
 

@@ -17,7 +17,7 @@ use fulmar_transport::{Datagram, Ecn};
 use self::{client::Client, server::Server};
 use crate::{
     bench::{Job, Outcome},
-    experiment::{Contender, Protocol, Target},
+    experiment::{self, Contender, Protocol, Target},
     path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
 };
 
@@ -32,6 +32,7 @@ pub(crate) fn obstacle(contender: &Contender, target: &Target) -> Option<String>
         (_, _, Target::Upstream(_) | Target::Real(_)) => "real URLs can't be simulated",
         (Protocol::H2 | Protocol::Auto, _, _) => "TCP is the kernel's, so it runs only live",
         (_, Some(_), _) => "its server runs only live",
+        _ if contender.client != experiment::Client::Fulmar => "its client runs only live",
         _ => return None,
     };
     Some(why.to_owned())

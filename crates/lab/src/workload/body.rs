@@ -18,7 +18,8 @@ const PERIOD: usize = 262_139;
 /// Bodies of one size come in this many kinds, which bounds the files that a server needs.
 const KINDS: usize = 16;
 
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+/// Every body is a stretch of this, repeated.
+pub(crate) static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut rng = Rng::new(0);
     iter::repeat_with(|| rng.next_u64().to_le_bytes()).flatten().take(PERIOD).collect()
 });
@@ -48,6 +49,11 @@ impl Body {
         Some((Self::new(len.parse().ok()?, kind), Self::new(upload, kind)))
     }
 
+    /// Where in [`NOISE`] it starts.
+    pub(crate) fn start(self) -> u64 {
+        (self.len + self.kind as u64 * 7919) % PERIOD as u64
+    }
+
     pub(crate) fn stream(self) -> Stream {
         Stream { body: self, offset: 0 }
     }
@@ -60,7 +66,7 @@ impl Body {
     fn from(self, mut offset: u64) -> impl Iterator<Item = &'static [u8]> + Send + Sync + use<> {
         iter::from_fn(move || {
             let left = self.len.checked_sub(offset).filter(|&left| left > 0)?;
-            let start = ((offset + self.len + self.kind as u64 * 7919) % PERIOD as u64) as usize;
+            let start = ((offset + self.start()) % PERIOD as u64) as usize;
             let len = left.min((PERIOD - start) as u64);
             offset += len;
             Some(&NOISE[start..start + len as usize])

@@ -6,7 +6,7 @@ mod script;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub(crate) use body::{Body, Check, Stream};
+pub(crate) use body::{Body, Check, NOISE, Stream};
 use fulmar_link::{Wave, floor};
 pub(crate) use script::{Exchange, Script};
 use serde::{Deserialize, Serialize};

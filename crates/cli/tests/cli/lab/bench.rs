@@ -205,6 +205,23 @@ fn caddy_can_be_the_server() {
 }
 
 #[test]
+fn chromium_can_be_the_client_and_starts_every_trial_cold() {
+    if lacks("chromium") || lacks("caddy") || lacks_live_link() {
+        return;
+    }
+    let desk = Desk::new();
+    let contenders = "{ name = 'a', client = 'chromium' }, { name = 'b', client = 'chromium', server = 'caddy' }";
+    desk.write("live.toml", format!("{LIVE}contender = [{contenders}]"));
+    desk.succeed("bench live.toml --trials 2 --rtt 200ms --loss 0");
+    let results = desk.results();
+    assert_eq!(series(&results).count(), 4);
+    for trial in series(&results).flat_map(|series| series["trials"].as_array().unwrap()) {
+        let value = |measure: &str| trial["values"][measure].as_f64().unwrap_or(0.0);
+        assert!(value("setup") > 200.0 && value("wire-bytes") > 1.0, "{trial}");
+    }
+}
+
+#[test]
 fn an_interrupted_run_keeps_its_finished_trials_and_leaves_nothing_behind() {
     if lacks_live_link() {
         return;

@@ -2,6 +2,7 @@
 
 mod behind;
 mod child;
+mod chromium;
 mod device;
 mod forward;
 mod host;

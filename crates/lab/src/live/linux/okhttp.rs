@@ -78,7 +78,7 @@ pub(super) fn run(
         thread::sleep(Duration::from_millis(100));
     }
     let exchanges = check(&fs::read_to_string(output)?, &bodies, folder.path(), errand.timeout);
-    Ok(exchanges.map(|exchanges| Report { started, exchanges, repairs: Vec::new() }))
+    Ok(exchanges.map(|exchanges| Report::new(started, exchanges)))
 }
 
 fn check(

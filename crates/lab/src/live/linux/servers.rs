@@ -56,6 +56,12 @@ impl Site {
         self.folder.path().join(name)
     }
 
+    /// Keeps what someone else's program stores within the folder.
+    pub(super) fn house(&self, command: &mut Command) {
+        let names = ["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+        command.envs(names.map(|name| (name, self.folder.path())));
+    }
+
     /// Starts the contender's server in this thread's namespace, and waits until it listens. It
     /// serves the files, or else passes requests on to `upstream`.
     pub(super) fn serve(
@@ -68,9 +74,6 @@ impl Site {
         let mut command = match contender.server {
             Server::Edge => self.edge(contender, listen, upstream)?,
             Server::Caddy => self.caddy(listen, upstream)?,
-            Server::Tquic if upstream.is_some() => {
-                return Err(io::Error::other("TQUIC's server only serves files"));
-            }
             Server::Tquic => self.tquic(listen)?,
         };
         let mut server = Child::spawn(command.stdout(Stdio::null()).stderr(log.try_clone()?))?;
@@ -158,9 +161,7 @@ impl Site {
         io::Seek::rewind(&mut file)?;
         let mut command = tethered("caddy")?;
         command.args(["run", "--config", "-"]).stdin(file);
-        command.envs(
-            ["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"].map(|name| (name, self.folder.path())),
-        );
+        self.house(&mut command);
         Ok(command)
     }
 }

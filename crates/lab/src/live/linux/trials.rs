@@ -14,6 +14,7 @@ use tokio::{runtime::Handle, task::JoinSet};
 use super::{
     Live,
     child::{Child, tethered},
+    chromium::{self, Browser},
     doing,
     forward::Forward,
     host::Host,
@@ -25,19 +26,38 @@ use super::{
 use crate::{
     bench::{Job, Outcome, Run},
     client::{Destination, Errand, Report},
-    experiment::{Client, Contender, Flow, Target},
+    experiment::{Client, Contender, Experiment, Flow, Server, Target},
     live::Lateness,
     measure::{Observed, Usage},
     path::{Path, client_address, server_address},
+    workload::Plan,
 };
 
 const PORT: u16 = 4433;
 
 impl Live {
-    /// Why the contender can't run on this machine, if it can't.
-    pub(crate) fn obstacle(&self, contender: &Contender) -> Option<String> {
-        if let Some(program) = contender.server.program().filter(|program| !is_installed(program)) {
+    /// Why the contender can't run the experiment on this machine, if it can't.
+    pub(crate) fn obstacle(
+        &self,
+        contender: &Contender,
+        experiment: &Experiment,
+    ) -> Option<String> {
+        let browser = (contender.client == Client::Chromium).then_some(chromium::PROGRAM);
+        let mut programs = browser.into_iter().chain(contender.server.program());
+        if let Some(program) = programs.find(|program| !is_installed(program)) {
             return Some(format!("{program} is not on PATH"));
+        }
+        let made_up = |fits: fn(&Plan) -> bool| {
+            experiment.target == Target::MadeUp
+                && experiment.cells.iter().all(|cell| fits(&cell.workload.plan))
+        };
+        if browser.is_some()
+            && !made_up(|plan| matches!(plan, Plan::Requests { fresh_connections: false, .. }))
+        {
+            return Some("it takes only requests for made-up bodies, on one connection".to_owned());
+        }
+        if contender.server == Server::Tquic && !made_up(|plan| !plan.uploads()) {
+            return Some("its server only serves files".to_owned());
         }
         if contender.client == Client::Okhttp && okhttp::command().is_none() {
             return Some(
@@ -56,8 +76,16 @@ impl Live {
             Site::new(run.experiment).map_err(doing("write the bodies to a temporary folder"))?;
         let runtime = relay_runtime()?;
         let load = Load::default();
-        let stage = &Stage { run, site: &site, runtime: runtime.handle(), load: &load };
+        let needs_browser = run.jobs.iter().any(|job| job.contender.client == Client::Chromium);
+        let browser = needs_browser.then(|| Browser::start(&site).map_err(doing("start Chromium")));
         let mut gauge = Gauge::new(&load);
+        let stage = &Stage {
+            run,
+            site: &site,
+            runtime: runtime.handle(),
+            load: &load,
+            browser: browser.as_ref(),
+        };
         thread::scope(|scope| {
             let mut running: Vec<thread::ScopedJoinHandle<'_, ()>> = Vec::new();
             let mut jobs = run.jobs.iter().peekable();
@@ -86,6 +114,7 @@ struct Stage<'a> {
     site: &'a Site,
     runtime: &'a Handle,
     load: &'a Load,
+    browser: Option<&'a io::Result<Browser>>,
 }
 
 impl Stage<'_> {
@@ -182,6 +211,10 @@ impl Stage<'_> {
             return Ok(
                 okhttp::run(&errand, address, self.site, give_up)?.map(|report| (report, None))
             );
+        }
+        if let Some(browser) = self.browser.filter(|_| flow.contender.client == Client::Chromium) {
+            let browser = browser.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
+            return Ok(browser.run(&errand, address, give_up)?.map(|report| (report, None)));
         }
         let mut command = tethered(env::current_exe()?)?;
         command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped());
