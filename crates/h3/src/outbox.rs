@@ -5,18 +5,34 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use fulmar_transport::{Quic, StreamId, WriteError};
 
+/// A message is short until this much has been queued for it. Most API calls fit and most images
+/// don't. Each stream may hold up the longer ones for as long as this takes to send.
+pub(crate) const SHORT: u16 = 16 << 10;
+
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     waiting: VecDeque<Bytes>,
     /// Everything written in 0-RTT, until the server's verdict. Flow control bounds it.
     early: Vec<Bytes>,
+    /// All that was ever queued.
+    length: usize,
     finishing: bool,
     finished: bool,
 }
 
 impl Outbox {
     pub(crate) fn push(&mut self, bytes: Bytes) {
+        self.length = self.length.saturating_add(bytes.len());
         self.waiting.push_back(bytes);
+    }
+
+    pub(crate) fn length(&self) -> usize {
+        self.length
+    }
+
+    /// How many bytes the message is from being long, or zero if it is.
+    pub(crate) fn shortness(&self) -> u16 {
+        SHORT.saturating_sub(self.length.try_into().unwrap_or(SHORT))
     }
 
     /// Ends the stream after what is waiting.
@@ -32,16 +48,17 @@ impl Outbox {
         self.waiting.is_empty()
     }
 
-    /// Hands the transport as much as it takes. If `early`, keeps it for [`Self::rewind`].
-    pub(crate) fn flush(
+    /// Hands the transport as much as `write` takes. If `early`, keeps it for [`Self::rewind`].
+    pub(crate) fn flush<Q: Quic>(
         &mut self,
-        quic: &mut impl Quic,
+        quic: &mut Q,
+        write: fn(&mut Q, StreamId, &mut Bytes) -> Result<(), WriteError>,
         stream: StreamId,
         early: bool,
     ) -> Result<(), WriteError> {
         while let Some(front) = self.waiting.front_mut() {
             let before = early.then(|| front.clone());
-            let result = quic.write(stream, front);
+            let result = write(quic, stream, front);
             self.early.extend(before.map(|before| before.slice(..before.len() - front.len())));
             result?;
             self.waiting.pop_front();

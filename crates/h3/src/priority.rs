@@ -30,6 +30,10 @@ impl Priority {
         Self { urgency: urgency.min(7), incremental }
     }
 
+    pub(crate) fn urgency(self) -> u8 {
+        self.urgency
+    }
+
     /// Whether part of the response is of use without the rest.
     pub(crate) fn is_incremental(self) -> bool {
         self.incremental
@@ -40,9 +44,11 @@ impl Priority {
         (self.urgency, if self.incremental { u64::MAX } else { nth })
     }
 
-    /// The transport's rank, where higher goes first and the default is zero.
-    pub(crate) fn rank(self) -> i32 {
-        i32::from(Self::default().urgency) - i32::from(self.urgency)
+    /// The transport's rank, where higher goes first and the default is zero. `lead` orders the
+    /// messages of one urgency.
+    pub(crate) fn rank(self, lead: u16) -> i32 {
+        ((i32::from(Self::default().urgency) - i32::from(self.urgency)) << u16::BITS)
+            + i32::from(lead)
     }
 
     /// What was stated `so_far`, with the parameters that `headers` name replaced (§8).

@@ -375,6 +375,11 @@ impl Quic for Connection {
         self.engine.write(id, data)
     }
 
+    fn write_past_buffer(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
+        self.acks.release();
+        self.engine.write_past_buffer(id, data)
+    }
+
     fn finish(&mut self, id: StreamId) -> Result<(), WriteError> {
         self.acks.release();
         self.engine.finish(id)

@@ -102,6 +102,12 @@ pub trait Quic {
     /// Succeeds only when `data` is left empty.
     fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError>;
 
+    /// Like [`write`](Self::write), but a full send buffer doesn't stop it. So the caller must
+    /// limit what each stream writes this way.
+    fn write_past_buffer(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
+        self.write(id, data)
+    }
+
     /// Ends the sending half after what was written.
     fn finish(&mut self, id: StreamId) -> Result<(), WriteError>;
 

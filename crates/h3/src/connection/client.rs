@@ -55,10 +55,9 @@ impl<Q: Quic> Connection<'_, Q> {
     }
 
     fn send_priority(&mut self, id: RequestId) {
+        self.schedule(id);
         let Some(exchange) = self.state.exchanges.get(&id) else { return };
         let Some(stream) = exchange.stream_id() else { return };
-        // Requests always take turns, or a long upload would hold up every later request.
-        self.quic.set_priority(stream, exchange.priority.unwrap_or_default().rank(), true);
         if let Some(priority) = exchange.priority {
             let mut payload = Vec::new();
             varint::put(&mut payload, stream.0);

@@ -1,5 +1,7 @@
 //! A request and its response: the calls that both ends make on one.
 
+use std::cmp::Reverse;
+
 use bytes::Bytes;
 use fulmar_transport::{Quic, Side, StreamEvent, StreamId, WriteError};
 use http::HeaderMap;
@@ -10,7 +12,7 @@ use crate::event::Event;
 use crate::frame;
 use crate::inbox::{Expect, Inbox, Part};
 use crate::message::{self, Fault};
-use crate::outbox::Outbox;
+use crate::outbox::{Outbox, SHORT};
 use crate::priority::Priority;
 
 #[derive(Debug)]
@@ -56,6 +58,16 @@ impl Exchange {
 
     pub(super) fn stream_id(&self) -> Option<StreamId> {
         self.stream.as_ref().map(|(stream, _)| *stream)
+    }
+
+    /// How far our message goes ahead of others of its urgency: the shorter, the further. Taking
+    /// turns, a small call would wait for a packet of every other message before each of its own.
+    fn lead(&self, incremental: bool) -> u16 {
+        if incremental { self.outbox.shortness() } else { 0 }
+    }
+
+    fn urgency(&self) -> u8 {
+        self.priority.unwrap_or(Priority::UNSTATED).urgency()
     }
 
     fn inbox_is(&self, test: fn(&Inbox) -> bool) -> bool {
@@ -108,8 +120,12 @@ impl<Q: Quic> Connection<'_, Q> {
     pub fn send_data(&mut self, id: RequestId, data: Bytes) -> Result<(), Error> {
         let outbox = self.body(id)?;
         if !data.is_empty() {
+            let was_short = outbox.shortness() > 0;
             outbox.push(frame::encode(frame::DATA, data.len(), &[]));
             outbox.push(data);
+            if was_short {
+                self.schedule(id);
+            }
             self.flush(id);
         }
         Ok(())
@@ -166,13 +182,27 @@ impl<Q: Quic> Connection<'_, Q> {
         Ok(&mut exchange.outbox)
     }
 
+    /// Tells the transport where our message stands among the others.
+    pub(super) fn schedule(&mut self, id: RequestId) {
+        let Some(exchange) = self.state.exchanges.get(&id) else { return };
+        let Some(stream) = exchange.stream_id() else { return };
+        let priority = exchange.priority.unwrap_or(Priority::UNSTATED);
+        // Requests always take turns, or a long upload would hold up every later request.
+        let incremental = priority.is_incremental() || self.state.side == Side::Client;
+        self.quic.set_priority(stream, priority.rank(exchange.lead(incremental)), incremental);
+    }
+
     /// Writes what is queued, and says whether all of it went.
     pub(super) fn flush(&mut self, id: RequestId) -> bool {
         let early = self.state.side == Side::Client && self.state.phase == Phase::Handshaking;
-        let quic = &mut *self.quic;
         let Some(exchange) = self.state.exchanges.get_mut(&id) else { return false };
         let Some(stream) = exchange.stream_id() else { return false };
-        let result = exchange.outbox.flush(quic, stream, early);
+        let mut result = exchange.outbox.flush(self.quic, Q::write, stream, early);
+        let overfill = result == Err(WriteError::Blocked) && self.may_overfill(id);
+        let Some(exchange) = self.state.exchanges.get_mut(&id) else { return false };
+        if overfill {
+            result = exchange.outbox.flush(self.quic, Q::write_past_buffer, stream, early);
+        }
         match result {
             Err(WriteError::Blocked) if !std::mem::replace(&mut exchange.blocked, true) => {
                 self.state.blocked.push(id);
@@ -183,25 +213,43 @@ impl<Q: Quic> Connection<'_, Q> {
         result.is_ok()
     }
 
-    /// Offers room in the transport to every blocked message, most urgent first and otherwise in
-    /// turn. The transport names one stream, but the room may be the whole connection's, and that
-    /// stream would keep all of it for as long as it had data.
+    /// Whether a message need not wait for room in a send buffer that longer ones keep full. It
+    /// must be short even with all that are more urgent or under twice its length, or a crowd of
+    /// short messages would leave no room for an urgent one.
+    fn may_overfill(&self, id: RequestId) -> bool {
+        let State { exchanges, by_stream, .. } = &*self.state;
+        let Some(own) = exchanges.get(&id).filter(|it| it.outbox.shortness() > 0) else {
+            return false;
+        };
+        let is_rival = |other: &Exchange| {
+            other.urgency() < own.urgency() || other.outbox.length() / 2 <= own.outbox.length()
+        };
+        let open = by_stream.values().filter_map(|id| exchanges.get(id));
+        open.filter(|other| !other.delivered && is_rival(other))
+            .try_fold(usize::from(SHORT), |left, rival| left.checked_sub(rival.outbox.length()))
+            .is_some()
+    }
+
+    /// Offers room in the transport to every blocked message, most urgent first, then the shortest,
+    /// and otherwise in turn. The transport names one stream, but the room may be the whole
+    /// connection's, and that stream would keep all of it for as long as it had data.
     ///
     /// If `patient`, what is left after a message that has more to come is kept from less urgent
     /// ones until [`share_room`](Self::share_room), so that its writer can have a turn first.
     pub(super) fn flush_blocked(&mut self, patient: bool) {
         let order = |state: &State, id: RequestId| {
-            let priority = state.exchanges.get(&id).and_then(|exchange| exchange.priority);
+            let exchange = state.exchanges.get(&id);
             // A client's priorities are for the responses. Its requests take turns.
-            priority
-                .filter(|_| state.side == Side::Server)
-                .unwrap_or(Priority::UNSTATED)
-                .order(id.0)
+            let stated = exchange.and_then(|it| it.priority).filter(|_| state.side == Side::Server);
+            let priority = stated.unwrap_or(Priority::UNSTATED);
+            let (urgency, nth) = priority.order(id.0);
+            (urgency, Reverse(exchange.map_or(0, |it| it.lead(priority.is_incremental()))), nth)
         };
         let mut blocked = std::mem::take(&mut self.state.blocked);
         blocked.sort_by_key(|&id| order(self.state, id));
         for id in blocked {
-            let order = order(self.state, id);
+            let (urgency, _, nth) = order(self.state, id);
+            let order = (urgency, nth);
             if self.state.room_kept_for.is_some_and(|kept| kept < order) {
                 self.state.blocked.push(id);
                 continue;

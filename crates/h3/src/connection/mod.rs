@@ -275,7 +275,7 @@ impl<Q: Quic> Connection<'_, Q> {
 
     fn flush_control(&mut self) {
         if let Some((stream, outbox)) = &mut self.state.control
-            && let Err(WriteError::Stopped(_)) = outbox.flush(self.quic, *stream, false)
+            && let Err(WriteError::Stopped(_)) = outbox.flush(self.quic, Q::write, *stream, false)
         {
             self.violate(CRITICAL_CLOSED);
         }

@@ -111,12 +111,4 @@ impl<Q: Quic> Connection<'_, Q> {
             state.early_priorities.insert(stream, priority);
         }
     }
-
-    fn schedule(&mut self, id: RequestId) {
-        let Some(exchange) = self.state.exchanges.get(&id) else { return };
-        let priority = exchange.priority.unwrap_or(Priority::UNSTATED);
-        if let Some(stream) = exchange.stream_id() {
-            self.quic.set_priority(stream, priority.rank(), priority.is_incremental());
-        }
-    }
 }

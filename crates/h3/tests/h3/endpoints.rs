@@ -88,6 +88,13 @@ impl World {
 
 /// Each has a ticket store of its own.
 pub(crate) fn listener(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Listener {
+    listener_with(identity, Config::stock())
+}
+
+pub(crate) fn listener_with(
+    identity: &rcgen::CertifiedKey<rcgen::KeyPair>,
+    config: Config,
+) -> Listener {
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     let builder = rustls::ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
@@ -96,7 +103,7 @@ pub(crate) fn listener(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Listen
     let mut tls = builder.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.max_early_data_size = u32::MAX;
-    Listener::new(tls.into(), Config::stock()).unwrap()
+    Listener::new(tls.into(), config).unwrap()
 }
 
 fn carry(now: &mut Instant, from: &mut Endpoint, to: &mut Endpoint, remote: SocketAddr) {

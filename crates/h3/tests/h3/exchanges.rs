@@ -208,6 +208,11 @@ fn a_peer_that_offers_no_repair_is_reported_as_such() {
 
 #[test]
 fn priorities_come_from_the_header_the_response_and_updates() {
+    // The low bits of a rank order the messages of one urgency.
+    let urgency = |end: &mut End, stream| {
+        let (rank, incremental) = end.quic.stream(stream).priority;
+        (rank >> 16, incremental)
+    };
     let (mut client, mut server) = pair();
     let mut urgent = request("GET", "/");
     urgent.headers_mut().insert("priority", HeaderValue::from_static("u=1"));
@@ -215,11 +220,11 @@ fn priorities_come_from_the_header_the_response_and_updates() {
     let mut head = response(200);
     head.headers_mut().insert("priority", HeaderValue::from_static("i"));
     server.h3().send_response(id, &head).unwrap();
-    assert_eq!(server.quic.stream(0).priority, (2, true));
+    assert_eq!(urgency(&mut server, 0), (2, true));
 
     client.h3().set_priority(asked, Priority::new(7, false));
     client.send_to(&mut server, WHOLE);
-    assert_eq!(server.quic.stream(0).priority, (-4, false));
+    assert_eq!(urgency(&mut server, 0), (-4, false));
 
     // The control stream is delivered before stream 4, so this update overtakes its request.
     let asked = client.h3().send_request(&urgent).unwrap();
@@ -227,7 +232,7 @@ fn priorities_come_from_the_header_the_response_and_updates() {
     client.send_to(&mut server, WHOLE);
     let id = server.requests()[0].0;
     server.h3().send_response(id, &response(200)).unwrap();
-    assert_eq!(server.quic.stream(4).priority, (-2, false));
+    assert_eq!(urgency(&mut server, 4), (-2, false));
 }
 
 #[test]
@@ -254,6 +259,45 @@ fn room_in_a_full_connection_goes_by_priority_and_otherwise_in_turn() {
         });
         assert_eq!(served.collect::<String>(), order, "{fields:?}");
     }
+}
+
+/// Answers a request with this `priority` by `length` bytes.
+fn answer(client: &mut End, server: &mut End, priority: &str, length: usize) -> RequestId {
+    let mut head = request("GET", "/");
+    if !priority.is_empty() {
+        head.headers_mut().insert("priority", priority.parse().unwrap());
+    }
+    let id = deliver(client, server, &head).1;
+    server.h3().send_response(id, &response(200)).unwrap();
+    server.h3().send_data(id, vec![0; length].into()).unwrap();
+    id
+}
+
+#[test]
+fn a_short_response_overtakes_only_those_of_its_own_urgency() {
+    let (mut client, mut server) = pair();
+    let first_to_last = [("u=2, i", 99_000), ("", 1), ("i", 9000), ("", 99_000), ("u=4, i", 1)];
+    let ranks = first_to_last.into_iter().zip(0..).map(|((priority, length), nth)| {
+        answer(&mut client, &mut server, priority, length);
+        server.quic.stream(4 * nth).priority.0
+    });
+    assert!(ranks.is_sorted_by(|earlier, later| earlier > later));
+
+    // Those that asked to go one after another still do.
+    answer(&mut client, &mut server, "u=3", 99_000);
+    answer(&mut client, &mut server, "u=3", 1);
+    assert_eq!([20, 24].map(|stream| server.quic.stream(stream).priority), [(0, false); 2]);
+}
+
+#[test]
+fn new_flow_credit_goes_to_a_short_response_first() {
+    let (mut client, mut server) = pair();
+    server.quic.credit = 0;
+    answer(&mut client, &mut server, "", 99_000);
+    let short = answer(&mut client, &mut server, "", 2000);
+    server.quic.credit = 3000;
+    server.h3().handle_stream(StreamEvent::Writable(fulmar_transport::StreamId(0)));
+    assert_eq!(server.h3().is_writable(short), Ok(true));
 }
 
 #[test]

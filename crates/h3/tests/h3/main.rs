@@ -3,6 +3,7 @@
 mod advisories;
 mod endpoints;
 mod exchanges;
+mod latency;
 mod malformed;
 mod memory;
 mod qpack;

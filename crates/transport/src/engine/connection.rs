@@ -41,6 +41,8 @@ pub(crate) struct Connection {
     ack_delay_exponent: Option<u64>,
     /// Stream bytes written before the handshake ended.
     pub(super) written_early: u64,
+    /// The engine's limit on unacknowledged stream bytes, which it doesn't tell.
+    pub(super) send_window: u64,
     /// The direction in which the peer has opened streams that we have yet to announce.
     accepting: Option<noq_proto::Dir>,
 }
@@ -56,6 +58,7 @@ impl Connection {
             first_id: None,
             ack_delay_exponent: None,
             written_early: 0,
+            send_window: 0,
             accepting: None,
         }
     }
@@ -207,7 +210,8 @@ impl Connection {
     pub(crate) fn set_send_buffer(&mut self, bytes: u64) {
         // The engine goes on counting rejected 0-RTT data as unacknowledged.
         let forgotten = if self.refused_early_data() { self.written_early } else { 0 };
-        self.inner.set_send_window(bytes + forgotten);
+        self.send_window = bytes + forgotten;
+        self.inner.set_send_window(self.send_window);
     }
 
     pub(crate) fn side(&self) -> Side {

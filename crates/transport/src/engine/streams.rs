@@ -36,6 +36,17 @@ impl Connection {
         result
     }
 
+    pub(crate) fn write_past_buffer(
+        &mut self,
+        id: StreamId,
+        data: &mut Bytes,
+    ) -> Result<(), WriteError> {
+        self.inner.set_send_window(u64::MAX);
+        let result = self.write(id, data);
+        self.inner.set_send_window(self.send_window);
+        result
+    }
+
     fn write_all(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
         let mut stream = self.sending(id).ok_or(WriteError::Closed)?;
         // Only a write that takes nothing asks the engine for a `Writable` event.
