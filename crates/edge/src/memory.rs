@@ -2,7 +2,8 @@
 //!
 //! Below half of the limit nobody waits. Above it, connections that hold more than a modest
 //! amount wait for their own bytes to drain, which leaves the other half to everyone else. At the
-//! limit a connection gets one chunk at a time.
+//! limit a connection gets one chunk at a time. Its small responses are counted apart from its large
+//! ones, so that they never wait for those to drain.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -16,21 +17,28 @@ use crate::lock::Lock;
 /// Enough to keep a phone's link full, so that a connection with no more is never the culprit.
 const MODEST: u64 = 256 << 10;
 
-/// An upload this small is never refused.
-const SMALL_UPLOAD: u64 = 16 << 10;
+/// An upload this small is never refused, and a response doesn't wait for larger ones.
+const SMALL: u64 = 16 << 10;
 
 #[derive(Clone, Copy)]
 enum Use {
     Sending,
+    SendingSmall,
     Receiving,
     ReadAhead,
+}
+
+impl Use {
+    fn response(length: u64) -> Self {
+        if length <= SMALL { Self::SendingSmall } else { Self::Sending }
+    }
 }
 
 /// One connection's part in the total.
 pub(crate) struct Account {
     total: Arc<AtomicU64>,
     /// By [`Use`].
-    held: [AtomicU64; 3],
+    held: [AtomicU64; 4],
     waiting: Mutex<Vec<Waker>>,
 }
 
@@ -53,7 +61,7 @@ impl Account {
 
     /// Bytes of responses that the transport still holds.
     pub(crate) fn sending(&self) -> u64 {
-        self.held(Use::Sending)
+        self.held(Use::Sending) + self.held(Use::SendingSmall)
     }
 
     fn has_room(&self, of: Use, limit: u64) -> bool {
@@ -66,14 +74,16 @@ impl Account {
         self.total.load(Relaxed) >= limit && self.sending() + self.held(Use::ReadAhead) >= MODEST
     }
 
-    /// Ready when this connection may take another chunk of a response.
-    pub(crate) fn poll_room(&self, cx: &Context<'_>, limit: u64) -> Poll<()> {
-        if self.has_room(Use::Sending, limit) {
+    /// Ready when this connection may take another chunk of a response, known to have at least
+    /// `length` bytes.
+    pub(crate) fn poll_room(&self, cx: &Context<'_>, length: u64, limit: u64) -> Poll<()> {
+        let of = Use::response(length);
+        if self.has_room(of, limit) {
             return Poll::Ready(());
         }
         // Looking again under the lock misses no release.
         let mut waiting = self.waiting.locked();
-        if self.has_room(Use::Sending, limit) {
+        if self.has_room(of, limit) {
             return Poll::Ready(());
         }
         if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
@@ -82,8 +92,9 @@ impl Account {
         Poll::Pending
     }
 
-    pub(crate) fn count(self: &Arc<Self>, chunk: Bytes) -> Bytes {
-        let hold = self.hold(chunk.len() as u64, Use::Sending);
+    /// Counts a chunk against the room that was found for the same `length`.
+    pub(crate) fn count(self: &Arc<Self>, chunk: Bytes, length: u64) -> Bytes {
+        let hold = self.hold(chunk.len() as u64, Use::response(length));
         guarded(chunk, hold)
     }
 
@@ -95,7 +106,7 @@ impl Account {
     /// Sets aside the window of an upload, if there is room.
     pub(crate) fn reserve(self: &Arc<Self>, window: u64, limit: u64) -> Option<Hold> {
         let fits = self.total.load(Relaxed) < limit && self.has_room(Use::Receiving, limit);
-        (fits || window <= SMALL_UPLOAD).then(|| self.hold(window, Use::Receiving))
+        (fits || window <= SMALL).then(|| self.hold(window, Use::Receiving))
     }
 
     fn hold(self: &Arc<Self>, bytes: u64, of: Use) -> Hold {

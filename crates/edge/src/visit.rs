@@ -164,10 +164,11 @@ impl http_body::Body for Outgoing {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, length, turn, asked, visit } = self.get_mut();
         let (peer, limits) = (&visit.peer, &visit.generation.site.config.limits);
+        let at_least = length.unwrap_or(visit.bytes);
         // A body that was asked is asked until it answers: only then is what it holds counted.
         if !*asked {
             ready!(turn.as_mut().map_or(Poll::Ready(()), |turn| turn.poll_ready(cx)));
-            ready!(peer.memory.poll_room(cx, limits.buffer_memory.0));
+            ready!(peer.memory.poll_room(cx, at_least, limits.buffer_memory.0));
         }
         let polled = Pin::new(&mut *body).poll_frame(cx);
         *asked = polled.is_pending();
@@ -186,7 +187,7 @@ impl http_body::Body for Outgoing {
         visit.bytes += size;
         visit.whole = frame.is_trailers() || body.is_end_stream() || *length == Some(visit.bytes);
         peer.activity().body_bytes += size;
-        let frame = frame.map_data(|chunk| peer.memory.count(chunk));
+        let frame = frame.map_data(|chunk| peer.memory.count(chunk, at_least));
         Poll::Ready(Some(Ok(match turn {
             Some(turn) => frame.map_data(|chunk| turn.count(chunk)),
             None => frame,

@@ -178,6 +178,26 @@ async fn clients_that_never_read_cannot_take_the_memory_that_others_need() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_small_response_does_not_wait_for_the_memory_that_large_ones_hold() {
+    let (site, _origin, edge) = limited("buffer_memory = '4MiB'").await;
+    let (tls, stingy) =
+        (client::tls(&site, "h3"), fulmar_transport::Config::default().stream_window(4000));
+    let connection = fulmar_net::Connection::connect(edge.address, "localhost", tls, &stingy);
+    let (mut client, mut unread) = (Client::Http3(connection.unwrap()), Vec::new());
+    for _ in 0..50 {
+        unread.push(client.send(ask("GET /a.bin"), full("")).await.unwrap());
+    }
+    assert!(edge.metric("buffer_bytes") >= f64::from(2 << 20));
+
+    assert_eq!(client.get("/").await.body, "home");
+    // The origin states the length of one, and not of the other.
+    let sized = client.try_fetch(ask("POST /up/sink"), full(vec![0; 2000])).await;
+    assert_eq!(sized.unwrap().body, "2000");
+    let chunked = client.get("/up/chunked").await;
+    assert_eq!((chunked.headers.get("content-length"), &*chunked.text()), (None, "one, two"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_is_read_ahead_from_an_origin_counts_as_buffer_memory() {
     let (site, origin) =
         (Site { memory_cap: Some(128 << 10), ..Site::new() }, Origin::start(true).await);

@@ -118,6 +118,12 @@ async fn answer(
             tokio::spawn(request.into_body().collect());
             return Ok(response.status(403).body(full("no"))?);
         }
+        "chunked" => {
+            let (mut sender, body) = fed();
+            sender.send_data("one, ".into()).await?;
+            sender.send_data("two".into()).await?;
+            body
+        }
         "cut" => {
             let (mut sender, body) = fed();
             tokio::spawn(async move {
