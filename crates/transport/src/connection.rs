@@ -87,7 +87,7 @@ impl Connection {
                 .as_ref()
                 .zip(engine.first_id())
                 .and_then(|(open, id)| Some(Box::new(Qlog::new(now, open(&id)?, &id, remote)))),
-            handshake: Handshake::new(now, config.idle_timeout),
+            handshake: Handshake::new(now, config.idle_timeout, engine.side()),
             engine,
             lanes: Lanes::new(now, remote, config, unvalidated),
             receiver: Receiver::default(),
@@ -158,7 +158,7 @@ impl Connection {
 
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats { mtu: self.engine.mtu() as u16, ..self.stats };
+        let mut stats = self.stats;
         self.lanes.first().sender.fill(&self.engine, &mut stats);
         stats
     }
@@ -195,7 +195,7 @@ impl Connection {
             }
         }
         let (handshaking, short) = (self.is_handshaking(), wire.short);
-        if handshaking && self.engine.is_false_retry(wire.bytes) {
+        if handshaking && self.engine.is_false(wire.bytes) {
             return;
         }
         if handshaking && short && self.holds {
@@ -342,6 +342,9 @@ impl Connection {
             return Some(event);
         }
         let event = self.engine.poll_event()?;
+        if event == Event::Stream(StreamEvent::Available(Dir::Bi)) {
+            self.liveness.on_streams_granted();
+        }
         if event == Event::Connected && self.engine.refused_early_data() {
             self.lanes.first_mut().sender.on_early_data_rejected();
             self.lanes.fit_buffer(&mut self.engine);

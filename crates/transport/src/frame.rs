@@ -4,9 +4,11 @@ use std::ops::RangeInclusive;
 
 use crate::varint;
 
+pub(crate) const PING: u64 = 0x01;
 pub(crate) const PATH_CHALLENGE: u64 = 0x1a;
 pub(crate) const PATH_RESPONSE: u64 = 0x1b;
 pub(crate) const HANDSHAKE_DONE: u64 = 0x1e;
+pub(crate) const IMMEDIATE_ACK: u64 = 0x1f;
 
 /// Names one of a connection's paths (RFC 10069). It stays when the path changes its address.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

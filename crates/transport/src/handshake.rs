@@ -2,32 +2,47 @@
 //!
 //! A server may spend all that it is allowed to send on packets that are lost, and must then wait
 //! for the client (RFC 9002 §6.2.2.1). The engine's client forgets that while it has 0-RTT packets
-//! in flight, and both would wait until the deadline.
+//! in flight, and both would wait until the deadline. Its timeouts also grow so fast that a run of
+//! twenty losses outlasts the deadline.
 
 use std::time::{Duration, Instant};
 
-/// No handshake may take longer, whatever the idle timeout.
-const LONGEST: Duration = Duration::from_secs(30);
+use crate::stream::Side;
 
-/// The wait between PINGs doubles up to this, where the engine's own timeouts stop doubling.
-const SLOWEST: Duration = Duration::from_secs(2);
+/// No handshake may take longer, whatever the idle timeout.
+pub(crate) const LONGEST: Duration = Duration::from_secs(30);
+
+/// A handshake that has taken this long is stalled. Sooner would add packets to those that are only
+/// slow.
+pub(crate) const STALLED: Duration = Duration::from_secs(2);
+
+/// The wait between a stalled client's PINGs. It fits 56 before the deadline, at 20 kbit/s at most.
+const SLOWEST: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) struct Handshake {
     /// When to give up, however much junk keeps the connection from being idle.
     pub(crate) deadline: Instant,
-    /// When a client last heard from the server, or sent it a PING since.
+    stalls_at: Instant,
+    /// When a client started, last heard from the server, or sent it a PING.
     quiet_since: Option<Instant>,
+    heard: bool,
     pings: u32,
 }
 
 impl Handshake {
-    pub(crate) fn new(now: Instant, idle_timeout: Duration) -> Self {
-        Self { deadline: now + idle_timeout.min(LONGEST), quiet_since: None, pings: 0 }
+    pub(crate) fn new(now: Instant, idle_timeout: Duration, side: Side) -> Self {
+        Self {
+            deadline: now + idle_timeout.min(LONGEST),
+            stalls_at: now + STALLED,
+            quiet_since: (side == Side::Client).then_some(now),
+            heard: false,
+            pings: 0,
+        }
     }
 
     pub(crate) fn on_server_heard(&mut self, now: Instant) {
-        self.quiet_since = Some(now);
+        (self.quiet_since, self.heard) = (Some(now), true);
     }
 
     /// Whether a PING is to be sent now.
@@ -44,6 +59,8 @@ impl Handshake {
     }
 
     fn next_ping(&self, patience: Duration) -> Option<Instant> {
-        Some(self.quiet_since? + (patience * (2 << self.pings)).min(SLOWEST.max(patience)))
+        let since = self.quiet_since?;
+        let stalled = self.stalls_at.max(since + SLOWEST);
+        Some(if self.heard { stalled.min(since + patience * (2 << self.pings)) } else { stalled })
     }
 }

@@ -13,6 +13,13 @@ use crate::stream::StreamId;
 /// to this. It is well inside the idle timeout, which keeps a long poll alive.
 const SLOWEST: Duration = Duration::from_secs(8);
 
+/// Unanswered PINGs slow down to this, so that a run of 60 losses fits in the idle timeout.
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+
+/// After this many bare answers, over a minute's worth, no stream is expected any more. Its request
+/// may have been cancelled, and must not keep the connection alive for ever.
+const MAX_IDLE_ANSWERS: u32 = 16;
+
 /// A peer may hold its ACK for 25 ms (RFC 9000 §18.2).
 const ANSWER_DELAY: Duration = Duration::from_millis(30);
 
@@ -20,7 +27,7 @@ const ANSWER_DELAY: Duration = Duration::from_millis(30);
 pub(crate) struct Liveness {
     /// Requests whose response has not been read to its end.
     due: BTreeSet<StreamId>,
-    /// A request waits for the server to allow a stream. One answer shows that its grant can arrive.
+    /// A request waits for the server to allow a stream.
     stream_wanted: bool,
     /// When something last arrived, or a response first fell due.
     quiet_since: Option<Instant>,
@@ -40,6 +47,10 @@ impl Liveness {
         self.idle_answers = 0;
     }
 
+    pub(crate) fn on_streams_granted(&mut self) {
+        self.stream_wanted = false;
+    }
+
     pub(crate) fn settle(&mut self, id: StreamId) {
         if self.due.remove(&id) && self.due.is_empty() {
             *self = Self { stream_wanted: self.stream_wanted, ..Self::default() };
@@ -49,8 +60,9 @@ impl Liveness {
     /// `busy` says that the packet is more than a bare answer.
     pub(crate) fn on_arrival(&mut self, now: Instant, busy: bool) -> Option<Event> {
         let answered = u32::from(self.last_ping.take().is_some());
-        self.idle_answers = if busy { 0 } else { (self.idle_answers + answered).min(16) };
-        self.stream_wanted &= answered == 0;
+        self.idle_answers =
+            if busy { 0 } else { (self.idle_answers + answered).min(MAX_IDLE_ANSWERS) };
+        self.stream_wanted &= self.idle_answers < MAX_IDLE_ANSWERS;
         self.quiet_since = self.is_waiting().then_some(now);
         self.pending.clear();
         (std::mem::take(&mut self.unanswered) > 0).then_some(Event::Heard)
@@ -87,7 +99,7 @@ impl Liveness {
         Some(match self.last_ping {
             None => since + ((rtt * 2 + ANSWER_DELAY) * (1 << self.idle_answers)).min(SLOWEST),
             Some(last) => {
-                last + (rtt / 2).max(ANSWER_DELAY).max(((last - since) / 8).min(SLOWEST / 8))
+                last + (rtt / 2).max(ANSWER_DELAY).max(((last - since) / 8).min(SLOWEST_RETRY))
             }
         })
     }

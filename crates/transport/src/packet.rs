@@ -2,7 +2,10 @@
 
 use tinyvec::TinyVec;
 
-use crate::frame::{self, AckFrame, Frame, HANDSHAKE_DONE, PATH_CHALLENGE, PATH_RESPONSE, PathId};
+use crate::frame::{
+    self, AckFrame, Frame, HANDSHAKE_DONE, IMMEDIATE_ACK, PATH_CHALLENGE, PATH_RESPONSE, PING,
+    PathId,
+};
 
 /// A packet number space (RFC 9000 §12.3).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +37,8 @@ pub(crate) struct Contents {
     pub(crate) fin: bool,
     /// It has HANDSHAKE_DONE.
     pub(crate) confirms: bool,
+    /// It has PING or IMMEDIATE_ACK.
+    pub(crate) pings: bool,
     /// It has PATH_CHALLENGE.
     pub(crate) challenges: bool,
     /// It has PATH_RESPONSE.
@@ -56,6 +61,7 @@ impl Contents {
                     contents.crypto_end = contents.crypto_end.max(offset + len);
                 }
                 Frame::Stream { fin, .. } => contents.fin |= fin,
+                Frame::Other { kind: PING | IMMEDIATE_ACK, .. } => contents.pings = true,
                 Frame::Other { kind: PATH_CHALLENGE, .. } => contents.challenges = true,
                 Frame::Other { kind: PATH_RESPONSE, .. } => contents.responds = true,
                 Frame::Other { kind: HANDSHAKE_DONE, .. } => contents.confirms = true,

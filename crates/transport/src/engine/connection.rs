@@ -9,17 +9,24 @@ use noq_proto::{ConnectionError, TransportErrorCode, VarInt};
 use rustls::pki_types::CertificateDer;
 
 use super::endpoint::{Delivery, Key};
-use super::gate::Gate;
+use super::gate::Latch;
+use super::settings::MIN_MTU;
 use super::streams::our_dir;
 use super::tap::{Opened, Sealed, Shield, Tap};
+use super::unprotected;
 use crate::connection::Event;
 use crate::datagram::{Ecn, Transmit};
 use crate::error::CloseReason;
 use crate::frame::{self, AckFrame, PathId};
+use crate::packet::Space;
 use crate::stream::{Side, StreamEvent, StreamId};
 
 /// No peer may hold an ACK longer (RFC 9000 §18.2).
 const MAX_ACK_DELAY: Duration = Duration::from_millis(1 << 14);
+
+/// The least time between datagrams that pass one of the engine's controllers, however many PINGs
+/// the peer sends.
+const URGENT_GAP: Duration = Duration::from_millis(10);
 
 /// What came of asking the engine for datagrams.
 pub(crate) enum Poll {
@@ -34,8 +41,13 @@ pub(crate) struct Connection {
     pub(super) inner: noq_proto::Connection,
     key: Key,
     tap: Tap,
-    /// Each path, with its gate unless the controller is one of the engine's.
-    paths: Vec<(PathId, Option<Gate>)>,
+    paths: Vec<(PathId, Option<Latch>)>,
+    /// A PING, or an answer to one, to a challenge or to the handshake, may be waiting for a window.
+    urgent: bool,
+    /// When the last such datagram was let through.
+    last_urgent: Option<Instant>,
+    /// The Handshake keys are gone, so a 1-RTT packet has its datagram to itself.
+    confirmed: bool,
     /// The connection ID that a client first wrote to.
     pub(super) first_id: Option<noq_proto::ConnectionId>,
     ack_delay_exponent: Option<u64>,
@@ -49,12 +61,15 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) fn new(key: Key, inner: noq_proto::Connection, tap: Tap) -> Self {
-        let gate = inner.congestion_state(PathId::FIRST.0.into()).and_then(Gate::of);
+        let gate = inner.congestion_state(PathId::FIRST.0.into()).and_then(Latch::of);
         Self {
             inner,
             key,
             tap,
             paths: vec![(PathId::FIRST, gate)],
+            urgent: false,
+            last_urgent: None,
+            confirmed: false,
             first_id: None,
             ack_delay_exponent: None,
             written_early: 0,
@@ -67,13 +82,12 @@ impl Connection {
         self.key
     }
 
-    /// Whether this is a Retry that fails its integrity check (RFC 9001 §5.8). The engine would
-    /// drop it, and then refuse every genuine one too.
-    pub(crate) fn is_false_retry(&self, datagram: &[u8]) -> bool {
+    /// Whether this only looks like a Retry or a Version Negotiation.
+    pub(crate) fn is_false(&self, datagram: &[u8]) -> bool {
         let genuine = |id| self.inner.crypto_session().is_valid_retry(id, &[], datagram);
-        datagram.first().is_some_and(|first| first & 0xb0 == 0xb0)
-            && !datagram[1..].starts_with(&[0; 4])
-            && !self.first_id.is_some_and(genuine)
+        unprotected::is_false(datagram, self.first_id.as_deref(), || {
+            self.first_id.is_some_and(genuine)
+        })
     }
 
     /// Takes in a datagram, and replaces `opened` with its authentic packets.
@@ -81,6 +95,17 @@ impl Connection {
         self.inner.handle_event(delivery.0);
         opened.clear();
         mem::swap(opened, &mut self.tap.lock().opened);
+        for Opened { space, contents, .. } in opened {
+            self.urgent |= *space != Space::Data || contents.pings || contents.challenges;
+            self.confirmed |= contents.confirms && self.side() == Side::Client;
+        }
+        self.confirmed |= self.side() == Side::Server && !self.is_handshaking();
+    }
+
+    /// Keeps the datagrams that are built from now on to the least MTU, or lets them be as large
+    /// as the engine has found.
+    pub(crate) fn set_narrow(&mut self, narrow: bool) {
+        self.tap.slack.set(if narrow && self.confirmed { self.mtu() - MIN_MTU } else { 0 });
     }
 
     /// Builds up to `datagrams` for `path` into `buf`, and replaces `sealed` with their packets.
@@ -94,21 +119,60 @@ impl Connection {
         buf: &mut Vec<u8>,
         sealed: &mut Vec<Sealed>,
     ) -> Poll {
-        let mut asked = None;
-        for (id, gate) in self.paths.iter().filter_map(|(id, gate)| Some((*id, gate.as_ref()?))) {
-            gate.set_open(id == path && datagrams > 0);
-            asked = asked.or((id == path).then_some(gate));
-        }
-        let limit = NonZeroUsize::new(datagrams).unwrap_or(NonZeroUsize::MIN);
-        match self.inner.poll_transmit(now, limit, buf) {
-            Some(sent) => {
-                sealed.clear();
-                mem::swap(sealed, &mut self.tap.lock().sealed);
-                Poll::Sent(transmit(&sent))
-            }
-            None if asked.is_some_and(Gate::was_pushed) => Poll::Held,
+        self.open_gate((datagrams > 0).then_some(path));
+        let pushed = |(id, gate): &(_, Option<Latch>)| {
+            *id == path && gate.as_ref().is_some_and(Latch::was_pushed)
+        };
+        match self.build(now, datagrams, buf, sealed) {
+            Some(transmit) => Poll::Sent(transmit),
+            None if self.paths.iter().any(pushed) => Poll::Held,
             None => Poll::Dry,
         }
+    }
+
+    /// The same under one of the engine's controllers. Those hold back even ACKs, PINGs and the
+    /// handshake while data waits for the window, so one urgent datagram is let through.
+    pub(crate) fn poll_own_transmit(
+        &mut self,
+        now: Instant,
+        path: PathId,
+        datagrams: usize,
+        buf: &mut Vec<u8>,
+        sealed: &mut Vec<Sealed>,
+    ) -> Poll {
+        let mut transmit = self.build(now, datagrams, buf, sealed);
+        if transmit.is_some() {
+            self.urgent &= !sealed.iter().any(|packet| packet.space == Space::Data);
+        } else if self.last_urgent.is_none_or(|last| now >= last + URGENT_GAP)
+            && mem::take(&mut self.urgent)
+        {
+            self.open_gate(Some(path));
+            transmit = self.build(now, 1, buf, sealed);
+            self.open_gate(None);
+            self.last_urgent = transmit.map(|_| now);
+        }
+        transmit.map_or(Poll::Dry, Poll::Sent)
+    }
+
+    /// Shuts every other.
+    fn open_gate(&self, path: Option<PathId>) {
+        for (id, gate) in &self.paths {
+            gate.iter().for_each(|gate| gate.set_open(Some(*id) == path));
+        }
+    }
+
+    fn build(
+        &mut self,
+        now: Instant,
+        datagrams: usize,
+        buf: &mut Vec<u8>,
+        sealed: &mut Vec<Sealed>,
+    ) -> Option<Transmit> {
+        let limit = NonZeroUsize::new(datagrams).unwrap_or(NonZeroUsize::MIN);
+        let sent = transmit(&self.inner.poll_transmit(now, limit, buf)?);
+        sealed.clear();
+        mem::swap(sealed, &mut self.tap.lock().sealed);
+        Some(Transmit { segment_size: self.tap.slack.cut(buf, sent.segment_size), ..sent })
     }
 
     /// How long the peer says that it held this 1-RTT ACK.
@@ -196,14 +260,18 @@ impl Connection {
     }
 
     pub(crate) fn ping(&mut self) {
+        self.urgent = true;
         self.inner.ping();
     }
 
     pub(crate) fn update_keys(&mut self) {
-        self.inner.force_key_update();
+        if !self.tap.old_key.is_kept() {
+            self.inner.force_key_update();
+        }
     }
 
     pub(crate) fn network_changed(&mut self, now: Instant) {
+        self.urgent = true;
         self.inner.handle_network_change(None, now);
     }
 
@@ -222,7 +290,7 @@ impl Connection {
     /// gate for a new network, and it stays shut until it is found here.
     pub(crate) fn locate(&mut self, path: PathId) -> Option<SocketAddr> {
         let (_, gate) = self.paths.iter_mut().find(|(id, _)| *id == path)?;
-        *gate = self.inner.congestion_state(path.0.into()).and_then(Gate::of);
+        *gate = self.inner.congestion_state(path.0.into()).and_then(Latch::of);
         Some(self.inner.network_path(path.0.into()).ok()?.remote())
     }
 
@@ -253,7 +321,7 @@ impl Connection {
             && !self.early_data_accepted()
     }
 
-    /// The least of any path.
+    /// The least that the engine has found on any path.
     pub(crate) fn mtu(&self) -> usize {
         self.inner.current_mtu().into()
     }

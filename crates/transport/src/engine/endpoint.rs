@@ -14,6 +14,7 @@ use ring::hmac;
 use super::connection::{Connection, transmit};
 use super::settings::{self, MIN_MTU, NO_INITIAL_SUITE};
 use super::tap::Tap;
+use super::unprotected;
 use crate::config::Config;
 use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::error::SetupError;
@@ -114,7 +115,13 @@ impl Endpoint {
         self.listener.as_ref().map_or(8, |l| l.id_len)
     }
 
-    pub(crate) fn route(&mut self, now: Instant, datagram: Datagram, handshakes: usize) -> Routed {
+    pub(crate) fn route(
+        &mut self,
+        now: Instant,
+        mut datagram: Datagram,
+        handshakes: usize,
+    ) -> Routed {
+        datagram.payload.truncate(unprotected::plausible_len(&datagram.payload));
         let may_start = !has_short_header(&datagram.payload);
         if let Some(listener) = &self.listener {
             listener.keys.clock.advance(now);

@@ -3,9 +3,12 @@
 mod connection;
 mod endpoint;
 mod gate;
+mod old_key;
 mod settings;
+mod slack;
 mod streams;
 mod tap;
+mod unprotected;
 
 pub(crate) use connection::{Connection, Poll};
 pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};

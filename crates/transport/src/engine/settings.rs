@@ -11,6 +11,7 @@ use noq_proto::{MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, 
 use super::gate::Gates;
 use crate::config::{Config, Congestion};
 use crate::error::SetupError;
+use crate::handshake;
 use crate::path::first_rtt;
 
 /// The UDP payload that every QUIC path carries (RFC 9000 §14).
@@ -24,22 +25,23 @@ pub(super) const NO_INITIAL_SUITE: SetupError =
     SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
 
 pub(super) fn transport(config: &Config) -> Arc<TransportConfig> {
-    let controller: Arc<dyn ControllerFactory + Send + Sync> = match config.congestion {
-        Congestion::Cubic => Arc::new(CubicConfig::default()),
-        Congestion::NewReno => Arc::new(NewRenoConfig::default()),
-        Congestion::Bbr => Arc::new(Bbr3Config::default()),
-        Congestion::Goodput | Congestion::Custom(_) => Arc::new(Gates),
+    let controller: Option<Arc<dyn ControllerFactory + Send + Sync>> = match config.congestion {
+        Congestion::Cubic => Some(Arc::new(CubicConfig::default())),
+        Congestion::NewReno => Some(Arc::new(NewRenoConfig::default())),
+        Congestion::Bbr => Some(Arc::new(Bbr3Config::default())),
+        Congestion::Goodput | Congestion::Custom(_) => None,
     };
     // One probe, straight at the top: a search would spend five packets and five round trips,
     // and the sizes in between save under 1% of headers.
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_MTU as u16).minimum_change(((MAX_MTU - MIN_MTU) * 3 / 4) as u16);
-    // Heavy loss can pass for an MTU black hole, so try again soon.
-    discovery.black_hole_cooldown(Duration::from_secs(5));
+    // What the engine takes for a black hole is a burst of loss, since the sender falls back from a
+    // real one first. So it probes again at once, and soon after loss has taken all three probes.
+    discovery.black_hole_cooldown(Duration::ZERO).interval(Duration::from_secs(30));
 
     let mut transport = TransportConfig::default();
     transport
-        .congestion_controller_factory(controller)
+        .congestion_controller_factory(Arc::new(Gates(controller)))
         .mtu_discovery_config(Some(discovery))
         .initial_rtt(first_rtt(&config.hint))
         .max_idle_timeout(config.idle_timeout.try_into().ok())
@@ -89,7 +91,9 @@ impl ServerKeys {
         let crypto = QuicServerConfig::try_from(tls).map_err(|_| NO_INITIAL_SUITE)?;
         let clock = Arc::new(TokenClock::default());
         let mut base = ServerConfig::with_crypto(Arc::new(crypto));
-        base.time_source(clock.clone());
+        // A Retry's token outlasts any handshake, though it is dated in whole seconds.
+        base.time_source(clock.clone())
+            .retry_token_lifetime(handshake::LONGEST + Duration::from_secs(2));
         Ok(Self { base: Arc::new(base), clock })
     }
 }

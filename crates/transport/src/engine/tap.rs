@@ -15,6 +15,8 @@ use noq_proto::crypto::{
 use noq_proto::transport_parameters::TransportParameters;
 use noq_proto::{ConnectError, ConnectionId, Side, TransportError};
 
+use super::old_key::OldKey;
+use super::slack::Slack;
 use crate::frame::{AckFrame, PathId};
 use crate::packet::{Contents, Space};
 use crate::varint;
@@ -80,6 +82,8 @@ pub(super) struct Seen {
     pub(super) shields: Vec<(PathId, Shield)>,
     /// The start of the peer's first handshake message.
     pub(super) hello: Vec<u8>,
+    /// Whether the Handshake keys have been made, so that the next are for 1-RTT.
+    has_handshake_keys: bool,
     /// `None` until someone asks for them.
     pub(super) plaintexts: Option<Vec<Plaintext>>,
 }
@@ -93,12 +97,16 @@ impl Seen {
 }
 
 /// Shared by one connection and its keys.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Tap(Arc<Mutex<Seen>>);
+#[derive(Clone, Default)]
+pub(super) struct Tap {
+    seen: Arc<Mutex<Seen>>,
+    pub(super) old_key: OldKey,
+    pub(super) slack: Slack,
+}
 
 impl Tap {
     pub(super) fn lock(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn around<T>(&self, inner: T) -> Tapped<T> {
@@ -111,6 +119,11 @@ impl Tap {
 
     fn pair(&self, pair: KeyPair<Box<dyn PacketKey>>) -> KeyPair<Box<dyn PacketKey>> {
         KeyPair { local: self.key(pair.local), remote: self.key(pair.remote) }
+    }
+
+    fn one_rtt_pair(&self, pair: KeyPair<Box<dyn PacketKey>>) -> KeyPair<Box<dyn PacketKey>> {
+        let KeyPair { local, remote } = self.pair(pair);
+        KeyPair { local: self.slack.key(local), remote: self.old_key.packet_key(remote) }
     }
 
     fn keys(&self, keys: Keys) -> Keys {
@@ -193,11 +206,17 @@ impl Session for Tapped<Box<dyn Session>> {
     }
 
     fn write_handshake(&mut self, buf: &mut Vec<u8>) -> Option<Keys> {
-        self.inner.write_handshake(buf).map(|keys| self.tap.keys(keys))
+        let mut keys = self.inner.write_handshake(buf)?;
+        if !std::mem::replace(&mut self.tap.lock().has_handshake_keys, true) {
+            return Some(self.tap.keys(keys));
+        }
+        keys.header.remote = self.tap.old_key.header_key(keys.header.remote);
+        keys.packet = self.tap.one_rtt_pair(keys.packet);
+        Some(keys)
     }
 
     fn next_1rtt_keys(&mut self) -> Option<KeyPair<Box<dyn PacketKey>>> {
-        self.inner.next_1rtt_keys().map(|pair| self.tap.pair(pair))
+        self.inner.next_1rtt_keys().map(|pair| self.tap.one_rtt_pair(pair))
     }
 
     fn handshake_data(&self) -> Option<Box<dyn Any>> {

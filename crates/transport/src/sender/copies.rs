@@ -49,6 +49,12 @@ impl Copies {
         self.add(original, due);
     }
 
+    /// Copies at even steps for as long as they are not too late, whatever the round trip.
+    pub(super) fn add_spread(&mut self, original: Original) {
+        let due = [4, 3, 2, 1].map(|step| original.sent + TOO_LATE * step / 5).to_vec();
+        self.add(original, due);
+    }
+
     /// Sends enough copies to make losing all of them rare, and one more if the ACK is overdue:
     /// the engine's timeout would only ask what happened, which takes another round trip.
     pub(super) fn add_data(

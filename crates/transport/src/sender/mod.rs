@@ -4,15 +4,19 @@
 mod budget;
 mod copies;
 mod meter;
+mod mtu;
 mod pacer;
 mod protection;
+mod rescue;
 mod tail;
 
 use std::time::{Duration, Instant};
 
 use budget::Budget;
 use meter::Meter;
+use mtu::Mtu;
 use protection::{Extra, Protection};
+use rescue::Rescue;
 
 use crate::config::Config;
 use crate::controller::Limit;
@@ -49,6 +53,8 @@ pub(crate) struct Sender {
     meter: Meter,
     budget: Budget,
     protection: Protection,
+    rescue: Rescue,
+    mtu: Mtu,
     /// What held the engine back when it last had nothing to give.
     limit: Limit,
     /// When the meter may allow what it has just refused.
@@ -81,6 +87,8 @@ impl Sender {
             channel: None,
             budget: Budget::new(now, unvalidated),
             protection: Protection::new(config.copies && !config.data_saver),
+            rescue: Rescue::new(now),
+            mtu: Mtu::default(),
             limit: Limit::Application,
             resume: None,
             route: None,
@@ -104,7 +112,7 @@ impl Sender {
             self.path.restart(now);
             self.meter.restart(now, self.path.rtt.smoothed());
         }
-        self.protection.forget(|_| true);
+        self.forget(|_| true);
         self.route = None;
     }
 
@@ -112,6 +120,12 @@ impl Sender {
     pub(crate) fn on_early_data_rejected(&mut self) {
         self.path.log.discard(Space::Data);
         self.protection.forget(|space| space == Space::Data);
+    }
+
+    /// Gives up on the packets of these spaces.
+    fn forget(&mut self, done: fn(Space) -> bool) {
+        self.protection.forget(done);
+        self.rescue.forget(done);
     }
 
     pub(crate) fn on_datagram(&mut self, bytes: usize) {
@@ -128,11 +142,11 @@ impl Sender {
         if *space == Space::Handshake {
             // RFC 9000 §8.1, and RFC 9001 §4.9.1.
             self.budget.on_validated();
-            self.protection.forget(|space| space == Space::Initial);
+            self.forget(|space| space == Space::Initial);
         }
         if !engine.is_handshaking() && (engine.side() == Side::Server || contents.confirms) {
             // The peer has the whole handshake (RFC 9001 §4.1.2).
-            self.protection.forget(|space| space != Space::Data);
+            self.forget(|space| space != Space::Data);
         }
         if contents.ack_eliciting {
             self.meter
@@ -148,10 +162,19 @@ impl Sender {
         engine: &mut engine::Connection,
     ) {
         let delay = if space == Space::Data { engine.ack_delay(ack) } else { Duration::ZERO };
+        if space == Space::Data {
+            for number in self.mtu.too_large(ack, self.path.rtt.min()) {
+                self.path.log.update(space, number, |packet| packet.telling = false);
+            }
+        }
         if let Some(feedback) = self.path.on_ack(now, space, ack, delay) {
             self.meter.on_feedback(&feedback);
         }
         self.protection.on_ack(space, ack);
+        match space {
+            Space::Data => self.mtu.on_ack(now, ack, self.path.rtt.patience()),
+            _ => self.rescue.on_ack(space, ack),
+        }
     }
 
     /// Whether the engine had nothing more to send when it was last asked. Under one of its own
@@ -204,6 +227,14 @@ impl Sender {
         if most == 0 {
             return None;
         }
+        if let Some(transmit) = self.send_rescue(now, engine, buf, stats) {
+            return Some(transmit);
+        }
+        if self.mtu.poll_fallback(now, self.path.rtt.patience()) {
+            self.permit_probe(now);
+        }
+        let trial = self.mtu.is_trial_due(now);
+        engine.set_narrow(!trial && self.mtu.size(engine.mtu()) < engine.mtu());
         let idle = self.limit == Limit::Application;
         let allowance = self.meter.allow(now, engine, &mut self.path, most, idle);
 
@@ -212,9 +243,14 @@ impl Sender {
             return self.send_extra(now, buf, stats);
         }
         let for_data = self.budget.for_data(now, engine.mtu() as u64, self.path.rtt.patience());
-        let datagrams =
-            if self.meter.gates_engine() { allowance.unwrap_or(0).min(for_data) } else { most };
-        match engine.poll_transmit(now, self.id, datagrams as usize, buf, sealed) {
+        let most = if trial { 1 } else { most };
+        let poll = if self.meter.gates_engine() {
+            let datagrams = allowance.unwrap_or(0).min(for_data).min(most);
+            engine.poll_transmit(now, self.id, datagrams as usize, buf, sealed)
+        } else {
+            engine.poll_own_transmit(now, self.id, most as usize, buf, sealed)
+        };
+        match poll {
             Poll::Sent(transmit) => return Some(transmit),
             Poll::Held => self.limit = allowance.err().map_or(Limit::Pacer, |(limit, _)| limit),
             Poll::Dry => {
@@ -238,7 +274,8 @@ impl Sender {
     /// The next time after `now` at which there may be something to send.
     pub(crate) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
         let timers = self.protection.timers(&self.path, self.limit == Limit::Application);
-        timers.filter(|&time| time > now).chain(self.resume).min()
+        let own = [self.rescue.poll_timeout(), self.mtu.poll_timeout(self.path.rtt.patience())];
+        timers.chain(own.into_iter().flatten()).filter(|&time| time > now).chain(self.resume).min()
     }
 
     fn owes_extra(&mut self, now: Instant, engine: &engine::Connection) -> bool {
@@ -248,6 +285,32 @@ impl Sender {
         self.protection.plan(now, &self.path)
     }
 
+    fn send_rescue(
+        &mut self,
+        now: Instant,
+        engine: &engine::Connection,
+        buf: &mut Vec<u8>,
+        stats: &mut Stats,
+    ) -> Option<Transmit> {
+        let original = self.rescue.poll_copy(now).filter(|_| !engine.is_closed())?;
+        for (space, number) in original.packets {
+            self.path
+                .log
+                .update(space, number, |packet| packet.resent = packet.resent.or(Some(now)));
+        }
+        let transmit = self.send_copy(&original.bytes, buf, stats)?;
+        self.count_sent(buf.len());
+        Some(transmit)
+    }
+
+    fn send_copy(&self, bytes: &[u8], buf: &mut Vec<u8>, stats: &mut Stats) -> Option<Transmit> {
+        let route = self.route?;
+        buf.extend_from_slice(bytes);
+        stats.copies_sent += 1;
+        stats.copy_bytes_sent += bytes.len() as u64;
+        Some(Transmit { segment_size: bytes.len(), ..route })
+    }
+
     fn send_extra(
         &mut self,
         now: Instant,
@@ -255,13 +318,7 @@ impl Sender {
         stats: &mut Stats,
     ) -> Option<Transmit> {
         let transmit = match self.protection.next_extra(now, &mut self.path)? {
-            Extra::Copy(bytes) => {
-                let route = self.route?;
-                buf.extend_from_slice(&bytes);
-                stats.copies_sent += 1;
-                stats.copy_bytes_sent += bytes.len() as u64;
-                Transmit { segment_size: bytes.len(), ..route }
-            }
+            Extra::Copy(bytes) => self.send_copy(&bytes, buf, stats)?,
             Extra::Repair(symbol) => {
                 stats.repair_sent += 1;
                 self.seal(&Message::Symbol(symbol), buf, stats)?
@@ -296,7 +353,8 @@ impl Sender {
         }
         let how = Sending {
             pace: self.window_and_rate(engine).1,
-            ordinary: !engine.is_handshaking() && transmit.segment_size <= engine.mtu(),
+            ordinary: !engine.is_handshaking()
+                && transmit.segment_size <= self.mtu.size(engine.mtu()),
             lossy: self.path.loss.estimate().share > 0.0,
             after_idle: self.limit == Limit::Application,
             by_client: engine.side() == Side::Client,
@@ -310,6 +368,11 @@ impl Sender {
             };
             let packets;
             (packets, rest) = rest.split_at(rest.iter().take_while(fits).count());
+            if let [Sealed { space: Space::Data, number, len, contents, .. }] = packets
+                && contents.ack_eliciting
+            {
+                self.mtu.on_sent(now, *number, *len, engine.mtu());
+            }
             self.log_datagram(now, datagram, packets, how);
         }
     }
@@ -338,6 +401,7 @@ impl Sender {
                 self.budget.earn(logged.size);
             }
         }
+        self.rescue.on_sent(now, datagram, packets);
         self.protection.on_sent(now, datagram, packets, &self.path, how);
     }
 
@@ -346,6 +410,7 @@ impl Sender {
     }
 
     pub(crate) fn fill(&self, engine: &engine::Connection, stats: &mut Stats) {
+        stats.mtu = self.mtu.size(engine.mtu()) as u16;
         stats.rtt = self.path.rtt.smoothed();
         stats.min_rtt = self.path.rtt.min();
         stats.send_rate = self.path.best_rate().unwrap_or_else(|| self.window_and_rate(engine).1);

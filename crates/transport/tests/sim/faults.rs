@@ -1,4 +1,4 @@
-//! Whatever the path does, every byte arrives once and in order, or the connection fails.
+//! Whatever the path does, every byte arrives once and in order.
 
 use std::time::Duration;
 
@@ -11,12 +11,17 @@ use crate::tls;
 use crate::world::{Network, SERVER, World, ms};
 
 fn faulty(seed: u64, rng: &mut Rng) -> Network {
-    let mut network = drawn(seed, 0.3);
+    let mut network = if seed.is_multiple_of(2) {
+        drawn(seed, 0.3)
+    } else {
+        let (down, up) = fulmar_link::draw(seed, 0.3);
+        Network::of(down, up)
+    };
     for link in [&mut network.down, &mut network.up] {
         let mut sometimes = |most: f64| if rng.chance(0.3) { most * rng.unit() } else { 0.0 };
-        (link.reorder, link.duplicate, link.corrupt) =
-            (sometimes(0.2), sometimes(0.2), sometimes(0.1));
-        link.jitter = Duration::from_secs_f64(sometimes(0.05));
+        link.reorder += sometimes(0.2);
+        (link.duplicate, link.corrupt) = (sometimes(0.2), sometimes(0.1));
+        link.jitter += Duration::from_secs_f64(sometimes(0.05));
         link.mtu -= sometimes(272.0) as usize;
         if rng.chance(0.1) {
             link.burst = Burst::Time(ms(1 + rng.below(100)));
@@ -42,24 +47,18 @@ fn config(rng: &mut Rng) -> Config {
 }
 
 /// Two connections, so that the second resumes. The applications check every byte.
-fn survives(seed: u64) -> bool {
+fn run(seed: u64) -> Result<(), String> {
     let mut rng = Rng::new(!seed);
-    let mut world = World::new(&faulty(seed, &mut rng), seed);
+    let network = faulty(seed, &mut rng);
+    let mut world = World::new(&network, seed);
     let admission = if rng.chance(0.15) { Admission::Retry } else { Admission::Accept };
-    let listener =
-        Listener::new(tls::server(1 + rng.below(12) as usize), config(&mut rng)).unwrap();
-    world.add_flow(&config(&mut rng), listener.admit(move |_| admission));
-    (0..2).all(|_| {
+    let (chain, server, client) = (1 + rng.below(12) as usize, config(&mut rng), config(&mut rng));
+    let listener = Listener::new(tls::server(chain), server).unwrap();
+    world.add_flow(&client, listener.admit(move |_| admission));
+    (0..2).try_for_each(|_| {
         let (up, down) = (rng.log_uniform(1.0, 2e4) as u64, rng.log_uniform(1.0, 1e5) as u64);
-        world.connect(
-            0,
-            Workload {
-                requests: 1 + rng.below(4) as usize,
-                parallel: 1 + rng.below(3) as usize,
-                up,
-                down,
-            },
-        );
+        let (requests, parallel) = (1 + rng.below(4) as usize, 1 + rng.below(3) as usize);
+        world.connect(0, Workload { requests, parallel, up, down });
         world.run_for(world.down.queue_delay(world.now) + ms(rng.below(1500)));
         // A server needs the handshake to end before it follows a client elsewhere.
         let settled = world.server().apps.values().last().is_some_and(|app| app.received > 0)
@@ -73,19 +72,23 @@ fn survives(seed: u64) -> bool {
             3 if settled => world.server().connection().update_keys(),
             _ => {}
         }
-        world.try_finish().is_some()
+        let finished = world.try_finish();
+        let closed = &world.flows[0].client.app().closed;
+        finished.map(drop).ok_or_else(|| format!("seed {seed}: {closed:?} at {:?}", world.now))
     })
 }
 
 /// `FULMAR_SEEDS=0..100000` runs more of them.
 #[test]
-fn mixed_faults_cause_no_hang_panic_or_wrong_byte() {
+fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
     let seeds = std::env::var("FULMAR_SEEDS").unwrap_or("0..600".into());
     let (first, end) = seeds.split_once("..").expect("FULMAR_SEEDS is FIRST..END");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let failed: Vec<_> = seeds.clone().filter(|&seed| !survives(seed)).collect();
-    println!("{} of {seeds:?} ended in an error: {failed:?}", failed.len());
-    assert!(failed.len() <= seeds.count() / 100);
+    let outcome = |seed| {
+        std::panic::catch_unwind(|| run(seed)).unwrap_or(Err(format!("seed {seed} panicked")))
+    };
+    let failed = seeds.filter_map(|seed| outcome(seed).err()).inspect(|error| println!("{error}"));
+    assert_eq!(failed.count(), 0);
 }
 
 #[test]

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use fulmar_transport::{Admission, CloseReason, Config, Datagram, Event, Listener, SetupError};
+use fulmar_link::Link;
+use fulmar_transport::{
+    Admission, CloseReason, Config, Datagram, Event, Listener, SetupError, Side,
+};
 
 use crate::app::{Workload, download};
 use crate::measure::quantile;
@@ -61,6 +64,79 @@ fn a_resumed_handshake_goes_on_after_an_outage() {
         let time = world.finish();
         assert!(time < outage * 3 + ms(1500), "{outage:?} {copies}: {time:?}");
     }
+}
+
+/// Loses the next `count` datagrams that `chosen` picks.
+fn lose(world: &mut World, mut count: u32, chosen: impl Fn(Side, &[u8]) -> bool + 'static) {
+    world.filter = Box::new(move |side, datagram| {
+        let lost = count > 0 && chosen(side, datagram);
+        count -= u32::from(lost);
+        !lost
+    });
+}
+
+#[test]
+fn a_handshake_outlasts_a_long_run_of_losses_in_any_flight() {
+    let flights: [fn(Side, &[u8]) -> bool; 3] = [
+        |side, _| side == Side::Client,
+        |side, datagram| side == Side::Server && datagram.len() > 200,
+        |side, datagram| {
+            side == Side::Client && datagram[0] & 0x80 != 0 && handshake_at(datagram).is_some()
+        },
+    ];
+    for (flight, config) in
+        flights.into_iter().flat_map(|f| [(f, Config::default()), (f, Config::stock())])
+    {
+        let mut world = World::start(&network(), 0, &config, download(2000));
+        lose(&mut world, 40, flight);
+        world.finish();
+    }
+}
+
+/// Where a Handshake packet starts in this datagram.
+fn handshake_at(datagram: &[u8]) -> Option<usize> {
+    datagram.windows(5).position(|start| start[0] & 0xf0 == 0xe0 && start[1..] == [0, 0, 0, 1])
+}
+
+#[test]
+fn a_retry_token_lasts_as_long_as_the_handshake() {
+    let mut world = serve(&network(), 0, listener(1).admit(|_| Admission::Retry));
+    world.run_for(ms(90));
+    world.up = Link::new(network().both(|link| link.outages.push(ms(0)..ms(25_000))).up, 0);
+    assert!(world.finish() > ms(24_000));
+}
+
+#[test]
+fn a_flipped_bit_makes_no_retry_or_version_negotiation() {
+    type Flip = fn(Side, &mut [u8]) -> Option<()>;
+    let flips: [Flip; 2] = [
+        |side, datagram| (side == Side::Server).then(|| datagram[4] ^= 1),
+        |side, datagram| {
+            handshake_at(datagram)
+                .filter(|_| side == Side::Client)
+                .map(|start| datagram[start] ^= 0x10)
+        },
+    ];
+    for flip in flips {
+        let (mut world, mut flipped) = (serve(&network(), 0, listener(1)), None);
+        world.filter = Box::new(move |side, datagram| {
+            flipped = flipped.or_else(|| flip(side, datagram));
+            true
+        });
+        world.finish();
+    }
+}
+
+#[test]
+fn a_window_full_of_early_data_does_not_hold_up_the_handshake() {
+    let mut world = World::start(&network(), 0, &Config::stock(), download(1));
+    world.finish();
+    world.run_for(ms(500));
+    // The server can acknowledge 0-RTT only in 1-RTT packets.
+    world.filter = Box::new(|side, datagram| side == Side::Client || datagram[0] & 0x80 != 0);
+    world.connect(0, Workload { up: 100_000, ..download(1) });
+    world.run_for(ms(200));
+    assert!(!world.server().connection().is_handshaking());
 }
 
 #[test]

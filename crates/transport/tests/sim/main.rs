@@ -4,6 +4,7 @@ mod app;
 mod faults;
 mod handshake;
 mod measure;
+mod mtu;
 mod paths;
 mod repair;
 mod sharing;

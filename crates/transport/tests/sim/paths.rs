@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fulmar_link::Link;
-use fulmar_transport::{CloseReason, Config, Endpoint, Event, Listener};
+use fulmar_transport::{CloseReason, Config, Endpoint, Event, Listener, Side};
 
-use crate::app::{GALLERY, download};
+use crate::app::{GALLERY, Workload, download};
 use crate::measure::surveyed;
 use crate::tls;
 use crate::world::{Network, World, ms};
@@ -61,6 +61,48 @@ fn an_announced_change_of_address_costs_a_few_round_trips() {
 fn a_download_resumes_soon_after_an_outage() {
     let network = network().both(|link| link.outages.push(ms(1000)..ms(3000)));
     assert!(delay(&network, |_| ()) <= ms(2700));
+}
+
+#[test]
+fn a_full_window_of_cubic_does_not_hold_up_recovery_from_an_outage() {
+    let network = network().both(|link| link.outages.push(ms(1000)..ms(11_000)));
+    let mut world =
+        World::start(&network, 0, &Config::stock(), Workload { up: 5_000_000, ..download(1) });
+    world.run_for(ms(11_000));
+    world.flows[0].address.set_port(1);
+    let before = world.server().app().received;
+    world.run_for(ms(1500));
+    assert!(world.server().app().received > before + 5000);
+}
+
+#[test]
+fn a_client_that_waits_for_a_stream_is_followed_when_it_moves() {
+    let workload = Workload { requests: 3, ..download(1000) };
+    let mut world = World::start(&network(), 0, &Config::default().max_streams(1), workload);
+    world.run(ms(1000), |world| world.flows[0].client.app().finished.len() == 2);
+    // Only ACKs pass, and the grant is shorter.
+    world.filter = Box::new(|side, datagram| side == Side::Client || datagram.len() > 32);
+    world.run_for(ms(2000));
+    assert!(!world.client().app().is_done());
+    world.filter = Box::new(|_, _| true);
+    world.flows[0].address.set_port(1);
+    world.finish();
+}
+
+#[test]
+fn a_resumed_client_is_understood_though_it_missed_a_key_update() {
+    let mut world = World::start(&network(), 0, &Config::default(), download(1000));
+    world.run_for(ms(1000));
+    world.connect(0, download(1000));
+    world.run_for(ms(500));
+    for _ in 0..2 {
+        world.server().connection().update_keys();
+        world.run_for(ms(3000));
+        let port = world.flows[0].address.port();
+        world.flows[0].address.set_port(port + 1);
+        world.repeat();
+        world.finish();
+    }
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar_link::{Link, Packet, Rate, Rng};
-use fulmar_transport::{Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Stats};
+use fulmar_transport::{
+    Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Side, Stats,
+};
 
 use crate::app::{App, Workload};
 use crate::tls;
@@ -128,6 +130,9 @@ pub(crate) struct Flow {
     tls: Arc<rustls::ClientConfig>,
 }
 
+/// Sees each datagram that this side sends. It may change it, and says whether it passes.
+type Filter = Box<dyn FnMut(Side, &mut Vec<u8>) -> bool>;
+
 pub(crate) struct World {
     pub(crate) now: Duration,
     pub(crate) flows: Vec<Flow>,
@@ -135,6 +140,7 @@ pub(crate) struct World {
     pub(crate) up: Link<Udp>,
     /// The last datagram that a client sent.
     pub(crate) last_sent: Vec<u8>,
+    pub(crate) filter: Filter,
     epoch: Instant,
     seed: u64,
     freezes: (f64, Duration),
@@ -149,6 +155,7 @@ impl World {
             down: Link::new(network.down.clone(), 2 * seed),
             up: Link::new(network.up.clone(), 2 * seed + 1),
             last_sent: Vec::new(),
+            filter: Box::new(|_, _| true),
             epoch: Instant::now(),
             seed,
             freezes: network.freezes,
@@ -287,14 +294,14 @@ impl World {
                 while let Some(transmit) = host.endpoint.poll_transmit(now, 16, &mut buf) {
                     let client = source.unwrap_or(transmit.remote);
                     for payload in buf.chunks(transmit.segment_size) {
+                        let side = if source.is_some() { Side::Client } else { Side::Server };
+                        let mut payload = payload.to_vec();
+                        if !(self.filter)(side, &mut payload) {
+                            continue;
+                        }
                         link.send(
                             self.now,
-                            Udp {
-                                flow: index,
-                                client,
-                                ecn: transmit.ecn,
-                                payload: payload.to_vec(),
-                            },
+                            Udp { flow: index, client, ecn: transmit.ecn, payload },
                         );
                     }
                     if source.is_some() {
