@@ -7,7 +7,7 @@ use crate::config::PathHint;
 use crate::controller::{Controller, Goodput, Limit};
 use crate::frame;
 use crate::packet::{Contents, Space};
-use crate::path::{Packet, Path};
+use crate::path::{Inbound, Packet, Path};
 use crate::repair::{Decoder, Encoder, MAX_SPAN, Message, Offer};
 
 /// Plays `script` as a lying peer. Each step is a kind, a length, and that many bytes.
@@ -15,7 +15,7 @@ pub fn play(mut now: Instant, mut script: &[u8]) {
     let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
     let mut path = Path::new(now, &PathHint::default());
     let mut controller =
-        Goodput::new(path.rtt.smoothed(), None, crate::Config::default().first_window);
+        Goodput::new(now, path.rtt.smoothed(), None, crate::Config::default().first_window);
     let mut next = 0;
     while let Some((&[kind, len], rest)) = script.split_first_chunk() {
         let bytes;
@@ -36,6 +36,7 @@ pub fn play(mut now: Instant, mut script: &[u8]) {
                         offset,
                         pace,
                         limit,
+                        follows: number % 2 == 0,
                         telling: true,
                         resent: None,
                     };
@@ -69,7 +70,7 @@ pub fn play(mut now: Instant, mut script: &[u8]) {
                 let Some((_, ack)) = Contents::scan(bytes).acks.pop() else { continue };
                 encoder.on_ack(&ack);
                 let delay = Duration::from_millis(ack.delay.min(1 << 14));
-                path.on_ack(now, Space::Data, &ack, delay)
+                path.on_ack(now, Space::Data, &ack, delay, &Inbound::default())
                     .inspect(|feedback| controller.on_feedback(feedback));
                 assert!(controller.window() > 0 && path.loss.estimate().share < 1.0);
             }

@@ -1,12 +1,18 @@
 //! Congestion control: how fast to send, and how much may be in flight.
 
+mod base;
+mod ceiling;
 mod goodput;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use goodput::Goodput;
 
+use crate::engine::MAX_MTU;
 use crate::rate::Rate;
+
+/// A full packet, in bytes.
+const PACKET: f64 = MAX_MTU as f64;
 
 /// A congestion controller. One pacer meters data, copies and repair by its two answers.
 pub trait Controller: Send + 'static {
@@ -53,6 +59,14 @@ pub struct Feedback {
     pub spread: bool,
     /// The rate at which that flight arrived.
     pub goodput: Option<Rate>,
+    /// Runs of losses that began, less those that the radio would have caused.
+    pub(crate) excess: f64,
+    /// The runs that the radio is excused for each packet that arrives.
+    pub(crate) excused: f64,
+    /// The least round trip of the last 10 to 20 s.
+    pub(crate) least_rtt: Duration,
+    /// The round trip is clearly above that.
+    pub(crate) queued: bool,
 }
 
 /// What held a sender back.

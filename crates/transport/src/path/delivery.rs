@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::log::Packet;
-use super::loss::MAX_RADIO_LOSS;
+use super::radio::MAX_RADIO_LOSS;
 use crate::rate::Rate;
 
 /// Fewer bytes than this give no rate: one late ACK would skew it too much.
@@ -55,6 +55,9 @@ pub(super) struct Delivery {
     last_counted: Option<Instant>,
     rates: Option<Rates>,
     fastest: Option<Rate>,
+    /// What had arrived when this round began, and in the round before.
+    before_round: u64,
+    last_round: u64,
 }
 
 impl Delivery {
@@ -97,7 +100,14 @@ impl Delivery {
         }
     }
 
+    /// The bytes that arrive in a round, however they are bunched.
+    pub(super) fn per_round(&self) -> u64 {
+        self.last_round.max(self.delivered - self.before_round)
+    }
+
     pub(super) fn on_round(&mut self) {
+        self.last_round =
+            self.delivered - std::mem::replace(&mut self.before_round, self.delivered);
         self.fastest = self.fastest.map(|rate| rate * 0.98).max(self.rates.map(Rates::carried));
     }
 

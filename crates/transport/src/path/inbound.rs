@@ -1,38 +1,55 @@
 //! The loss on the way in, from gaps in the peer's packet numbers.
 
+use super::tally::{MAX_RUN, Tally};
+
 /// Counts halve when they reach this many packets, so the estimate follows the path.
-const MEMORY: f64 = 512.0;
+const MEMORY: f64 = 1024.0;
 
 #[derive(Debug, Default)]
 pub(crate) struct Inbound {
     next: u64,
-    expected: f64,
-    missing: f64,
+    /// Bit n is set if the packet n before the newest was counted as lost.
+    missing: u128,
+    tally: Tally,
 }
 
 impl Inbound {
     /// Says whether the packet came in order.
     pub(crate) fn on_packet(&mut self, number: u64) -> bool {
-        let Some(gap) = number.checked_sub(self.next) else { return false };
-        // Numbering may start anywhere, and a long gap is an outage rather than a rate of loss.
-        let gap = if self.next == 0 { 0.0 } else { gap.min(16) as f64 };
+        let Some(gap) = number.checked_sub(self.next) else {
+            let age = u32::try_from(self.next - 1 - number).ok();
+            let bit = age.and_then(|age| 1u128.checked_shl(age)).unwrap_or(0);
+            if self.missing & bit != 0 {
+                self.missing ^= bit;
+                self.tally.lost = (self.tally.lost - 1.0).max(0.0);
+                self.tally.runs = self.tally.runs.min(self.tally.lost);
+            }
+            return false;
+        };
+        // Numbering may start anywhere.
+        let gap = if self.next == 0 { 0 } else { gap.min(MAX_RUN.into()) as u32 };
         self.next = number + 1;
-        self.expected += gap + 1.0;
-        self.missing += gap;
-        if self.expected >= MEMORY {
-            self.expected /= 2.0;
-            self.missing /= 2.0;
+        self.missing = (self.missing << (gap + 1)) | (((1 << gap) - 1) << 1);
+        self.tally.count(gap);
+        if self.tally.packets >= MEMORY {
+            self.tally.fade(0.5);
         }
-        gap == 0.0
+        gap == 0
     }
 
-    /// One gap is forgiven: senders skip a number now and then (RFC 9000 §21.4).
+    /// Senders skip a number now and then (RFC 9000 §21.4). The engine does so once by its 64th
+    /// packet, and once more as the count doubles, so that many gaps are forgiven.
     pub(crate) fn share(&self) -> f64 {
-        (self.missing - 1.0).max(0.0) / self.expected.max(1.0)
+        let skipped = (self.tally.packets.log2().ceil() - 5.0).max(1.0);
+        Tally { lost: (self.tally.lost - skipped).max(0.0), ..self.tally }.share()
+    }
+
+    pub(super) fn tally(&self) -> Tally {
+        self.tally
     }
 
     /// How many packets the share rests on.
     pub(crate) fn packets(&self) -> f64 {
-        self.expected
+        self.tally.packets
     }
 }

@@ -8,8 +8,12 @@ use crate::frame::AckFrame;
 use crate::packet::Space;
 use crate::rate::Rate;
 
-/// A packet is lost once one this many numbers later has arrived (RFC 9002 §6.1.1).
+/// A packet is lost once one this many numbers later has arrived (RFC 9002 §6.1.1). On a path that
+/// has been seen to reorder, it must be late as well (RFC 8985 §6.2).
 const REORDERING: u64 = 3;
+
+/// This many lost packets are watched, in case they turn up.
+const MAX_WATCHED: usize = 16;
 
 /// An ack-eliciting packet.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +26,8 @@ pub(crate) struct Packet {
     /// The pacing rate at the time.
     pub(crate) pace: Rate,
     pub(crate) limit: Limit,
+    /// It left right behind another, in a train.
+    pub(crate) follows: bool,
     /// Its fate says something of the path's loss. That of an MTU probe or of a copied packet doesn't.
     pub(crate) telling: bool,
     /// When something left that could earn its ACK much later than it would itself.
@@ -39,6 +45,9 @@ enum Fate {
 struct Numbered {
     packets: VecDeque<(Packet, Fate)>,
     largest_acked: u64,
+    /// When the newest packet that arrived was sent.
+    newest: Option<Instant>,
+    watched: VecDeque<Packet>,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +59,8 @@ pub(crate) struct SendLog {
     sent_at_last_ack: u64,
     /// Everything up to this offset has left the network, delivered or not.
     landed: u64,
+    /// By how much packets have been overtaken.
+    reordering: Duration,
 }
 
 impl SendLog {
@@ -117,10 +128,21 @@ impl SendLog {
         }
         let newest = newest?;
         numbered.largest_acked = numbered.largest_acked.max(ack.largest());
+        numbered.newest = numbered.newest.max(Some(newest.sent));
         self.sent_at_last_ack = self.sent;
         self.landed = self.landed.max(newest.offset);
         while self.departures.pop_front_if(|(_, offset)| *offset <= self.landed).is_some() {}
         Some((newest, delivered))
+    }
+
+    /// If `ack` covers a packet that was given up for lost, later ones get more time.
+    pub(super) fn learn_reordering(&mut self, space: Space, ack: &AckFrame, rtt: Duration) {
+        let watched = &mut self.spaces[space as usize].watched;
+        let before = watched.len();
+        watched.retain(|packet| !ack.contains(packet.number));
+        if watched.len() < before {
+            self.reordering = (self.reordering + rtt / 4).min(rtt);
+        }
     }
 
     /// The oldest packet and whether it arrived, once that is known. Verdicts come in sending order.
@@ -130,13 +152,17 @@ impl SendLog {
         now: Instant,
         patience: Duration,
     ) -> Option<(Packet, bool)> {
-        let Numbered { packets, largest_acked } = &mut self.spaces[space as usize];
+        let Numbered { packets, largest_acked, newest, watched } = &mut self.spaces[space as usize];
         let (packet, fate) = packets.pop_front_if(|(packet, fate)| {
             let overtaken = largest_acked.saturating_sub(packet.number);
             *fate != Fate::Unknown
-                || overtaken >= REORDERING
-                || overtaken > 0 && now > packet.sent + patience
+                || overtaken >= REORDERING && *newest >= Some(packet.sent + self.reordering)
+                || overtaken > 0 && now > packet.sent + patience + self.reordering
         })?;
+        if fate == Fate::Unknown && packet.telling && packet.resent.is_none() {
+            watched.truncate(MAX_WATCHED - 1);
+            watched.push_front(packet);
+        }
         Some((packet, fate == Fate::Arrived))
     }
 

@@ -1,18 +1,23 @@
 //! What the sender has measured of the path: its delay, its rate, and which losses are congestion.
 
+mod alarm;
 mod delivery;
 mod inbound;
 mod log;
-mod loss;
+mod radio;
 mod rtt;
+mod stalls;
+mod tally;
 
+use std::mem::replace;
 use std::time::{Duration, Instant};
 
+use alarm::Alarm;
 use delivery::Delivery;
 pub(crate) use inbound::Inbound;
 pub(crate) use log::{Packet, SendLog};
-pub(crate) use loss::Loss;
-use loss::{LossModel, Verdict};
+pub(crate) use radio::Loss;
+use radio::Radio;
 pub(crate) use rtt::Rtt;
 
 use crate::config::PathHint;
@@ -22,8 +27,8 @@ use crate::frame::AckFrame;
 use crate::packet::Space;
 use crate::rate::Rate;
 
-/// A pace this many times the best rate yet seen could overflow any buffer.
-const OVERDRIVE: f64 = 2.0;
+/// A pace this many times what a round delivers could overflow any buffer or bucket.
+const OVERDRIVE: f64 = 2.5;
 
 /// The round trip assumed before the first sample.
 pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
@@ -36,7 +41,14 @@ pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
 pub(crate) struct Path {
     pub(crate) log: SendLog,
     pub(crate) rtt: Rtt,
-    pub(crate) loss: LossModel,
+    pub(crate) loss: Radio,
+    alarm: Alarm,
+    /// When congestion was last called. Packets sent before then say nothing new.
+    called: Instant,
+    /// How many packets have been lost in a row.
+    run: u32,
+    /// Where the last packet that told of loss ended.
+    judged: u64,
     delivery: Delivery,
     marks: [u64; 3],
     round_start: Instant,
@@ -47,10 +59,16 @@ pub(crate) struct Path {
 
 impl Path {
     pub(crate) fn new(now: Instant, hint: &PathHint) -> Self {
+        let mut loss = Radio::new(now);
+        loss.hint(hint.loss);
         Self {
             log: SendLog::default(),
-            rtt: Rtt::new(first_rtt(hint)),
-            loss: LossModel::new(hint.loss),
+            rtt: Rtt::new(now, first_rtt(hint)),
+            loss,
+            alarm: Alarm::default(),
+            called: now,
+            run: 0,
+            judged: 0,
             delivery: Delivery::default(),
             marks: [0; 3],
             round_start: now,
@@ -77,13 +95,14 @@ impl Path {
         space: Space,
         ack: &AckFrame,
         delay: Duration,
+        inbound: &Inbound,
     ) -> Option<Feedback> {
+        self.log.learn_reordering(space, ack, self.rtt.min());
         let (newest, delivered) = self.log.acknowledge(space, ack)?;
         let new_round = newest.sent >= self.round_start;
         if new_round {
             self.round_start = now;
-            self.rtt.on_round();
-            self.loss.on_round();
+            self.loss.on_round(now, inbound.tally());
             self.delivery.on_round();
         }
 
@@ -99,21 +118,29 @@ impl Path {
         }
 
         let seen = &mut self.marks[space as usize];
-        let mut congested = ack.marks > *seen;
+        let mut congested = ack.marks > *seen && newest.sent >= self.called;
         *seen = ack.marks.max(*seen);
 
-        let mut lost = 0;
+        let (mut lost, mut excess) = (0, 0.0);
         self.just_lost.clear();
         let rates = self.delivery.rates();
-        let fastest = self.delivery.fastest();
-        let packet_time = fastest.unwrap_or(newest.pace).time_for(MAX_MTU as u64);
-        let queue = self.rtt.queue(packet_time);
+        let packet_time = self.best_rate().unwrap_or(newest.pace).time_for(MAX_MTU as u64);
+        let queued = self.rtt.is_queued(packet_time);
+        let excuse = self.loss.excuse(queued);
+        let overdrive = Rate::of(self.delivery.per_round(), self.rtt.min()) * OVERDRIVE;
         while let Some((packet, arrived)) = self.log.next_verdict(space, now, self.rtt.patience()) {
             if packet.telling {
-                let overdriven = fastest.is_none_or(|rate| packet.pace > rate * OVERDRIVE);
-                congested |= self
-                    .loss
-                    .observe(now, Verdict { sent: packet.sent, arrived, queue, overdriven });
+                let run = self.run;
+                self.run = if arrived { 0 } else { run.saturating_add(1) };
+                let next = replace(&mut self.judged, packet.offset) + packet.size == packet.offset;
+                if arrived {
+                    self.loss.count(run, queued, packet.follows && next);
+                }
+                if packet.sent >= self.called && !congested {
+                    excess += if arrived { -excuse.runs } else { f64::from(run == 0) };
+                    self.alarm.observe(arrived, run, queued || packet.pace > overdrive, excuse);
+                    congested = !arrived && self.alarm.calls(self.log.in_flight() / MAX_MTU as u64);
+                }
             }
             if !arrived {
                 lost += packet.size;
@@ -121,8 +148,9 @@ impl Path {
                 self.just_lost.push((space, packet.number));
             }
         }
-
-        let radio_loss = self.loss.estimate().share;
+        if congested {
+            (self.called, self.loss.called) = (now, true);
+        }
         Some(Feedback {
             now,
             sent: newest.sent,
@@ -131,13 +159,17 @@ impl Path {
             delivered,
             lost,
             congested,
-            radio_loss,
+            excess,
+            excused: excuse.benefit,
+            radio_loss: self.loss.estimate().share,
             rtt: timed.then(|| self.rtt.present()),
             standing_rtt: self.rtt.standing(),
-            jitter: self.rtt.jitter(),
+            jitter: self.rtt.stalls.usual(),
             link_rate: rates.map(|rates| rates.carried()),
             spread: rates.is_some_and(|rates| rates.spread),
             goodput: rates.map(|rates| rates.delivered),
+            least_rtt: self.rtt.min(),
+            queued,
         })
     }
 }

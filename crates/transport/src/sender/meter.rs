@@ -13,21 +13,30 @@ use crate::rate::Rate;
 /// more requests, and bursts an old window into more links that have slowed since.
 const STALE: Duration = Duration::from_secs(10);
 
+/// Datagrams that leave within this time are one train.
+const TRAIN_GAP: Duration = Duration::from_micros(50);
+
 /// How many datagrams may leave, or what stops them and until when.
 pub(super) type Allowance = Result<u64, (Limit, Instant)>;
+
+enum Steering {
+    Own(Box<Goodput>),
+    Custom(Box<dyn Controller>),
+    /// The engine paces its own packets, and only copies and repair are metered here, by its window.
+    Engine,
+}
 
 pub(super) struct Meter {
     congestion: Congestion,
     first_window: u32,
-    /// `None` when one of the engine's controllers runs. The engine then paces its own packets,
-    /// and only copies and repair are metered here, by its window.
-    controller: Option<Box<dyn Controller>>,
+    steering: Steering,
     pacer: Pacer,
     /// One datagram may pass a full window.
     probe: bool,
     /// Probes since the last feedback.
     unanswered: u32,
     last_sent: Instant,
+    last_size: u64,
 }
 
 impl Meter {
@@ -38,19 +47,22 @@ impl Meter {
         rtt: Duration,
         known: Option<Rate>,
     ) -> Self {
-        let controller: Option<Box<dyn Controller>> = match &congestion {
-            Congestion::Goodput => Some(Box::new(Goodput::new(rtt, known, first_window))),
-            Congestion::Custom(make) => Some(make()),
-            Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => None,
+        let steering = match &congestion {
+            Congestion::Goodput => {
+                Steering::Own(Box::new(Goodput::new(now, rtt, known, first_window)))
+            }
+            Congestion::Custom(make) => Steering::Custom(make()),
+            Congestion::Cubic | Congestion::NewReno | Congestion::Bbr => Steering::Engine,
         };
         Self {
             congestion,
             first_window,
-            controller,
+            steering,
             pacer: Pacer::new(now),
             probe: false,
             unanswered: 0,
             last_sent: now,
+            last_size: 0,
         }
     }
 
@@ -60,13 +72,15 @@ impl Meter {
 
     /// Whether the engine's packets are metered here too.
     pub(super) fn gates_engine(&self) -> bool {
-        self.controller.is_some()
+        !matches!(self.steering, Steering::Engine)
     }
 
     pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
         self.unanswered = 0;
-        if let Some(controller) = &mut self.controller {
-            controller.on_feedback(feedback);
+        match &mut self.steering {
+            Steering::Own(goodput) => goodput.on_feedback(feedback),
+            Steering::Custom(custom) => custom.on_feedback(feedback),
+            Steering::Engine => {}
         }
     }
 
@@ -77,10 +91,13 @@ impl Meter {
     }
 
     pub(super) fn window_and_rate(&self, engine: &engine::Connection, path: &Path) -> (u64, Rate) {
-        match &self.controller {
-            Some(controller) => (controller.window(), controller.pacing_rate()),
+        match &self.steering {
+            Steering::Own(goodput) => (goodput.window(), goodput.pacing_rate()),
+            Steering::Custom(custom) => (custom.window(), custom.pacing_rate()),
             // RFC 9002 §7.7.
-            None => (engine.window(), Rate::of(engine.window(), path.rtt.smoothed()) * 1.25),
+            Steering::Engine => {
+                (engine.window(), Rate::of(engine.window(), path.rtt.smoothed()) * 1.25)
+            }
         }
     }
 
@@ -95,13 +112,21 @@ impl Meter {
         if idle && now > self.last_sent + STALE {
             self.restart(now, path.rtt.smoothed());
         }
+        if let (true, Steering::Own(goodput)) = (idle, &mut self.steering) {
+            goodput.on_idle(now, path.log.in_flight());
+        }
         let mtu = engine.mtu() as u64;
         let (window, rate) = self.window_and_rate(engine, path);
         let window = window.max(2 * mtu);
         let expiry = idle
             .then(|| path.log.expire(now, path.rtt.smoothed(), window.saturating_mul(2)))
             .flatten();
-        let batch = Pacer::batch(rate, mtu, max_segments.min(window / mtu / 8));
+        let most = if now < self.last_sent + TRAIN_GAP {
+            1
+        } else {
+            (window / mtu / 8).min(max_segments).max(2)
+        };
+        let batch = Pacer::batch(rate, mtu, path.rtt.min()).min(most).min(window / mtu / 2);
         let paced = self.pacer.allow(now, rate, mtu, batch, idle);
         let room = window.saturating_sub(path.log.in_flight()).saturating_add(mtu / 2) / mtu;
         if room < batch {
@@ -120,9 +145,11 @@ impl Meter {
         paced.map(|paced| paced.min(room).min(max_segments)).map_err(|due| (Limit::Pacer, due))
     }
 
-    pub(super) fn on_sent(&mut self, now: Instant, bytes: u64) {
+    /// Says whether the datagram left in a train, right behind one that was no larger.
+    pub(super) fn on_sent(&mut self, now: Instant, bytes: u64) -> bool {
         self.pacer.spend(bytes);
         self.probe = false;
-        self.last_sent = now;
+        let no_smaller = bytes >= std::mem::replace(&mut self.last_size, bytes);
+        now < std::mem::replace(&mut self.last_sent, now) + TRAIN_GAP && no_smaller
     }
 }

@@ -167,7 +167,7 @@ impl Sender {
                 self.path.log.update(space, number, |packet| packet.telling = false);
             }
         }
-        if let Some(feedback) = self.path.on_ack(now, space, ack, delay) {
+        if let Some(feedback) = self.path.on_ack(now, space, ack, delay, &self.inbound) {
             self.meter.on_feedback(&feedback);
         }
         self.protection.on_ack(space, ack);
@@ -383,7 +383,7 @@ impl Sender {
             return;
         }
         let size = datagram.len() as u64;
-        self.meter.on_sent(now, size);
+        let follows = self.meter.on_sent(now, size);
         let offset = self.path.log.depart(now, size);
         for packet in eliciting {
             let logged = Packet {
@@ -393,6 +393,7 @@ impl Sender {
                 offset,
                 pace: how.pace,
                 limit: self.limit,
+                follows,
                 telling: how.ordinary && packet.id_len.is_some(),
                 resent: None,
             };

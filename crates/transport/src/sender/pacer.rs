@@ -4,8 +4,14 @@ use std::time::{Duration, Instant};
 
 use crate::rate::Rate;
 
-/// A batch is what the rate carries in this time. Longer costs less CPU and more queue.
-const BATCH_TIME: Duration = Duration::from_millis(1);
+/// A batch is what the rate carries in this part of a round trip, within these bounds. Longer costs
+/// less CPU and more queue.
+const BATCHES_PER_ROUND: u32 = 16;
+const BATCH_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(8));
+
+/// A batch has at least two datagrams, so that each train has a leader and a follower to compare.
+/// More than eight would save little, and overflow small buffers.
+const BATCH: (u64, u64) = (2, 8);
 
 /// Timers fire late, and this much lateness is made up for.
 const CATCH_UP: Duration = Duration::from_millis(3);
@@ -22,9 +28,10 @@ impl Pacer {
         Self { tokens: f64::MAX, filled: now }
     }
 
-    /// How many datagrams are worth waiting for, when at most `most` can leave at once.
-    pub(super) fn batch(rate: Rate, mtu: u64, most: u64) -> u64 {
-        (rate.bytes_in(BATCH_TIME) / mtu).clamp(1, most.max(1))
+    /// How many datagrams are worth waiting for.
+    pub(super) fn batch(rate: Rate, mtu: u64, rtt: Duration) -> u64 {
+        let time = (rtt / BATCHES_PER_ROUND).clamp(BATCH_TIME.0, BATCH_TIME.1);
+        (rate.bytes_in(time) / mtu).clamp(BATCH.0, BATCH.1).max(rate.bytes_in(BATCH_TIME.0) / mtu)
     }
 
     /// How many datagrams may leave now, or when `batch` of them may. A sender that was `idle` is
@@ -37,7 +44,7 @@ impl Pacer {
         batch: u64,
         idle: bool,
     ) -> Result<u64, Instant> {
-        let burst = if idle { BATCH_TIME } else { CATCH_UP };
+        let burst = if idle { BATCH_TIME.0 } else { CATCH_UP };
         let capacity = (rate.bytes_in(burst) + mtu).max(2 * batch * mtu) as f64;
         let earned = rate.bytes_per_second() as f64 * (now - self.filled).as_secs_f64();
         self.tokens = (self.tokens + earned).min(capacity);

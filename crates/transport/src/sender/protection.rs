@@ -22,6 +22,9 @@ const MAX_COPIED: usize = 8;
 const UNKNOWN_LOSS: f64 = 0.1;
 const KNOWN_AFTER: f64 = 16.0;
 
+/// On a path that loses nothing, a late ACK is more likely a stall, and gets this many times as long.
+const CLEAN_PATIENCE: u32 = 3;
+
 pub(super) enum Extra {
     Copy(Vec<u8>),
     Repair(Symbol),
@@ -133,10 +136,12 @@ impl Protection {
             // Copies hide the loss of small packets, so those go by the other direction's too.
             let known = loss.packets.max(inbound.packets()) >= KNOWN_AFTER;
             let tiny_loss = loss.share.max(if known { inbound.share() } else { UNKNOWN_LOSS });
+            let clean = tiny_loss == 0.0 && path.loss.is_clean();
+            let patience = path.rtt.patience() * if clean { CLEAN_PATIENCE } else { 1 };
             let skipped = if tail.len() > MAX_COPIED { tail.len() - 1 } else { 0 };
             for kept in tail.into_iter().skip(skipped) {
                 let share = if kept.bytes.len() <= TINY { tiny_loss } else { loss.share };
-                copies.add_data(now, kept.into(), share, path.rtt.patience());
+                copies.add_data(now, kept.into(), share, patience);
             }
         }
     }

@@ -1,0 +1,76 @@
+//! The base round trip: the least that we can make it by sending less.
+//!
+//! It expires unless it is seen again, and the window then dips to look for it. A queue that is
+//! ours gives way. One that stays is a rival's or a longer route, and becomes part of the base.
+
+use std::time::{Duration, Instant};
+
+use super::Feedback;
+
+/// How long the base holds unseen, at least, and in round trips. Longer costs fewer dips, and
+/// yields more to a rival.
+const LIFETIME: Duration = Duration::from_secs(2);
+const LIFETIME_ROUNDS: u32 = 10;
+
+#[derive(Debug, Clone, Copy)]
+struct Dip {
+    /// What is left of the window: enough to fill the link, if all of the queue is ours.
+    share: f64,
+    /// It ends when a packet sent at this time has landed.
+    until: Instant,
+    least: Duration,
+    /// A round trip below this shows that the queue gave way.
+    mark: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Base {
+    rtt: Duration,
+    seen: Option<Instant>,
+    dip: Option<Dip>,
+    /// What the last dip found, if the queue stayed.
+    stayed: Option<Duration>,
+}
+
+impl Base {
+    pub(super) fn new(guess: Duration) -> Self {
+        Self { rtt: guess, ..Self::default() }
+    }
+
+    pub(super) fn sample(&mut self, feedback: &Feedback) {
+        let Feedback { now, least_rtt, queued, rtt: Some(rtt), .. } = *feedback else { return };
+        if let Some(dip) = &mut self.dip {
+            dip.least = dip.least.min(rtt);
+            if feedback.sent >= dip.until || !queued {
+                let (least, stayed) = (dip.least, queued && dip.least > dip.mark);
+                // A stall may hold up a whole dip, so a link that has them is asked twice.
+                let steady = feedback.jitter * 8 < least.saturating_sub(self.rtt);
+                self.rtt = match self.stayed {
+                    _ if !queued => least_rtt,
+                    _ if stayed && steady => least,
+                    Some(before) if stayed => least.min(before),
+                    _ => least.min(self.rtt),
+                };
+                (self.seen, self.dip, self.stayed) = (Some(now), None, stayed.then_some(least));
+            }
+        } else if self.seen.is_none() || rtt < self.rtt || !queued {
+            self.rtt = if self.seen.is_none() { rtt } else { self.rtt.min(rtt) };
+            (self.seen, self.stayed) = (Some(now), self.stayed.filter(|_| queued));
+        } else if self.seen < now.checked_sub(LIFETIME.max(self.rtt * LIFETIME_ROUNDS)) {
+            // A known rival takes whatever we leave.
+            let rival = self.stayed.is_some() && self.rtt > least_rtt * 3 / 2;
+            let share = least_rtt.div_duration_f64(rtt).max(if rival { 0.5 } else { 0.25 });
+            let mark = rtt.mul_f64(0.4 + 0.6 * share);
+            self.dip = Some(Dip { share, until: now + rtt, least: rtt, mark });
+        }
+    }
+
+    pub(super) fn rtt(&self) -> Duration {
+        self.rtt
+    }
+
+    /// What is left of the window, during a dip.
+    pub(super) fn dip(&self) -> Option<f64> {
+        self.dip.map(|dip| dip.share)
+    }
+}
