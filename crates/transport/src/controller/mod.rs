@@ -3,6 +3,8 @@
 mod base;
 mod ceiling;
 mod goodput;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 

@@ -8,6 +8,8 @@ mod radio;
 mod rtt;
 mod stalls;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::mem::replace;
 use std::time::{Duration, Instant};
