@@ -56,13 +56,19 @@ impl Base {
         } else if self.seen.is_none() || rtt < self.rtt || !queued {
             self.rtt = if self.seen.is_none() { rtt } else { self.rtt.min(rtt) };
             (self.seen, self.stayed) = (Some(now), self.stayed.filter(|_| queued));
-        } else if self.seen < now.checked_sub(LIFETIME.max(self.rtt * LIFETIME_ROUNDS)) {
+        } else if self.seen < now.checked_sub(self.lifetime(rtt)) {
             // A known rival takes whatever we leave.
             let rival = self.stayed.is_some() && self.rtt > least_rtt * 3 / 2;
             let share = least_rtt.div_duration_f64(rtt).max(if rival { 0.5 } else { 0.25 });
             let mark = rtt.mul_f64(0.4 + 0.6 * share);
             self.dip = Some(Dip { share, until: now + rtt, least: rtt, mark });
         }
+    }
+
+    /// A second opinion is sought sooner. Either way the window has three rounds to be steered in.
+    fn lifetime(&self, rtt: Duration) -> Duration {
+        let doubted = self.stayed.is_some_and(|stayed| stayed > self.rtt * 3 / 2);
+        (LIFETIME.max(self.rtt * LIFETIME_ROUNDS) / if doubted { 4 } else { 1 }).max(rtt * 3)
     }
 
     pub(super) fn rtt(&self) -> Duration {

@@ -10,6 +10,9 @@ use super::PACKET;
 const BETA: f64 = 0.7;
 const C: f64 = 0.4;
 
+/// What a mark leaves. It comes while the queue is short, so it needs less of a cut (RFC 8511).
+const MARKED_BETA: f64 = 0.85;
+
 /// Each round it gains at least this times its cube root, and this share of itself. That is Reno's
 /// pace (§4.3) at 25 packets. More evens flows out sooner, and drops more in a crowd.
 const GROWTH: (f64, f64) = (0.12, 0.008);
@@ -20,6 +23,17 @@ const QUICK_GROWTH: f64 = 0.2;
 /// The variance, in packets squared, that the radio's losses may add for each packet sent.
 const NOISE: f64 = 0.2;
 
+/// How much faster it grows where all of the round trip is a rival's queue, and rounds are long.
+const RIVALRY: f64 = 3.0;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Mark,
+    Overflow,
+    /// Loss with no queue, so an empty queue does not show room.
+    Policer,
+}
+
 /// In packets.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ceiling {
@@ -28,16 +42,22 @@ pub(super) struct Ceiling {
     peak: f64,
     /// How long it has held the sender back, less the time that the curve takes to the peak.
     seconds: f64,
-    /// A buffer overflowed, so an empty queue shows room. Behind a policer it shows nothing.
-    overflow: bool,
+    pub(super) cause: Cause,
 }
 
 impl Ceiling {
     /// Congestion was called with this many bytes in flight.
-    pub(super) fn under(bytes: f64, overflow: bool) -> Self {
-        let peak = bytes / PACKET;
-        let seconds = -(peak * (1.0 - BETA) / C).cbrt();
-        Self { level: (peak * BETA).max(1.0), peak, seconds, overflow }
+    pub(super) fn under(bytes: f64, cause: Cause) -> Self {
+        let (peak, beta) = (bytes / PACKET, if cause == Cause::Mark { MARKED_BETA } else { BETA });
+        let seconds = -(peak * (1.0 - beta) / C).cbrt();
+        Self { level: (peak * beta).max(1.0), peak, seconds, cause }
+    }
+
+    /// Makes room for this many bytes.
+    pub(super) fn lift(&mut self, bytes: f64) {
+        if bytes > self.bytes() {
+            *self = Self::under(bytes / BETA, Cause::Overflow);
+        }
     }
 
     /// There were `excess` more runs of losses than the `excused` for each arrival, or fewer. Every
@@ -54,14 +74,16 @@ impl Ceiling {
     }
 
     /// It has held the sender back for this part of a round, with no queue for `clear_rounds`.
-    pub(super) fn rise(&mut self, rounds: f64, rtt: Duration, clear_rounds: u32) {
+    /// `foreign` is the share of the base round trip that others have queued.
+    pub(super) fn rise(&mut self, rounds: f64, rtt: Duration, clear_rounds: u32, foreign: f64) {
         self.seconds += rounds * rtt.as_secs_f64();
         let room = match clear_rounds {
             0 => 0.0,
-            2.. if self.overflow => self.level,
+            2.. if self.cause != Cause::Policer => self.level,
             _ => self.level - self.peak,
         };
         let gain = (GROWTH.0 * self.level.cbrt() + GROWTH.1 * self.level).max(QUICK_GROWTH * room);
+        let gain = gain * (1.0 + RIVALRY * foreign);
         self.level = (self.level + rounds * gain).max(self.peak + C * self.seconds.powi(3));
     }
 

@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use super::base::Base;
-use super::ceiling::Ceiling;
+use super::ceiling::{Cause, Ceiling};
 use super::{Controller, Feedback, Limit, PACKET};
 use crate::rate::Rate;
 
@@ -15,8 +15,9 @@ use crate::rate::Rate;
 /// many times faster than the window alone would fill.
 const FIRST_FLIGHT_GAIN: f64 = 8.0;
 
-/// Pacing runs this far ahead of the window, which leaves the ACK clock in charge.
-const PACING_GAIN: f64 = 1.2;
+/// Pacing runs this far ahead of the window, which leaves the ACK clock in charge. The second is
+/// for a queue that marks, where a burst would be marked.
+const PACING_GAIN: (f64, f64) = (1.2, 1.1);
 
 /// The queue to aim for, as shares of the base round trip and of the link's stalls. More rides out
 /// a radio's swings, which a short flight can't make up for, and delays all that follows a long one.
@@ -63,7 +64,7 @@ impl Goodput {
     pub(crate) fn new(now: Instant, rtt: Duration, known: Option<Rate>, first_window: u32) -> Self {
         let first_window = f64::from(first_window);
         let resumed = known.unwrap_or_default().bytes_in(rtt / 2) as f64;
-        let window = resumed.clamp(first_window, first_window * FIRST_FLIGHT_GAIN / PACING_GAIN);
+        let window = resumed.clamp(first_window, first_window * FIRST_FLIGHT_GAIN / PACING_GAIN.0);
         Self {
             window,
             first_window,
@@ -98,13 +99,15 @@ impl Goodput {
         self.window.min(self.credit) * self.base.dip().unwrap_or(1.0)
     }
 
-    /// The round trip to aim for. A rival's queue may grow as much again before we give way.
+    /// The round trip to aim for. A rival that overflows the buffer may queue as much again before
+    /// we give way. To grant that to every rival would set Fulmar flows outbidding each other.
     fn target(&self, feedback: &Feedback) -> Duration {
         let base = self.base.rtt();
         let long = (self.landed / SHORT_FLIGHT - 1.0).clamp(0.0, 1.0);
         let own = base.mul_f64(SHORT_HEADROOM.0 * (1.0 - long) + LONG_HEADROOM.0 * long);
         let stalls = SHORT_HEADROOM.1 * (1.0 - long) + LONG_HEADROOM.1 * long;
-        let rival = base.saturating_sub(feedback.least_rtt);
+        let rival =
+            self.ceiling.map_or(Duration::ZERO, |_| base.saturating_sub(feedback.least_rtt));
         base + own.max(Duration::from_millis(4)) + feedback.jitter.mul_f64(stalls) + rival
     }
 
@@ -117,9 +120,9 @@ impl Goodput {
         }
         let mut window = self.window + landed * (gap.min(1.0) / 2.0 + PACKET / self.window);
         let shown = feedback.link_rate.map_or(0.0, |rate| rate.bytes_in(target) as f64);
-        // A first flight makes a queue of its own. Most of it must land before it is believed.
+        // A first flight makes a short queue of its own. Most of it must land before it is believed.
         let first = self.landed / self.first_window;
-        if self.clear_rounds >= 2 || first < 1.25 {
+        if self.clear_rounds >= 2 || (first < 1.25 && gap > -0.5) {
             let most = if first < 0.75 { self.window + landed } else { self.credit };
             window = window.max((shown * if feedback.spread { 1.0 } else { 1.5 }).min(most));
         }
@@ -128,13 +131,32 @@ impl Goodput {
         self.window = window.min(most.max(self.window)).max(2.0 * PACKET);
     }
 
-    /// What arrived is about all that the path will take, however much more we offered.
+    /// The base has grown by `stretch`. The queue wasn't ours, so neither was the need to give way.
+    /// If it has overflowed it is a rival's, and we claim half of the rate that we had.
+    fn take_back(&mut self, stretch: f64) {
+        if let Some(ceiling) = &mut self.ceiling {
+            self.held *= (stretch / 2.0).max(1.0);
+            ceiling.lift(self.held);
+        }
+        self.window = self.held;
+    }
+
+    /// What arrived is about all that the path will take, however much more we offered. A few
+    /// losses can't show that it takes under half, nor can a flight that the application held back.
     fn fall(&mut self, feedback: &Feedback) {
         let rtt = feedback.rtt.unwrap_or(feedback.standing_rtt);
         let arrived = feedback.goodput.map_or(0, |goodput| goodput.bytes_in(rtt)) as f64;
-        let least = 0.3 * self.window.min(self.first_window);
+        let unused = feedback.limit == Limit::Application;
+        let kept = if unused { 1.0 } else { 0.5 + feedback.radio_loss };
+        let least =
+            (kept * self.window.min(self.credit)).max(0.3 * self.window.min(self.first_window));
         let peak = (1.15 * arrived / (1.0 - feedback.radio_loss)).clamp(least, self.window);
-        self.ceiling = Some(Ceiling::under(peak, self.clear_rounds < 2));
+        let cause = match (feedback.lost, self.clear_rounds) {
+            (0, _) => Cause::Mark,
+            (_, 0..2) => Cause::Overflow,
+            _ => Cause::Policer,
+        };
+        self.ceiling = Some(Ceiling::under(peak, cause));
         self.upset = feedback.now;
     }
 }
@@ -145,9 +167,7 @@ impl Controller for Goodput {
         let before = self.base.rtt();
         self.base.sample(feedback);
         if self.base.rtt() > before * 5 / 4 && self.held > self.window {
-            // The queue wasn't ours, so neither was the need to give way.
-            self.window = self.held;
-            self.ceiling.take_if(|ceiling| ceiling.bytes() < self.held);
+            self.take_back(self.base.rtt().div_duration_f64(before));
         }
         let landed = (delivered + lost) as f64;
         self.landed += landed;
@@ -169,7 +189,8 @@ impl Controller for Goodput {
                 && self.window >= 0.95 * ceiling.bytes()
                 && feedback.limit != Limit::Application
             {
-                ceiling.rise(landed / self.window, self.standing_rtt, self.clear_rounds);
+                let foreign = 1.0 - feedback.least_rtt.div_duration_f64(self.base.rtt()).min(1.0);
+                ceiling.rise(landed / self.window, self.standing_rtt, self.clear_rounds, foreign);
                 self.window = self.window.max(0.95 * ceiling.bytes());
             }
             self.steer(landed, feedback);
@@ -186,7 +207,9 @@ impl Controller for Goodput {
         }
         let rtt = self.base.rtt() * 33 / 32 + Duration::from_millis(1);
         let first = if self.opening && self.ceiling.is_none() { self.first_window } else { 0.0 };
-        Rate::of((self.allowed() * PACING_GAIN).max(first * FIRST_FLIGHT_GAIN) as u64, rtt)
+        let marked = self.ceiling.is_some_and(|ceiling| ceiling.cause == Cause::Mark);
+        let gain = if marked { PACING_GAIN.1 } else { PACING_GAIN.0 };
+        Rate::of((self.allowed() * gain).max(first * FIRST_FLIGHT_GAIN) as u64, rtt)
     }
 
     fn window(&self) -> u64 {

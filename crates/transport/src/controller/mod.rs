@@ -43,7 +43,8 @@ pub struct Feedback {
     pub limit: Limit,
     /// Bytes newly known to have arrived.
     pub delivered: u64,
-    /// Bytes newly known to be lost. A packet that repair rebuilt is lost (RFC 9265 §4).
+    /// Bytes newly known to be lost, less probes and packets too large for the path. A packet that
+    /// repair rebuilt is lost (RFC 9265 §4).
     pub lost: u64,
     /// The path marked a packet (ECN), or is losing more than it does when left alone.
     pub congested: bool,

@@ -32,6 +32,10 @@ impl Alarm {
             (true, 0) if self.evidence > 0.0 => 1.0 - RISE / (1.0 - excuse.benefit),
             (false, 0) => 1.0 + RISE / excuse.benefit,
             (false, _) if pressing => OVERFLOW_PERSISTENCE / persistence,
+            // The end of a run refunds what one of the radio's would have added.
+            (true, 1..) if pressing => {
+                (persistence / OVERFLOW_PERSISTENCE).powf(excuse.length - 1.0)
+            }
             _ => return,
         };
         self.evidence = (self.evidence + odds.ln()).max(0.0);

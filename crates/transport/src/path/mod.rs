@@ -32,6 +32,9 @@ use crate::rate::Rate;
 /// A pace this many times what a round delivers could overflow any buffer or bucket.
 const OVERDRIVE: f64 = 2.5;
 
+/// A silence of this many timeouts took the probes too, which a full buffer would not have.
+const OUTAGE: u32 = 4;
+
 /// The round trip assumed before the first sample.
 pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
     let guess = hint.rtt.unwrap_or(Duration::from_millis(100));
@@ -45,7 +48,7 @@ pub(crate) struct Path {
     pub(crate) rtt: Rtt,
     pub(crate) loss: Radio,
     alarm: Alarm,
-    /// When congestion was last called. Packets sent before then say nothing new.
+    /// When congestion was last called, or an outage ended. Packets sent before then say nothing.
     called: Instant,
     /// How many packets have been lost in a row.
     run: u32,
@@ -54,6 +57,7 @@ pub(crate) struct Path {
     delivery: Delivery,
     marks: [u64; 3],
     round_start: Instant,
+    last_ack: Instant,
     pub(crate) packets_lost: u64,
     /// The packets that the last ACK showed lost.
     pub(crate) just_lost: Vec<(Space, u64)>,
@@ -74,6 +78,7 @@ impl Path {
             delivery: Delivery::default(),
             marks: [0; 3],
             round_start: now,
+            last_ack: now,
             packets_lost: 0,
             just_lost: Vec::new(),
         }
@@ -130,6 +135,9 @@ impl Path {
         let queued = self.rtt.is_queued(packet_time);
         let excuse = self.loss.excuse(queued);
         let overdrive = Rate::of(self.delivery.per_round(), self.rtt.min()) * OVERDRIVE;
+        if now > replace(&mut self.last_ack, now) + self.rtt.patience() * OUTAGE {
+            self.called = now;
+        }
         while let Some((packet, arrived)) = self.log.next_verdict(space, now, self.rtt.patience()) {
             if packet.telling {
                 let run = self.run;
@@ -145,7 +153,7 @@ impl Path {
                 }
             }
             if !arrived {
-                lost += packet.size;
+                lost += if packet.telling { packet.size } else { 0 };
                 self.packets_lost += 1;
                 self.just_lost.push((space, packet.number));
             }

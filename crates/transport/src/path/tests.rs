@@ -106,7 +106,11 @@ fn flight(delivery: &mut Delivery, start: Instant, first: u64, spacing: Duration
     for index in 0..30 {
         let acked = start + ms(100) + spacing * index;
         delivery.count(acked, each, ms(100));
-        delivery.sample(&packet(first + u64::from(index), start + ms(1) / 10 * index), acked, ms(100));
+        delivery.sample(
+            &packet(first + u64::from(index), start + ms(1) / 10 * index),
+            acked,
+            ms(100),
+        );
     }
 }
 
