@@ -13,11 +13,8 @@ use rustls::ClientConfig;
 
 use crate::driver::{Core, report};
 use crate::host::TcpStack;
-use crate::leg::{Link, quic};
+use crate::leg::{CONNECTION_WINDOW, Link, STREAMS, quic};
 use crate::{Resolver, Verifier, tls};
-
-/// RFC 9113 and RFC 9114 both ask servers to allow this many requests at once.
-pub(crate) const STREAMS: usize = 100;
 
 /// How connections are made, in every scope.
 #[derive(Default)]
@@ -37,7 +34,7 @@ impl Settings {
         data_saver: bool,
         hint: Option<PathHint>,
     ) -> fulmar_transport::Config {
-        let mut config = self.transport.clone();
+        let mut config = self.transport.clone().connection_window(CONNECTION_WINDOW);
         if !repair {
             config = config.repair(false);
         }

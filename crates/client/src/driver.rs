@@ -16,7 +16,7 @@ use tokio::task::AbortHandle;
 
 use crate::clock::Clock;
 use crate::dialer::{Dialer, Settings};
-use crate::leg::Link;
+use crate::leg::{Link, Stream};
 use crate::record::Recorder;
 use crate::store::Store;
 use crate::{Error, Options, call, lock};
@@ -45,7 +45,11 @@ pub(crate) struct State {
     timer: Option<(Time, Task)>,
     saver: Option<Task>,
     to_wake: Vec<Waker>,
+    /// Streams to act on once the lock is free, since dropping one may run a host's code.
+    to_touch: Vec<(Weak<Mutex<Stream>>, Touch)>,
 }
+
+type Touch = fn(&mut Stream);
 
 /// A task that ends with its owner.
 pub(crate) struct Task(AbortHandle);
@@ -69,9 +73,12 @@ pub(crate) struct Conn {
 }
 
 /// Where a request finds the router's latest word.
+#[derive(Default)]
 pub(crate) struct Slot {
     pub(crate) order: Option<Order>,
     pub(crate) waker: Option<Waker>,
+    /// The attempt's stream, which must be reached even while its caller does not poll.
+    pub(crate) stream: Weak<Mutex<Stream>>,
     /// What a shadow of this request would need.
     pub(crate) original: Option<(Arc<http::Request<()>>, Arc<Dialer>)>,
 }
@@ -97,6 +104,7 @@ impl State {
             timer: None,
             saver: None,
             to_wake: Vec::new(),
+            to_touch: Vec::new(),
         }
     }
 
@@ -105,6 +113,10 @@ impl State {
             slot.order = Some(order);
             self.to_wake.extend(slot.waker.take());
         }
+    }
+
+    fn touch(&mut self, id: RequestId, touch: Touch) {
+        self.to_touch.extend(self.slots.get(&id).map(|slot| (slot.stream.clone(), touch)));
     }
 
     fn link(&self, conn: ConnId) -> Option<&Link> {
@@ -117,6 +129,7 @@ impl State {
         for id in self.slots.keys().rev().copied().collect::<Vec<_>>() {
             self.router.cancel(now, id);
             self.order(id, Order::Fail(error.clone()));
+            self.touch(id, Stream::abort);
         }
     }
 
@@ -143,7 +156,11 @@ impl Core {
         }
         self.set_timer(&mut state, now);
         let to_wake = std::mem::take(&mut state.to_wake);
+        let to_touch = std::mem::take(&mut state.to_touch);
         drop(state);
+        for (stream, touch) in to_touch {
+            stream.upgrade().inspect(|stream| touch(&mut lock(stream)));
+        }
         to_wake.into_iter().for_each(Waker::wake);
         result
     }
@@ -186,10 +203,14 @@ impl Core {
                 };
                 let link = state.link(dispatch.conn).cloned();
                 let order = Some(Order::Send(Box::new(dispatch), link));
-                state.slots.insert(id, Slot { order, waker: None, original: None });
+                state.slots.insert(id, Slot { order, ..Slot::default() });
                 self.runtime.spawn(call::shadow(core, id, head, dialer));
             }
-            Action::Abort(attempt) => state.order(attempt.request, Order::Wait),
+            Action::Abort(attempt) => {
+                state.order(attempt.request, Order::Wait);
+                state.touch(attempt.request, Stream::abort);
+            }
+            Action::Demote(id) => state.touch(id, Stream::demote),
             Action::Finish(id) => state.order(id, Order::Finish),
             Action::Fail(id, failure) => state.order(id, Order::Fail(Error::from_failure(failure))),
             Action::Inspect(conn) => {

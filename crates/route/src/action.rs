@@ -58,8 +58,11 @@ pub enum Action {
     /// Fetch a part of the response to `of` a second time, to measure TCP. Report on it as on any
     /// request, and throw the bytes away.
     Shadow { of: RequestId, dispatch: Dispatch },
-    /// Stop this attempt. Unless it is a shadow, `Send`, `Finish` or `Fail` will follow.
+    /// Stop this attempt, and free its stream even if nobody reads it. Unless it is a shadow,
+    /// `Send`, `Finish` or `Fail` will follow, for a paused body only after `wanted`.
     Abort(Attempt),
+    /// The caller has paused. Ask the server to send this body last, until it is read again.
+    Demote(RequestId),
     /// The body is whole, though its stream did not end in order; or a preconnect is done.
     Finish(RequestId),
     /// Give the caller this error.

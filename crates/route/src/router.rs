@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use http::{HeaderMap, StatusCode};
 
 use crate::memory::NetworkNotes;
+use crate::reader::MAX_PAUSED_BYTES;
 use crate::site::Site;
 use crate::{
     Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
@@ -31,6 +32,8 @@ pub(crate) struct Context {
     pub(crate) data_saver: bool,
     pub(crate) actions: VecDeque<Action>,
     pub(crate) memory: Memory,
+    /// A body was paused since the memory that such bodies hold was last added up.
+    pub(crate) newly_paused: bool,
     unsaved: bool,
     policy: Policy,
     enabled: bool,
@@ -83,6 +86,7 @@ impl Router {
             data_saver: false,
             actions: VecDeque::new(),
             memory,
+            newly_paused: false,
             unsaved: false,
             policy: Policy::default(),
             enabled: true,
@@ -161,6 +165,7 @@ impl Router {
         for site in self.sites.values_mut().filter(|site| site.wake.is_some_and(|at| at <= now)) {
             site.advance(&mut self.cx);
         }
+        self.trim_paused();
     }
 }
 
@@ -206,9 +211,15 @@ impl Router {
 
     /// The caller wants body bytes, and there are none yet.
     pub fn waiting(&mut self, now: Time, attempt: Attempt) {
+        self.cx.now = now;
         if let Some(site) = self.sites.get_mut(&attempt.request.site) {
-            site.waiting(now, attempt);
+            site.waiting(&mut self.cx, attempt);
         }
+    }
+
+    /// The caller wants body bytes, and the last attempt was aborted.
+    pub fn wanted(&mut self, now: Time, request: RequestId) {
+        self.on(now, request.site, |site, _| site.unshelve(now, request.serial));
     }
 
     /// Body bytes are about to go to the caller. If this returns false they must not.
@@ -281,6 +292,7 @@ impl Router {
         let site = self.sites.get_mut(&site)?;
         let result = event(site, &mut self.cx);
         site.advance(&mut self.cx);
+        self.trim_paused();
         Some(result)
     }
 
@@ -306,6 +318,26 @@ impl Router {
         let id = self.cx.next_serial();
         self.sites.insert(id, Site::new(id, origin.clone(), scope));
         id
+    }
+
+    /// Shelves the bodies that have been paused longest, down to the limit.
+    fn trim_paused(&mut self) {
+        if !std::mem::take(&mut self.cx.newly_paused) {
+            return;
+        }
+        let mut paused: Vec<_> = self.sites.values().flat_map(Site::paused).collect();
+        let mut held: u64 = paused.iter().map(|body| body.bytes).sum();
+        paused.retain(|body| body.may_shelve);
+        while held > MAX_PAUSED_BYTES
+            && let Some(oldest) = (0..paused.len()).min_by_key(|&index| paused[index].since)
+        {
+            let body = paused.remove(oldest);
+            held -= body.bytes;
+            if let Some(site) = self.sites.get_mut(&body.id.site) {
+                site.requeue(&mut self.cx, body.id.serial);
+                site.advance(&mut self.cx);
+            }
+        }
     }
 
     /// Closes the connections that have been unused longest, down to the limit.

@@ -7,7 +7,7 @@ pub(crate) mod tcp;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use fulmar_route::Failure;
+use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
 use http::uri::Authority;
 use http::{Request, Uri, header, response};
 use http_body::Frame;
@@ -15,6 +15,12 @@ use tokio::runtime::Handle;
 
 use crate::body::Upload;
 use crate::{Peer, Priority, Protocol};
+
+/// RFC 9113 and RFC 9114 both ask servers to allow this many requests at once.
+pub(crate) const STREAMS: usize = 100;
+/// Twice what all streams can hold, since credit is returned late. So paused bodies never use it
+/// up, and it is the router that limits their memory.
+pub(crate) const CONNECTION_WINDOW: u32 = 2 * STREAMS as u32 * STREAM_WINDOW;
 
 /// A connection.
 #[derive(Clone)]
@@ -86,6 +92,18 @@ impl Link {
 }
 
 impl Stream {
+    /// Cancels the request, and frees what has not been read.
+    pub(crate) fn abort(&mut self) {
+        *self = Self::Failed(Failure::new(FailureKind::Reset, "the attempt was aborted"));
+    }
+
+    /// Lets other responses go first, until this one is read again. Only HTTP/3 can.
+    pub(crate) fn demote(&mut self) {
+        if let Self::Quic(stream) = self {
+            stream.demote();
+        }
+    }
+
     /// Whether the server took the request in 0-RTT. Known once the head has come.
     pub(crate) fn went_early(&self) -> bool {
         matches!(self, Self::Quic(stream) if stream.went_early())

@@ -166,22 +166,29 @@ impl Conn {
             drop(inside);
             uploading = pending.then(|| Task::spawn(runtime, pump));
         }
-        let handle = priority.map(|(sent, priority)| {
+        let priority = priority.map(|(sent, priority)| {
             let handle = Arc::new(receiver.priority_handle());
             priority.follow(&handle, sent);
-            handle
+            (priority, handle)
         });
-        Ok(Stream { receiver, _uploading: uploading, _priority: handle })
+        Ok(Stream { receiver, _uploading: uploading, priority, demoted: false })
     }
 }
 
 pub(crate) struct Stream {
     receiver: net::Receiver,
     _uploading: Option<Task>,
-    _priority: Option<Arc<PriorityHandle>>,
+    /// The caller's priority, and the handle through which its changes reach the server.
+    priority: Option<(Priority, Arc<PriorityHandle>)>,
+    demoted: bool,
 }
 
 impl Stream {
+    pub(super) fn demote(&mut self) {
+        self.demoted = true;
+        self.receiver.priority_handle().set(h3::Priority::new(7, true));
+    }
+
     pub(super) fn went_early(&self) -> bool {
         self.receiver.is_early()
     }
@@ -200,6 +207,10 @@ impl Stream {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        if std::mem::take(&mut self.demoted) {
+            let own = self.priority.as_ref().map(|(priority, _)| priority.get());
+            self.receiver.priority_handle().set(own.unwrap_or(h3::Priority::UNSTATED));
+        }
         Pin::new(&mut self.receiver)
             .poll_frame(cx)
             .map(|frame| frame.transpose().map_err(|error| failure(&error)))

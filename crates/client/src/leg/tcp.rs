@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use fulmar_route::{Failure, FailureKind};
+use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
 use http::{HeaderValue, Request, Response, Uri, header, response};
 use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
@@ -20,12 +20,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
+use super::CONNECTION_WINDOW;
 use crate::body::Upload;
 use crate::{Origin, Peer, Protocol, tls};
 
-/// The same windows as on HTTP/3, so that neither leg is held back by flow control.
-const STREAM_WINDOW: u32 = 4 << 20;
-const CONNECTION_WINDOW: u32 = 12 << 20;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 
 type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;

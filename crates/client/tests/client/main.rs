@@ -5,6 +5,7 @@ mod fallback;
 mod host;
 mod monitoring;
 mod pages;
+mod pauses;
 mod requests;
 mod server;
 mod state;

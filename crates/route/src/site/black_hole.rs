@@ -3,9 +3,11 @@
 //! Silence alone fits all three. So silence only starts a TCP connection, as a witness that the
 //! network is up. The verdict comes when PINGs sent after that also go unanswered.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::plan::{Choice, Plan};
+use super::request::Request;
 use super::{Leg, Site};
 use crate::router::Context;
 use crate::{Action, Failure, FailureKind, PathHint, PathReport, Time};
@@ -51,9 +53,10 @@ enum Stage {
 impl Site {
     /// Looks at the busy QUIC connections. Returns whether a new TCP connection is needed.
     pub(super) fn watch_paths(&mut self, cx: &mut Context, plan: &Plan) -> bool {
-        let busy = self.conns.iter().filter(|(_, c)| c.leg == Leg::Quic && c.active > 0);
-        let busy: Vec<_> =
-            busy.filter(|(_, c)| !c.is_connecting()).map(|(&serial, _)| serial).collect();
+        let flights = self.requests.values().filter_map(Request::awaited_flight);
+        let mut busy = BTreeSet::new();
+        busy.extend(flights.filter(|flight| flight.leg == Leg::Quic).map(|flight| flight.conn));
+        busy.retain(|serial| self.conns.get(serial).is_some_and(|conn| !conn.is_connecting()));
         if busy.is_empty() {
             return false;
         }
@@ -95,7 +98,7 @@ impl Site {
     /// Long polls and event streams are looked at rarely, to spare the battery.
     fn look_interval(&self, now: Time) -> Duration {
         const LONG_LIVED: Duration = Duration::from_secs(10);
-        let mut flights = self.requests.values().filter_map(|request| request.flight.as_ref());
+        let mut flights = self.requests.values().filter_map(Request::awaited_flight);
         let lively = flights.any(|flight| flight.metered || now - flight.sent < LONG_LIVED);
         Duration::from_millis(if lively { 100 } else { 1000 })
     }

@@ -6,6 +6,7 @@
 mod black_hole;
 mod dial;
 mod lookup;
+mod pause;
 mod plan;
 mod pool;
 mod request;
@@ -90,6 +91,7 @@ impl Site {
     pub(crate) fn advance(&mut self, cx: &mut Context) {
         loop {
             self.wake = None;
+            self.watch_readers(cx);
             self.expire_connections(cx);
             let plan = self.plan(cx);
             let wants_witness = self.watch_paths(cx, &plan);

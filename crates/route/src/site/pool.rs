@@ -35,7 +35,7 @@ pub(super) struct Conn {
     pub(super) target: Option<Target>,
     /// The arm and the data saver that it was made under.
     settings: (Arm, bool),
-    multiplexed: bool,
+    pub(super) multiplexed: bool,
     streams: usize,
     pub(super) active: usize,
     pub(super) started: Time,

@@ -7,6 +7,7 @@ use http::{HeaderMap, Method, StatusCode};
 use super::retry::RETRY_BUDGET;
 use super::{Leg, Site};
 use crate::discovery::Target;
+use crate::reader::Reader;
 use crate::resume::{Version, content_length};
 use crate::router::Context;
 use crate::{
@@ -47,6 +48,7 @@ pub(crate) struct Request {
     pub(super) flight: Option<Flight>,
     /// Set once the caller has the head.
     pub(super) body: Option<Body>,
+    pub(super) reader: Reader,
 }
 
 /// The current attempt.
@@ -90,11 +92,17 @@ impl Request {
             too_early: false,
             flight: None,
             body: None,
+            reader: Reader::default(),
         }
     }
 
     pub(super) fn has_caller(&self) -> bool {
         self.kind == Kind::Caller
+    }
+
+    /// Its attempt, unless its caller has paused.
+    pub(super) fn awaited_flight(&self) -> Option<&Flight> {
+        self.flight.as_ref().filter(|_| !self.reader.is_paused())
     }
 
     pub(super) fn is_plain_get(&self) -> bool {
@@ -244,6 +252,7 @@ impl Site {
             let length = version.as_ref().and_then(Version::length).or(content_length(headers));
             let length = if empty { Some(0) } else { length };
             request.body = Some(Body { version, length, received: 0 });
+            request.reader.take(cx.now);
             Verdict::Deliver
         };
         let remaining = request.body.as_ref().and_then(Body::remaining);
@@ -259,11 +268,16 @@ impl Site {
         verdict
     }
 
-    pub(crate) fn waiting(&mut self, now: Time, attempt: Attempt) {
+    pub(crate) fn waiting(&mut self, cx: &mut Context, attempt: Attempt) {
         let Some((request, leg)) = self.current(attempt) else { return };
+        let was_paused = request.reader.is_paused();
+        request.reader.wait();
         if let Some(flight) = request.flight.as_mut().filter(|f| f.metered && !f.waiting) {
             flight.waiting = true;
-            self.meters[leg as usize].begin_wait(now);
+            self.meters[leg as usize].begin_wait(cx.now);
+        }
+        if was_paused {
+            self.advance(cx);
         }
     }
 
@@ -282,6 +296,9 @@ impl Site {
         if bytes > 0 {
             request.retry_budget = RETRY_BUDGET;
         }
+        let was_paused = request.reader.is_paused();
+        request.reader.take(cx.now);
+        let pauses_at = request.reader.pauses_at();
         let waited = std::mem::take(&mut flight.waiting);
         if flight.metered {
             let meter = &mut self.meters[leg as usize];
@@ -290,6 +307,11 @@ impl Site {
             }
             meter.add(bytes);
             self.roll_meter(cx, leg);
+        }
+        if was_paused {
+            self.advance(cx);
+        } else if let Some(at) = pauses_at {
+            self.due(cx, at);
         }
         true
     }

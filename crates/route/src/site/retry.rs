@@ -14,6 +14,8 @@ impl Site {
         let serial = attempt.request.serial;
         let Some((request, leg)) = self.current(attempt) else { return };
         let Some(Flight { conn, early, .. }) = request.flight else { return };
+        // Only a caller that reads can find a failure.
+        request.reader.wait();
         // The connection's own fate decides the error when its handshake is what failed.
         let handshake = matches!(
             failure.kind,
@@ -73,13 +75,17 @@ impl Site {
         self.requests.iter().filter(|(_, request)| on_it(request)).map(|(&s, _)| s).collect()
     }
 
-    /// Ends the current attempt, and lets the request wait for another connection.
-    pub(super) fn requeue(&mut self, cx: &mut Context, serial: u64) {
+    /// Ends the current attempt, and lets the request wait for another connection, or first for
+    /// its caller if that has paused.
+    pub(crate) fn requeue(&mut self, cx: &mut Context, serial: u64) {
         self.abort(cx, serial);
         let Some(request) = self.requests.get_mut(&serial) else { return };
         if request.body.as_ref().and_then(Body::remaining) == Some(0) {
             self.remove(cx, serial);
             return cx.act(Action::Finish(self.request_id(serial)));
+        }
+        if request.reader.is_paused() {
+            return request.reader.shelve();
         }
         request.queued = cx.now;
         self.queue.insert(serial);

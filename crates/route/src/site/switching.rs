@@ -100,8 +100,7 @@ impl Site {
     fn bodies(&self, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
         self.requests.iter().filter_map(move |(&serial, request)| {
             request
-                .flight
-                .as_ref()
+                .awaited_flight()
                 .filter(|f| f.leg == leg && f.metered && request.has_caller())?;
             Some((serial, request, request.body.as_ref()?.remaining()?))
         })

@@ -3,7 +3,7 @@
 //!
 //! Whatever the test, it checks that each byte given to a caller is the next of one version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -70,6 +70,7 @@ struct Flight {
     reply: Option<Reply>,
     /// `None` until the head has come.
     skip: Option<u64>,
+    unread: bool,
 }
 
 pub(crate) struct World {
@@ -83,6 +84,9 @@ pub(crate) struct World {
     pub(crate) dials: Vec<(u128, bool, Option<SocketAddr>)>,
     pub(crate) shadow_bytes: u64,
     pub(crate) pending: usize,
+    /// Calls whose bodies nobody reads.
+    paused: BTreeSet<RequestId>,
+    pub(crate) demoted: usize,
     flights: BTreeMap<Attempt, Flight>,
 }
 
@@ -102,6 +106,8 @@ impl World {
             dials: Vec::new(),
             shadow_bytes: 0,
             pending: 0,
+            paused: BTreeSet::new(),
+            demoted: 0,
             flights: BTreeMap::new(),
         }
     }
@@ -176,6 +182,27 @@ impl World {
         self.obey();
     }
 
+    /// The caller stops reading after the next bytes.
+    pub(crate) fn pause(&mut self, id: RequestId) {
+        self.paused.insert(id);
+    }
+
+    pub(crate) fn resume(&mut self, id: RequestId) {
+        self.paused.remove(&id);
+        match self.flights.iter_mut().find(|(attempt, _)| attempt.request == id) {
+            Some((&attempt, flight)) => {
+                flight.unread = false;
+                self.router.waiting(self.now(), attempt);
+            }
+            None => self.router.wanted(self.now(), id),
+        }
+        self.obey();
+    }
+
+    pub(crate) fn streams(&self) -> usize {
+        self.flights.len()
+    }
+
     /// The old network goes silent, with no error.
     pub(crate) fn change_network(&mut self, name: &str) {
         self.conns.values_mut().for_each(|conn| conn.stranded = true);
@@ -219,7 +246,8 @@ impl World {
             self.tick_connection(id);
         }
         let watched = |flight: &Flight| {
-            self.conns.get(&flight.dispatch.conn).is_some_and(|conn| conn.quic && conn.open)
+            let conn = self.conns.get(&flight.dispatch.conn);
+            !flight.unread && conn.is_some_and(|conn| conn.quic && conn.open)
         };
         let soon =
             self.router.poll_timeout().is_some_and(|at| at - self.now() <= Duration::from_secs(1));
@@ -265,8 +293,8 @@ impl World {
     /// The bytes that each body gets in a tick, on TCP and on QUIC. Two busy protocols split the link.
     fn shares(&self) -> [u64; 2] {
         let bodies = [false, true].map(|quic| {
-            self.flights.values().filter(|f| f.skip.is_some() && f.dispatch.quic == quic).count()
-                as f64
+            let flowing = self.flights.values().filter(|f| f.skip.is_some() && !f.unread);
+            flowing.filter(|f| f.dispatch.quic == quic).count() as f64
         });
         let wants =
             [self.net.tcp.min(bodies[0] * f64::MAX), self.net.udp.min(bodies[1] * f64::MAX)];
@@ -278,7 +306,7 @@ impl World {
 
     fn tick_flight(&mut self, attempt: Attempt, share: [u64; 2]) {
         let now = self.now();
-        let Some(flight) = self.flights.get_mut(&attempt) else { return };
+        let Some(flight) = self.flights.get_mut(&attempt).filter(|f| !f.unread) else { return };
         let Dispatch { conn, quic, early, .. } = flight.dispatch;
         // A connection that the router only assumed is the host's, and needs no handshake here.
         if self.conns.get(&conn).is_some_and(|conn| !Self::passes(&self.net, conn)) {
@@ -323,7 +351,10 @@ impl World {
                 assert_eq!((reply.version, offset), (call.version, call.received), "a wrong byte");
                 call.received += bytes;
             }
-            self.router.waiting(now, attempt);
+            flight.unread = self.paused.contains(&attempt.request);
+            if !flight.unread {
+                self.router.waiting(now, attempt);
+            }
         }
         if reply.bytes.is_empty() {
             let shadow = flight.shadow;
@@ -368,6 +399,7 @@ impl World {
                 }
                 Action::Shadow { of, dispatch } => self.fly(of, dispatch, true),
                 Action::Abort(attempt) => drop(self.flights.remove(&attempt)),
+                Action::Demote(_) => self.demoted += 1,
                 Action::Finish(id) => self.end(id, Ok(())),
                 Action::Fail(id, failure) => self.end(id, Err(failure)),
                 Action::Inspect(id) => {
@@ -404,8 +436,10 @@ impl World {
 
     fn fly(&mut self, call: RequestId, dispatch: Dispatch, shadow: bool) {
         let (attempt, age) = (dispatch.attempt, Duration::ZERO);
-        self.flights
-            .insert(attempt, Flight { dispatch, call, shadow, age, reply: None, skip: None });
+        self.flights.insert(
+            attempt,
+            Flight { dispatch, call, shadow, age, reply: None, skip: None, unread: false },
+        );
     }
 
     pub(crate) fn quic_dials(&self) -> usize {

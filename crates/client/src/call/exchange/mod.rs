@@ -47,8 +47,7 @@ struct Current {
     attempt: Attempt,
     conn: ConnId,
     link: Link,
-    stream: Stream,
-
+    stream: Arc<Mutex<Stream>>,
     /// `None` until the head has come; then, the bytes that the caller has had already.
     skip: Option<u64>,
     recovered_before: u64,
@@ -90,7 +89,7 @@ impl Exchange {
         let original = Some((head.clone(), client.dialer.clone()));
         let id = client.core.with(|state, now| {
             let id = (!state.closed).then(|| submit(state, now))?;
-            state.slots.insert(id, Slot { order: None, waker: None, original });
+            state.slots.insert(id, Slot { original, ..Slot::default() });
             Some(id)
         });
         Ok(Self::unrecorded(client.clone(), id.ok_or_else(Error::closed)?, head))
@@ -157,10 +156,13 @@ impl Exchange {
             let attempt = current.attempt;
             let outcome = match current.skip {
                 None => {
-                    ready!(current.stream.poll_head(cx)).map(|head| self.head_came(attempt, head))
+                    let head = ready!(lock(&current.stream).poll_head(cx));
+                    head.map(|head| self.head_came(attempt, head))
                 }
-                Some(_) => ready!(current.stream.poll_frame(cx))
-                    .map(|frame| self.frame_came(attempt, frame)),
+                Some(_) => {
+                    let frame = ready!(lock(&current.stream).poll_frame(cx));
+                    frame.map(|frame| self.frame_came(attempt, frame))
+                }
             };
             match outcome {
                 Ok(Some(step)) => return Poll::Ready(Ok(step)),
@@ -182,7 +184,10 @@ impl Exchange {
             Some(current) if waited.is_err() && self.patience.is_stalled() => {
                 self.client.core.with(|state, now| state.router.going_away(now, current.conn));
             }
-            Some(current) if current.skip.is_some() => self.waiting(current.attempt),
+            Some(current) if self.record.status.is_some() => self.waiting(current.attempt),
+            None if self.record.status.is_some() => {
+                self.client.core.with(|state, now| state.router.wanted(now, self.id));
+            }
             _ => {}
         }
         waited
@@ -234,6 +239,10 @@ impl Exchange {
         let upload = self.body.0.upload(self.body.1, self.upload.clone());
         let recovered_before = link.quic().map_or(0, |quic| quic.stats().packets_recovered);
         let stream = link.send(request, upload, priority, &self.client.core.runtime);
+        let stream = Arc::new(Mutex::new(stream));
+        self.with_slot(None, |slot| {
+            Some(std::mem::replace(&mut slot.stream, Arc::downgrade(&stream)))
+        });
         let Dispatch { attempt, conn, .. } = *dispatch;
         if link.quic().is_some_and(|quic| quic.is_full()) {
             self.client.core.with(|state, now| state.router.out_of_streams(now, attempt));
@@ -245,7 +254,7 @@ impl Exchange {
     fn head_came(&mut self, attempt: Attempt, mut head: response::Parts) -> Option<Step> {
         let current = self.current.as_ref()?;
         let (protocol, peer) = (current.link.protocol(), current.link.peer());
-        let zero_rtt = current.stream.went_early();
+        let zero_rtt = lock(&current.stream).went_early();
         let verdict = self.judge(attempt, protocol, head.status, &head.headers);
         self.current.as_mut()?.skip = Some(match verdict {
             Verdict::Deliver => 0,
