@@ -23,7 +23,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::failure::Failure;
 use crate::stdout::print;
 
-/// Measure Fulmar beside HTTP/2 and stock QUIC, over emulated bad networks
+/// Measure Fulmar beside HTTP/2 and other HTTP/3 stacks, over emulated bad networks
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// A built-in experiment or a TOML file [default: gallery]
@@ -37,6 +37,12 @@ pub(crate) struct Args {
     /// Trials of each contender in each cell [default: the experiment's]
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroU32>,
+    /// Run only the workloads, networks or contenders of this name (repeats)
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Run at most this many live trials at a time [default: what the machine can carry]
+    #[arg(long, value_name = "N")]
+    at_once: Option<NonZeroU32>,
     /// A trial that takes longer has failed, such as 60s [default: the experiment's]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Time>,
@@ -88,7 +94,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let usual = if urls.is_some() && upstream.is_none() { "urls" } else { "gallery" };
     let overrides = Overrides { trials, timeout, seed, link, har, urls, upstream, cacert };
     let experiment = Experiment::load(&args.experiment.unwrap_or(usual.into()), overrides)
-        .map_err(Failure::usage)?;
+        .and_then(|experiment| experiment.only(&args.only))
+        .map_err(Failure::usage)?
+        .at_most_at_once(args.at_once.unwrap_or(NonZeroU32::MAX));
     // All that could be wrong with the call is found before minutes are spent.
     let old = args.compare.as_deref().map(Results::load).transpose().map_err(Failure::usage)?;
     let unwritable = |error| format!("can't write to {}: {error}", out.display());

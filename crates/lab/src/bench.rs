@@ -148,8 +148,13 @@ fn seeds(experiment: &Experiment, cell: &Cell) -> impl Iterator<Item = u64> + us
     (0..experiment.trials).map(move |_| seeds.next_u64())
 }
 
-fn median_floor(experiment: &Experiment, cell: &Cell) -> Option<f64> {
-    let floors = seeds(experiment, cell).map(|seed| cell.floor(seed));
+/// A floor is walked from the link's first packet, which a warm-up leaves behind.
+fn floor(cell: &Cell, contender: &Contender, seed: u64) -> Option<f64> {
+    cell.floor(seed).filter(|_| contender.start == Start::Cold || cell.network.is_steady())
+}
+
+fn median_floor(experiment: &Experiment, cell: &Cell, subject: &Contender) -> Option<f64> {
+    let floors = seeds(experiment, cell).map(|seed| floor(cell, subject, seed));
     let mut floors = floors.collect::<Option<Vec<_>>>()?;
     floors.sort_by(f64::total_cmp);
     Some(quantile(&floors, 0.5))
@@ -201,9 +206,7 @@ impl Run<'_> {
         if outcome.is_err() && self.stopped() {
             return;
         }
-        // A floor is walked from the link's first packet, which a warm-up leaves behind.
-        let known = job.contender.start == Start::Cold || job.cell.network.is_steady();
-        let floor = job.cell.floor(job.seed).filter(|_| known);
+        let floor = floor(job.cell, job.contender, job.seed);
         let values =
             outcome.as_ref().map(|observed| observed.measure(job.cell, floor)).unwrap_or_default();
         let mut finished = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
@@ -256,7 +259,7 @@ impl Run<'_> {
             rtt_ms: network.rtt().as_micros() as f64 / 1e3,
             loss: network.down.loss,
             settings: if experiment.needs_link() { network.describe() } else { String::new() },
-            floor_s: median_floor(experiment, cell),
+            floor_s: contenders.last().and_then(|last| median_floor(experiment, cell, last)),
             series: (contenders.iter().enumerate())
                 .map(|(index, contender)| {
                     let trials = trials.remove(&(place, index)).unwrap_or_default();

@@ -6,7 +6,10 @@
 use std::{
     io::{self, Write},
     net::SocketAddrV4,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
@@ -56,13 +59,15 @@ pub(crate) struct Errand {
 pub(crate) struct Report {
     pub(crate) started: SystemTime,
     pub(crate) exchanges: Vec<Exchange>,
+    pub(crate) received: u64,
     pub(crate) repairs: Vec<(Duration, u64)>,
 }
 
 impl Report {
     /// From a client that tells only of whole requests.
     pub(crate) fn new(started: SystemTime, exchanges: Vec<Exchange>) -> Self {
-        Self { started, exchanges, repairs: Vec::new() }
+        let received = exchanges.iter().map(|exchange| exchange.down).sum();
+        Self { started, exchanges, received, repairs: Vec::new() }
     }
 }
 
@@ -108,7 +113,7 @@ impl Errand {
         let late = |_| timed_out(self.timeout);
         if self.contender.start != Start::Cold {
             let warm_up = Fetch { url: self.plan.fetch(0).url, ..Fetch::warm_up() };
-            timeout(self.timeout, self.fetch(&client, warm_up, Instant::now())?)
+            timeout(self.timeout, self.fetch(&client, warm_up, Instant::now(), Arc::default())?)
                 .await
                 .map_err(late)??;
             sleep(SETTLE).await;
@@ -149,10 +154,10 @@ impl Errand {
         let (started, start) = (SystemTime::now(), Instant::now());
         let (mut script, mut running, mut repairs) =
             (Script::new(&self.plan), JoinSet::new(), Vec::new());
-        let mut last_end = Duration::ZERO;
+        let (mut last_end, received) = (Duration::ZERO, Arc::new(AtomicU64::new(0)));
         while !script.is_over(start.elapsed()) {
             while let Some(fetch) = script.poll(start.elapsed()) {
-                running.spawn(self.fetch(client, fetch, start)?);
+                running.spawn(self.fetch(client, fetch, start, received.clone())?);
             }
             let wake = script.wake().unwrap_or(self.timeout).saturating_sub(start.elapsed());
             let (index, exchange, recovered) = tokio::select! {
@@ -170,15 +175,22 @@ impl Errand {
                 client.retire_connections();
             }
         }
-        Ok(Report { started, exchanges: script.into_exchanges(), repairs })
+        Ok(Report {
+            started,
+            exchanges: script.into_exchanges(),
+            received: received.load(Relaxed),
+            repairs,
+        })
     }
 
     /// Gives the request's index, its times from `origin`, and the packets rebuilt while it ran.
+    /// Its body is added to `received` as it arrives.
     fn fetch(
         &self,
         client: &Client,
         fetch: Fetch,
         origin: Instant,
+        received: Arc<AtomicU64>,
     ) -> Result<impl Future<Output = Result<(usize, Exchange, u64), String>> + use<>, String> {
         let request = match (&self.destination, &fetch.url) {
             (Destination::Lab(server), _) => fetch.request(&format!("{NAME}:{}", server.port())),
@@ -209,6 +221,7 @@ impl Errand {
             while let Some(chunk) = response.body_mut().chunk().await.map_err(explain)? {
                 check.as_mut().map_or(Ok(()), |check| check.feed(&chunk))?;
                 down += chunk.len() as u64;
+                received.fetch_add(chunk.len() as u64, Relaxed);
             }
             check.as_ref().map_or(Ok(()), Check::finish)?;
             let record = response.body().record();

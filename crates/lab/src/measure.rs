@@ -6,11 +6,11 @@ use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
-    experiment::Cell,
+    experiment::{Cell, Workload},
     path::{Crossing, Direction},
     stats::quantile,
     units::keyword,
-    workload::{Exchange, Plan, playback},
+    workload::{CALL, Exchange, Plan, playback},
 };
 
 /// One number about a trial.
@@ -33,6 +33,11 @@ pub(crate) enum Measure {
     ServerCpu,
     ClientMemory,
     ServerMemory,
+    OwnShare,
+    AllDropped,
+    QueueDelay,
+    Goodput,
+    CallDelay,
 }
 
 impl<'de> Deserialize<'de> for Measure {
@@ -61,6 +66,11 @@ impl Measure {
             Self::ServerCpu => "Server CPU, ms/MB",
             Self::ClientMemory => "Client memory, MB",
             Self::ServerMemory => "Server memory, MB",
+            Self::OwnShare => "Own share, %",
+            Self::AllDropped => "Dropped of all flows' packets, %",
+            Self::QueueDelay => "Wait in the link's queue, ms",
+            Self::Goodput => "Goodput, Mbit/s",
+            Self::CallDelay => "A call's time over the RTT, ms",
         }
     }
 
@@ -70,7 +80,8 @@ impl Measure {
     }
 
     pub(crate) fn less_is_better(self) -> bool {
-        !matches!(self, Self::OnHttp3 | Self::LinkUse | Self::OthersShare | Self::Jain)
+        use Measure::*;
+        !matches!(self, OnHttp3 | LinkUse | OthersShare | Jain | OwnShare | Goodput)
     }
 
     /// What to show when an experiment doesn't say.
@@ -92,10 +103,12 @@ pub(crate) struct Usage {
     pub(crate) peak_bytes: u64,
 }
 
-/// A trial that ran to its end, as its first flow's client and the path saw it.
+/// A trial that ran to its end, as its clients and the path saw it.
 #[derive(Debug, Default)]
 pub(crate) struct Observed {
     pub(crate) exchanges: Vec<Exchange>,
+    /// Bytes of responses' bodies, those that were cut off included.
+    pub(crate) received: u64,
     /// When packets were rebuilt from repair, and how many. Times count from the plan's start.
     pub(crate) repairs: Vec<(Duration, u64)>,
     /// The path's time at which the plan started.
@@ -107,10 +120,32 @@ pub(crate) struct Observed {
 }
 
 impl Observed {
+    /// A trial, from what the client of each flow saw. Lists of requests are taken together, from
+    /// the first start to the last end. Of long downloads, the first flow's is kept.
+    pub(crate) fn of_flows(workload: &Workload, mut flows: Vec<Self>, log: Vec<Crossing>) -> Self {
+        if flows.len() == 1 || matches!(workload.plan, Plan::Bulk { .. }) {
+            let first = flows.swap_remove(0);
+            return Self { start: first.start.saturating_sub(workload.delay(0)), log, ..first };
+        }
+        let start = flows.iter().map(|flow| flow.start).min().unwrap_or_default();
+        let mut exchanges = Vec::new();
+        for flow in flows {
+            let later = flow.start - start;
+            exchanges.extend(flow.exchanges.into_iter().map(|exchange| Exchange {
+                start: exchange.start + later,
+                first_byte: exchange.first_byte + later,
+                end: exchange.end + later,
+                ..exchange
+            }));
+        }
+        exchanges.sort_by_key(|exchange| exchange.end);
+        Self { exchanges, start, log, ..Self::default() }
+    }
+
     /// How long the plan took.
     pub(crate) fn length(&self, plan: &Plan) -> Duration {
         match plan {
-            Plan::Bulk { duration } => *duration,
+            Plan::Bulk { duration, .. } => *duration,
             _ => self.exchanges.last().map_or(Duration::ZERO, |last| last.end),
         }
     }
@@ -148,13 +183,13 @@ impl Observed {
         use Measure::*;
         let (plan, rtt) = (&cell.workload.plan, cell.network.rtt());
         let length = self.length(plan);
-        let mut values = BTreeMap::new();
-        if let Plan::Bulk { duration } = plan {
-            // Flows need some time to find their shares.
-            let all_started = cell.workload.stagger * cell.workload.beside.len() as u32;
-            values.extend(self.sharing(cell, all_started + (*duration - all_started) / 4, length));
+        let mut values = BTreeMap::from_iter(self.sharing(cell, cell.workload.unsettled, length));
+        if let Plan::Bulk { calls, .. } = *plan {
+            let own = length - cell.workload.delay(0);
+            values.insert(Goodput, self.received as f64 * 8.0 / 1e6 / own.as_secs_f64());
+            let call = calls.and_then(|pause| self.median_call(pause, own));
+            values.extend(call.map(|call| (CallDelay, (call - rtt.as_secs_f64()).max(0.0) * 1e3)));
         } else {
-            values.extend(self.sharing(cell, Duration::ZERO, length));
             values.insert(Time, length.as_secs_f64());
             values.extend(floor.map(|floor| (OverFloor, length.as_secs_f64() / floor)));
             let body = self.body_bytes(self.direction());
@@ -192,6 +227,20 @@ impl Observed {
         values
     }
 
+    /// The median seconds of the calls beside a download. The one that `end` cut off counts for as
+    /// long as it had waited, unless that is too short to rank it, or a starved call would not show.
+    fn median_call(&self, pause: Duration, end: Duration) -> Option<f64> {
+        let calls = || self.exchanges.iter().filter(|exchange| exchange.down == CALL);
+        let mut times: Vec<_> = calls().map(|call| (call.end - call.start).as_secs_f64()).collect();
+        times.sort_by(f64::total_cmp);
+        let last_start = calls().next_back().map_or(Duration::ZERO, |call| call.end) + pause;
+        let waited = end.saturating_sub(last_start).as_secs_f64();
+        if waited > quantile(&times, 0.5).max(0.0) {
+            times.insert(times.partition_point(|&time| time < waited), waited);
+        }
+        (!times.is_empty()).then(|| quantile(&times, 0.5))
+    }
+
     /// How the flows used the link between two times.
     fn sharing(&self, cell: &Cell, from: Duration, to: Duration) -> Vec<(Measure, f64)> {
         let link =
@@ -215,18 +264,23 @@ impl Observed {
                 waits.push(packet.queued.as_secs_f64());
             }
         }
-        let own = self.packets(from, to).filter(|packet| packet.flow == 0);
-        let (sent, dropped) =
-            (own.clone().count() as f64, own.filter(|packet| packet.congested).count() as f64);
+        let dropped = |counted: fn(&&Crossing) -> bool| {
+            let sent = self.packets(from, to).filter(counted);
+            100.0 * sent.clone().filter(|packet| packet.congested).count() as f64
+                / sent.count() as f64
+        };
         waits.sort_by(f64::total_cmp);
         let total: f64 = delivered.iter().sum();
         let mut values = vec![
             (Measure::LinkUse, 100.0 * total / capacity),
-            (Measure::Dropped, 100.0 * dropped / sent),
+            (Measure::Dropped, dropped(|packet| packet.flow == 0)),
+            (Measure::QueueDelay, 1e3 * quantile(&waits, 0.5)),
             (Measure::QueueRtt, 1.0 + quantile(&waits, 0.95) / cell.network.rtt().as_secs_f64()),
         ];
         if delivered.len() > 1 {
             let squares: f64 = delivered.iter().map(|bytes| bytes * bytes).sum();
+            values.push((Measure::AllDropped, dropped(|_| true)));
+            values.push((Measure::OwnShare, 100.0 * delivered[0] / capacity));
             values.push((Measure::OthersShare, 100.0 * (total - delivered[0]) / capacity));
             values.push((Measure::Jain, total * total / (delivered.len() as f64 * squares)));
         }
@@ -264,7 +318,11 @@ mod tests {
             flow: u8::from(millis % 5 == 3),
             direction: Direction::Down,
         };
-        let observed = Observed { log: (0..4000).map(packet).collect(), ..Observed::default() };
+        let observed = Observed {
+            log: (0..4000).map(packet).collect(),
+            received: 3_000_000,
+            ..Observed::default()
+        };
         let values = observed.measure(&cell("bulk = { duration = '4s', flows = 2 }"), None);
         let expected = [
             (Measure::LinkUse, 80.0),
@@ -272,8 +330,47 @@ mod tests {
             (Measure::Jain, 0.8),
             (Measure::Dropped, 25.0),
             (Measure::QueueRtt, 1.5),
+            (Measure::OwnShare, 60.0),
+            (Measure::AllDropped, 20.0),
+            (Measure::QueueDelay, 50.0),
+            (Measure::Goodput, 6.0),
         ];
         assert_eq!(values, BTreeMap::from(expected));
+    }
+
+    #[test]
+    fn a_crowd_of_lists_lasts_from_the_first_start_to_the_last_end() {
+        let flow = |(start, length)| {
+            let [start, end] = [start, length].map(Duration::from_secs);
+            let only = Exchange {
+                start: Duration::ZERO,
+                first_byte: end,
+                end,
+                down: 1,
+                up: 0,
+                http3: true,
+            };
+            Observed { exchanges: vec![only], start, ..Observed::default() }
+        };
+        let cell = cell("requests = { size = '1B', flows = 3, stagger = '1s' }");
+        let flows = [(1, 4), (2, 5), (3, 1)].map(flow).into();
+        let values = Observed::of_flows(&cell.workload, flows, Vec::new()).measure(&cell, None);
+        assert_eq!((values[&Measure::Time], cell.floor(0)), (6.0, None));
+    }
+
+    #[test]
+    fn a_call_that_never_ends_counts_for_as_long_as_it_waited() {
+        let call = |(start, end)| {
+            let [start, end] = [start, end].map(Duration::from_secs);
+            Exchange { start, first_byte: end, end, down: CALL, up: 0, http3: true }
+        };
+        let cell = cell("bulk = { duration = '10s', calls = '1s' }");
+        let delay = |calls: &[(u64, u64)]| {
+            let exchanges = calls.iter().copied().map(call).collect();
+            let observed = Observed { exchanges, ..Observed::default() };
+            observed.measure(&cell, None)[&Measure::CallDelay].round()
+        };
+        assert_eq!([delay(&[]), delay(&[(1, 2)]), delay(&[(1, 8)])], [8900.0, 3900.0, 6900.0]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use fulmar_transport::{Config, Congestion};
 use serde::{Deserialize, Serialize};
 
-use crate::units::keyword;
+use crate::units::{Size, keyword};
 
 /// How a contender's client speaks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
@@ -76,6 +76,7 @@ pub(super) struct ContenderSpec {
     tcp_controller: Option<String>,
     repair: Option<bool>,
     copies: Option<bool>,
+    first_window: Option<Size>,
     #[serde(default, deserialize_with = "keyword")]
     start: Start,
     #[serde(default, deserialize_with = "keyword")]
@@ -96,6 +97,8 @@ pub(crate) struct Contender {
     pub(crate) tcp_controller: Option<String>,
     pub(crate) repair: bool,
     pub(crate) copies: bool,
+    /// In bytes, if it is not the transport's own.
+    pub(crate) first_window: Option<u32>,
     #[serde(deserialize_with = "keyword")]
     pub(crate) start: Start,
     #[serde(deserialize_with = "keyword")]
@@ -121,6 +124,9 @@ impl TryFrom<ContenderSpec> for Contender {
         if spec.server == Server::Tquic && spec.protocol != Protocol::H3 {
             return Err("TQUIC's server has only protocol \"h3\"".into());
         }
+        if let Some(size) = spec.first_window.filter(|size| !(2400..=1_000_000).contains(&size.0)) {
+            return Err(format!("a first-window of {size} is not from 2.4 KB to 1 MB"));
+        }
         let kernel_name = |name: Option<String>| match name.map(|name| name.trim().to_lowercase()) {
             None => Some("cubic".to_owned()),
             Some(name) if name == "newreno" => Some("reno".to_owned()),
@@ -145,6 +151,7 @@ impl TryFrom<ContenderSpec> for Contender {
             tcp_controller,
             repair: spec.repair.unwrap_or(true),
             copies: spec.copies.unwrap_or(true),
+            first_window: spec.first_window.map(|size| size.0 as u32),
             start: spec.start,
             server: spec.server,
             client: spec.client,
@@ -158,6 +165,8 @@ impl Contender {
     }
 
     pub(crate) fn transport(&self) -> Config {
-        Config::default().controller(self.congestion()).copies(self.copies).repair(self.repair)
+        let config =
+            Config::default().controller(self.congestion()).copies(self.copies).repair(self.repair);
+        self.first_window.into_iter().fold(config, Config::first_window)
     }
 }

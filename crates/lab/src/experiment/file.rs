@@ -30,6 +30,8 @@ macro_rules! builtin {
 pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "gallery",
     "feed",
+    "links",
+    "fast-feed",
     "peers",
     "ablation",
     "presets",
@@ -44,6 +46,11 @@ pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "handover",
     "hostile",
     "fairness",
+    "crowds",
+    "rush",
+    "rival",
+    "download",
+    "calls",
     "footprint",
     "caddy",
     "okhttp",
@@ -102,14 +109,15 @@ impl File {
     }
 }
 
-/// Checks `specs`, or gives the gallery's contenders if there are none.
+/// Checks `specs`, or gives the usual contenders if there are none.
 pub(super) fn contenders(
     source: &Source<'_>,
     specs: Vec<Spanned<ContenderSpec>>,
 ) -> Result<Vec<Contender>, InputError> {
     if specs.is_empty() {
-        let gallery = Source { path: Path::new(BUILTIN[0].0), text: BUILTIN[0].1 };
-        return contenders(&gallery, File::parse(&gallery)?.contender);
+        let text = include_str!("../../builtin/contenders.toml");
+        let usual = Source { path: Path::new("contenders.toml"), text };
+        return contenders(&usual, File::parse(&usual)?.contender);
     }
     let mut checked: Vec<Contender> = Vec::new();
     for spec in specs {

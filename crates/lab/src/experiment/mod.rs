@@ -75,7 +75,8 @@ pub(crate) struct Cell {
 impl Cell {
     /// The floor of the trial that has this seed, in seconds.
     pub(crate) fn floor(&self, seed: u64) -> Option<f64> {
-        self.workload.plan.floor(&self.network.placed(&mut Rng::new(seed)))
+        let alone = self.workload.beside.is_empty();
+        self.workload.plan.floor(&self.network.placed(&mut Rng::new(seed))).filter(|_| alone)
     }
 }
 
@@ -177,7 +178,7 @@ impl Experiment {
             file.measures = Measure::usual(&workloads[0].plan);
         }
         let longest = workloads.iter().filter_map(|workload| match workload.plan {
-            Plan::Bulk { duration } => Some(duration),
+            Plan::Bulk { duration, .. } => Some(duration),
             Plan::Video { segments, length, .. } => Some(length * segments as u32),
             Plan::Requests { .. } => None,
         });
@@ -212,6 +213,38 @@ impl Experiment {
             )));
         }
         Ok(experiment)
+    }
+
+    /// Keeps only the workloads, networks and contenders that have one of these names. Of a kind
+    /// that none names, all are kept. Each cell keeps its seeds.
+    pub fn only(mut self, names: &[String]) -> Result<Self, InputError> {
+        let workloads = self.cells.iter().map(|cell| cell.workload.name.clone());
+        let networks = self.cells.iter().map(|cell| cell.network.name.clone());
+        let contenders = self.contenders.iter().map(|contender| contender.name.clone());
+        let kinds: [BTreeSet<_>; 3] =
+            [workloads.collect(), networks.collect(), contenders.collect()];
+        let known = || kinds.iter().flatten();
+        if let Some(name) = names.iter().find(|n| !known().any(|k| k.eq_ignore_ascii_case(n))) {
+            let some: Vec<_> = known().take(50).collect();
+            return Err(InputError::new(format_args!(
+                "no workload, network or contender is called {name:?}; there are {some:?}"
+            )));
+        }
+        let named = |known: &String| names.iter().any(|name| name.eq_ignore_ascii_case(known));
+        let [workloads, networks, contenders] = kinds.map(|kind| !kind.iter().any(named));
+        self.contenders.retain(|contender| contenders || named(&contender.name));
+        self.cells.retain(|Cell { workload, network, .. }| {
+            (workloads || named(&workload.name)) && (networks || named(&network.name))
+        });
+        if self.cells.is_empty() {
+            return Err(InputError::new("none of those workloads runs on those networks"));
+        }
+        Ok(self)
+    }
+
+    /// Runs no more than this many live trials at a time. It never raises the experiment's limit.
+    pub fn at_most_at_once(self, trials: NonZeroU32) -> Self {
+        Self { at_once: self.at_once.min(trials.get() as usize), ..self }
     }
 
     /// Whether live trials need an emulated link, and so namespaces.

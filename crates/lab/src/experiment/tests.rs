@@ -58,7 +58,8 @@ fn drawn_networks_have_what_radios_have_and_yield_to_flags() {
 
 #[test]
 fn flags_narrow_a_sweep_or_replace_the_networks() {
-    assert_eq!(builtin("gallery", "loss = '7%'").cells.len(), 3);
+    assert_eq!(builtin("gallery", "").cells.len(), 3 * 6 + 4);
+    assert_eq!(builtin("gallery", "loss = '7%'").cells.len(), 3 + 4);
     let experiment = builtin("gallery", "like = 'lte'\njitter = '5ms'");
     assert_eq!(experiment.cells.len(), 6);
     assert_eq!(
@@ -66,6 +67,28 @@ fn flags_narrow_a_sweep_or_replace_the_networks() {
         "12 Mbit/s down, 12 Mbit/s up, RTT 70 ms, a queue of 70 packets, 5% loss each way, jitter up to 5 ms"
     );
     assert!(experiment.published.is_none());
+}
+
+#[test]
+fn names_pick_cells_and_contenders() {
+    let only = |names: &[&str]| {
+        builtin("crowds", "").only(&names.iter().map(ToString::to_string).collect::<Vec<_>>())
+    };
+    let picked = only(&["POLICER", "4 flows", "8 flows", "fulmar"]).unwrap();
+    let numbers: Vec<_> = picked.cells.iter().map(|cell| cell.number).collect();
+    assert_eq!((numbers, picked.contenders.len()), (vec![8, 9, 10, 11], 1));
+    assert!(only(&["3 flows"]).unwrap_err().to_string().contains("\"32 flows\""));
+    assert!(only(&["32 flows", "policer"]).unwrap_err().to_string().contains("none of those"));
+}
+
+#[test]
+fn either_rival_can_start_first() {
+    let Experiment { cells, contenders, .. } = builtin("rival", "");
+    let delays = |cell: &Cell| {
+        let flows = cell.workload.flows(&contenders[0]);
+        flows.iter().map(|flow| flow.delay.as_secs()).collect::<Vec<_>>()
+    };
+    assert_eq!([&cells[0], &cells[5]].map(delays), [[0, 5], [5, 0]]);
 }
 
 #[test]

@@ -29,7 +29,11 @@ pub(crate) struct Workload {
     /// Other flows on the same link, where `None` is the contender once more.
     pub(crate) beside: Vec<Option<Contender>>,
     /// The time between one flow's start and the next one's.
-    pub(crate) stagger: Duration,
+    stagger: Duration,
+    /// The flows start in reverse order, and so the contender's own is the last.
+    last: bool,
+    /// The time from the start that measures of sharing leave out.
+    pub(crate) unsettled: Duration,
     /// The names of the networks to run on, or none for all.
     pub(crate) on: Vec<String>,
     /// Something that a report should say about it.
@@ -58,6 +62,9 @@ struct Requests {
     parallel: Option<NonZeroUsize>,
     #[serde(default)]
     fresh_connections: bool,
+    flows: Option<NonZeroUsize>,
+    #[serde(default)]
+    stagger: Time,
 }
 
 #[derive(Debug, Deserialize)]
@@ -78,6 +85,10 @@ struct Bulk {
     beside: Vec<ContenderSpec>,
     #[serde(default)]
     stagger: Time,
+    #[serde(default)]
+    last: bool,
+    settle: Option<Time>,
+    calls: Option<Time>,
 }
 
 impl WorkloadSpec {
@@ -106,17 +117,29 @@ fn within_limits(requests: usize, bytes: u64) -> Result<(), String> {
     }
 }
 
+/// The contender's flows but its first, if they and `others` are within the limit.
+fn crowd(own: Option<NonZeroUsize>, others: usize) -> Result<Vec<Option<Contender>>, String> {
+    let own = own.map_or(1, usize::from);
+    match own.saturating_add(others) {
+        ..=MAX_FLOWS => Ok(vec![None; own - 1]),
+        flows => Err(format!("{flows} flows are over the limit of {MAX_FLOWS}")),
+    }
+}
+
 impl Requests {
     fn check(self) -> Result<Workload, String> {
         let Self { size, upload, fresh_connections, .. } = self;
         let [count, parallel] = [self.count, self.parallel].map(|n| n.map_or(1, usize::from));
-        within_limits(count, (size.0 + upload.0).saturating_mul(count as u64))?;
+        let beside = crowd(self.flows, 0)?;
+        let all = count.saturating_mul(1 + beside.len());
+        within_limits(all, (size.0 + upload.0).saturating_mul(all as u64))?;
         if fresh_connections && parallel > 1 {
             return Err("fresh-connections needs parallel = 1".into());
         }
         let requests = vec![Request { down: size.0, up: upload.0, ..Request::default() }; count];
         let name = format!("{count} × {}", Size(size.0.max(upload.0)));
-        Ok(Workload::new(name, Plan::Requests { requests, parallel, fresh_connections }))
+        let plan = Plan::Requests { requests, parallel, fresh_connections };
+        Ok(Workload { beside, stagger: self.stagger.0, ..Workload::new(name, plan) })
     }
 }
 
@@ -137,15 +160,15 @@ impl Video {
 
 impl Bulk {
     fn check(self) -> Result<Workload, String> {
-        let own = self.flows.map_or(1, usize::from);
-        let flows = own.saturating_add(self.beside.len());
-        if flows > MAX_FLOWS {
-            return Err(format!("{flows} flows are over the limit of {MAX_FLOWS}"));
+        let mut beside = crowd(self.flows, self.beside.len())?;
+        let (duration, stagger) = (self.duration.0, self.stagger.0);
+        let all_started = stagger * (beside.len() + self.beside.len()) as u32;
+        // Flows need some time to find their shares.
+        let usual = duration.saturating_sub(all_started) / 4;
+        let unsettled = all_started + self.settle.map_or(usual, |time| time.0);
+        if unsettled >= duration {
+            return Err("the duration ends before the last flow has started and settled".into());
         }
-        if self.stagger.0 * (flows as u32 - 1) >= self.duration.0 {
-            return Err("the duration ends before the last flow has started".into());
-        }
-        let mut beside = vec![None; own - 1];
         for spec in self.beside {
             let other = Contender::try_from(spec)?;
             if other.client != Client::Fulmar {
@@ -153,15 +176,24 @@ impl Bulk {
             }
             beside.push(Some(other));
         }
-        let plan = Plan::Bulk { duration: self.duration.0 };
+        let plan = Plan::Bulk { duration, calls: self.calls.map(|time| time.0) };
         let name = format!("{} download", self.duration);
-        Ok(Workload { beside, stagger: self.stagger.0, ..Workload::new(name, plan) })
+        Ok(Workload { beside, stagger, last: self.last, unsettled, ..Workload::new(name, plan) })
     }
 }
 
 impl Workload {
     fn new(name: String, plan: Plan) -> Self {
-        Self { name, plan, beside: Vec::new(), stagger: Duration::ZERO, on: Vec::new(), note: None }
+        Self {
+            name,
+            plan,
+            beside: Vec::new(),
+            stagger: Duration::ZERO,
+            last: false,
+            unsettled: Duration::ZERO,
+            on: Vec::new(),
+            note: None,
+        }
     }
 
     fn from_file(path: &Path, requests: Vec<Request>, parallel: usize) -> Result<Self, InputError> {
@@ -200,13 +232,18 @@ impl Workload {
         Self::from_file(path, requests, 1)
     }
 
+    /// How long after the earliest flow this one starts.
+    pub(crate) fn delay(&self, flow: usize) -> Duration {
+        self.stagger * if self.last { self.beside.len() - flow } else { flow } as u32
+    }
+
     /// Each flow of a trial: who runs it, when it starts, and what it does.
     pub(crate) fn flows<'a>(&'a self, contender: &'a Contender) -> Vec<Flow<'a>> {
         let others = self.beside.iter().map(|other| other.as_ref().unwrap_or(contender));
         let flow = |(number, contender)| {
-            let delay = self.stagger * number;
+            let delay = self.delay(number);
             let plan = match self.plan {
-                Plan::Bulk { duration } => Plan::Bulk { duration: duration - delay },
+                Plan::Bulk { duration, calls } => Plan::Bulk { duration: duration - delay, calls },
                 _ => self.plan.clone(),
             };
             Flow { contender, delay, plan }

@@ -147,7 +147,8 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
         }
         (format!("{} against {}: {heading}", measure.label(), sweep.name()), svg)
     };
-    sweep.groups(results).iter().take(MAX_PANELS).map(panel).collect()
+    let groups = sweep.groups(results);
+    groups.iter().filter(|cells| cells.len() > 1).take(MAX_PANELS).map(panel).collect()
 }
 
 /// Every trial as a point: a panel for each cell, or for the last cell of each sweep.
@@ -230,8 +231,13 @@ pub(super) fn timeline(timeline: &Timeline) -> Svg {
 /// The main chart as one picture, three panels wide.
 pub(super) fn poster(results: &Results) -> String {
     let measure = results.headline();
-    let panels = Sweep::of(results)
-        .map_or_else(|| distributions(results, measure), |sweep| lines(results, sweep, measure));
+    let mut panels = distributions(results, measure);
+    if let Some(sweep) = Sweep::of(results) {
+        // Only a cell that stands outside the sweep keeps its distribution.
+        let alone = panels.into_iter().zip(sweep.groups(results)).filter(|pair| pair.1.len() == 1);
+        panels =
+            lines(results, sweep, measure).into_iter().chain(alone.map(|pair| pair.0)).collect();
+    }
     let width = WIDTH * panels.len().clamp(1, 3) as f64;
     let legend = legend(results, measure, width);
     let mut svg = Svg::new(width + 24.0, legend.height + 20.0);
@@ -240,7 +246,7 @@ pub(super) fn poster(results: &Results) -> String {
         for (column, (_, panel)) in row.iter().enumerate() {
             svg.place(12.0 + WIDTH * column as f64, svg.height, panel);
         }
-        svg.height += row[0].1.height + 8.0;
+        svg.height += row.iter().map(|(_, panel)| panel.height).fold(0.0, f64::max) + 8.0;
     }
     svg.finish(&format!("{}. {}", results.title, results.finding()))
 }

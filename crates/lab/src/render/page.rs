@@ -124,7 +124,9 @@ fn heat_maps(results: &Results) -> String {
         )
     };
     let mut html = String::new();
-    for rows in Sweep::Loss.groups(results).chunk_by_mut(|a, b| a[0].workload == b[0].workload) {
+    let mut swept = Sweep::Loss.groups(results);
+    swept.retain(|row| row.len() > 1);
+    for rows in swept.chunk_by_mut(|a, b| a[0].workload == b[0].workload) {
         rows.sort_by(|a, b| a[0].rtt_ms.total_cmp(&b[0].rtt_ms));
         let losses: String = rows[0]
             .iter()

@@ -8,7 +8,7 @@ use crate::{
     units::Share,
 };
 
-/// Medians this close count as level.
+/// Ratios this close to 1 count as level.
 const LEVEL: f64 = 1.03;
 
 /// A column that tells cells apart.
@@ -66,6 +66,10 @@ impl Results {
         let headline = measure == self.headline();
         let floor =
             measure == Measure::Time && self.cells.iter().any(|cell| cell.floor_s.is_some());
+        // Users pay for the mean of the data.
+        let mean = measure == Measure::WireBytes;
+        let ratio = self.contenders.len() > 1
+            && matches!(measure, Measure::Time | Measure::QueueDelay | Measure::Goodput);
         let caption = if headline {
             format!(
                 "{}: median (90th percentile) {}; a trial fails after {} s",
@@ -74,23 +78,38 @@ impl Results {
                 self.timeout_s
             )
         } else {
-            format!("{}: median", measure.label())
+            format!("{}: {}", measure.label(), if mean { "mean" } else { "median" })
         };
+        let names = self.contenders.iter().map(String::as_str);
         let figures =
-            floor.then_some("Floor").into_iter().chain(self.contenders.iter().map(String::as_str));
+            floor.then_some("Floor").into_iter().chain(names).chain(ratio.then_some("/ best peer"));
         let mut table = Table::new(caption, labels.iter().map(|label| label.0), figures);
         for cell in &self.cells {
             let floor = floor.then(|| number(cell.floor_s.unwrap_or(f64::NAN)));
-            let figure = |series: &Series| {
-                if headline { in_full(series, measure) } else { number(series.median(measure)) }
+            let figure = |series: &Series| match (headline, mean) {
+                (true, _) => in_full(series, measure),
+                (false, true) => number(series.mean(measure)),
+                (false, false) => number(series.median(measure)),
             };
+            let ratio = ratio.then(|| number(cell.against_best_peer(measure).unwrap_or(f64::NAN)));
             table.push(
                 labels
                     .iter()
                     .map(|label| label.1(cell))
                     .chain(floor)
-                    .chain(cell.series.iter().map(figure)),
+                    .chain(cell.series.iter().map(figure))
+                    .chain(ratio),
             );
+        }
+        if measure == Measure::OverFloor && self.cells.len() > 1 {
+            let geometric_mean = |contender: usize| {
+                let logs =
+                    self.cells.iter().map(|cell| cell.series[contender].median(measure).ln());
+                number((logs.sum::<f64>() / self.cells.len() as f64).exp())
+            };
+            let blanks = vec![String::new(); labels.len() - 1];
+            let name = ["Geometric mean".to_owned()].into_iter().chain(blanks);
+            table.push(name.chain((0..self.contenders.len()).map(geometric_mean)));
         }
         table
     }

@@ -114,6 +114,14 @@ impl Figure {
     }
 }
 
+impl Trial {
+    /// A failure is infinitely bad.
+    fn value(&self, measure: Measure) -> Option<f64> {
+        let worst = if measure.less_is_better() { f64::INFINITY } else { f64::NEG_INFINITY };
+        self.error.as_ref().map(|_| worst).or(self.values.get(&measure).copied())
+    }
+}
+
 impl Series {
     pub(crate) fn new(contender: String, mut trials: Vec<Trial>, headline: Measure) -> Self {
         trials.sort_by_key(|trial| trial.number);
@@ -124,13 +132,10 @@ impl Series {
         series
     }
 
-    /// The trials' values in rising order. A failure is infinitely bad.
+    /// The trials' values in rising order.
     pub(crate) fn sorted(&self, measure: Measure) -> Vec<f64> {
-        let worst = if measure.less_is_better() { f64::INFINITY } else { f64::NEG_INFINITY };
-        let value = |trial: &Trial| {
-            trial.error.as_ref().map(|_| worst).or(trial.values.get(&measure).copied())
-        };
-        let mut values: Vec<_> = self.trials.iter().filter_map(value).collect();
+        let mut values: Vec<_> =
+            self.trials.iter().filter_map(|trial| trial.value(measure)).collect();
         values.sort_by(f64::total_cmp);
         values
     }
@@ -143,6 +148,25 @@ impl Series {
     pub(crate) fn median(&self, measure: Measure) -> f64 {
         self.quantile(measure, 0.5)
     }
+
+    /// Over the trials that finished.
+    pub(crate) fn mean(&self, measure: Measure) -> f64 {
+        let values = self.trials.iter().filter_map(|trial| trial.values.get(&measure));
+        values.clone().sum::<f64>() / values.count() as f64
+    }
+
+    /// The median of its values over `peer`'s, trial by trial. Two that share a seed meet the same
+    /// stretch of a trace, which matters far more than who runs them. Where both fail, it is 1.
+    fn over(&self, peer: &Self, measure: Measure) -> f64 {
+        let ratio = |trial: &Trial| {
+            let twin = peer.trials.binary_search_by_key(&trial.number, |twin| twin.number).ok()?;
+            let [ours, theirs] = [trial.value(measure)?, peer.trials[twin].value(measure)?];
+            Some(if ours == theirs { 1.0 } else { ours.max(0.0) / theirs.max(0.0) })
+        };
+        let mut ratios: Vec<_> = self.trials.iter().filter_map(ratio).collect();
+        ratios.sort_by(f64::total_cmp);
+        quantile(&ratios, 0.5)
+    }
 }
 
 impl CellResult {
@@ -150,11 +174,12 @@ impl CellResult {
         Time(std::time::Duration::from_micros((self.rtt_ms * 1e3).round() as u64)).to_string()
     }
 
-    /// The subject's median over the best of its peers', for a measure of which less is better.
+    /// The subject's [ratio](Series::over) to the peer that it compares worst with.
     pub(crate) fn against_best_peer(&self, measure: Measure) -> Option<f64> {
         let (subject, peers) = self.series.split_last()?;
-        let best = peers.iter().map(|peer| peer.median(measure)).reduce(f64::min)?;
-        Some(subject.median(measure) / best).filter(|ratio| !ratio.is_nan())
+        let worse = if measure.less_is_better() { f64::max } else { f64::min };
+        let ratios = peers.iter().map(|peer| subject.over(peer, measure));
+        ratios.reduce(worse).filter(|ratio| !ratio.is_nan())
     }
 }
 
@@ -203,5 +228,27 @@ impl Results {
             .copied()
             .filter(|measure| *measure == self.headline() || found(measure))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trials_are_compared_in_pairs_and_a_failure_is_the_worst() {
+        let series = |times: [Option<f64>; 3]| {
+            let trial = |(number, time): (usize, Option<f64>)| Trial {
+                number,
+                error: time.is_none().then(String::new),
+                values: time.map(|time| (Measure::Time, time)).into_iter().collect(),
+                lateness: None,
+            };
+            Series::new(String::new(), (1..).zip(times).map(trial).collect(), Measure::Time)
+        };
+        let over = |ours, theirs| series(ours).over(&series(theirs), Measure::Time);
+        assert_eq!(over([1.0, 5.0, 8.0].map(Some), [2.0, 4.0, 16.0].map(Some)), 0.5);
+        assert_eq!(over([None, None, Some(1.0)], [Some(2.0); 3]), f64::INFINITY);
+        assert_eq!(over([None; 3], [None; 3]), 1.0);
     }
 }

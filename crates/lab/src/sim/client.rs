@@ -11,7 +11,6 @@ use crate::{
     client::{SETTLE, timed_out},
     experiment::{Flow, Start},
     measure::Observed,
-    path::Crossing,
     tls::{self, NAME, identity},
     workload::{Check, Exchange, Fetch, Script},
 };
@@ -45,6 +44,8 @@ pub(super) struct Client<'a> {
     phase: Phase,
     script: Script<'a>,
     pending: BTreeMap<RequestId, Pending>,
+    /// Bytes of bodies, since the plan started.
+    received: u64,
     /// On the present connection.
     recovered: u64,
     repairs: Vec<(Duration, u64)>,
@@ -75,6 +76,7 @@ impl<'a> Client<'a> {
             },
             script: Script::new(&flow.plan),
             pending: BTreeMap::new(),
+            received: 0,
             recovered: 0,
             repairs: Vec::new(),
         })
@@ -118,14 +120,15 @@ impl<'a> Client<'a> {
         matches!(self.phase, Phase::Done(_))
     }
 
-    pub(super) fn into_observed(self, log: Vec<Crossing>) -> Observed {
+    pub(super) fn into_observed(self) -> Observed {
         let start = if let Phase::Done(start) = self.phase { start } else { Duration::ZERO };
+        let Self { script, repairs, received, .. } = self;
         Observed {
-            exchanges: self.script.into_exchanges(),
-            repairs: self.repairs,
+            exchanges: script.into_exchanges(),
+            received,
+            repairs,
             start,
-            log,
-            usage: None,
+            ..Observed::default()
         }
     }
 
@@ -198,7 +201,12 @@ impl<'a> Client<'a> {
             match h3.read(id).map_err(text)? {
                 None => return Ok(()),
                 Some(Part::Response(_)) => pending.first_byte = now,
-                Some(Part::Data(data)) => pending.check.feed(&data)?,
+                Some(Part::Data(data)) => {
+                    pending.check.feed(&data)?;
+                    if let Phase::Plan(_) = self.phase {
+                        self.received += data.len() as u64;
+                    }
+                }
                 Some(Part::End) => break pending.check.finish()?,
                 Some(_) => {}
             }

@@ -18,6 +18,7 @@ use self::{client::Client, server::Server};
 use crate::{
     bench::{Job, Outcome},
     experiment::{self, Contender, Protocol, Target},
+    measure::Observed,
     path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
 };
 
@@ -111,7 +112,8 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
             wake = wake.min(client.wake());
         }
         if ends.iter().all(|(client, _)| client.is_done()) {
-            return Ok(ends.swap_remove(0).0.into_observed(path.into_log()));
+            let seen = ends.into_iter().map(|(client, _)| client.into_observed()).collect();
+            return Ok(Observed::of_flows(&job.cell.workload, seen, path.into_log()));
         }
         wake = path.next_arrival().map_or(wake, |arrival| arrival.min(wake));
         // Nothing happens in no time, so a timer that is already due can't hold the clock still.

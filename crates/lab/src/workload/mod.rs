@@ -15,6 +15,10 @@ use crate::network::{Faults, Network};
 
 /// Of a long download. Two are always asked for, so the server never runs out of data.
 const BULK_PIECE: u64 = 4_000_000;
+/// The size of a call's reply during a long download.
+pub(crate) const CALL: u64 = 2000;
+/// Calls are numbered from here, far past the pieces.
+const FIRST_CALL: usize = 1 << 30;
 
 /// What one client does in one trial.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -23,8 +27,8 @@ pub(crate) enum Plan {
     Requests { requests: Vec<Request>, parallel: usize, fresh_connections: bool },
     /// A player that fetches segments one by one, and stops when `ahead` of them are waiting.
     Video { segments: usize, size: u64, length: Duration, ahead: usize },
-    /// A download that is cut off after `duration`.
-    Bulk { duration: Duration },
+    /// A download that is cut off after `duration`. Beside it may go `calls`, with this pause before each.
+    Bulk { duration: Duration, calls: Option<Duration> },
 }
 
 /// One request of a list.
@@ -92,11 +96,8 @@ impl Plan {
             }
             Self::Video { size, .. } => (*size, 0, None),
             Self::Bulk { .. } => {
-                return Fetch {
-                    index,
-                    response: Body::new(BULK_PIECE, index % 2),
-                    ..Fetch::warm_up()
-                };
+                let size = if index < FIRST_CALL { BULK_PIECE } else { CALL };
+                return Fetch { index, response: Body::new(size, index % 2), ..Fetch::warm_up() };
             }
         };
         Fetch {
@@ -114,7 +115,9 @@ impl Plan {
             Self::Video { segments, .. } => *segments,
             Self::Bulk { .. } => 2,
         };
+        let calls = if matches!(self, Self::Bulk { calls: Some(_), .. }) { 2 } else { 0 };
         (0..count)
+            .chain(FIRST_CALL..FIRST_CALL + calls)
             .map(|index| self.fetch(index))
             .chain([Fetch::warm_up()])
             .map(|fetch| fetch.response)

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fetch, Plan, playback};
+use super::{FIRST_CALL, Fetch, Plan, playback};
 
 /// One finished request. Times count from the start of the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,10 @@ impl<'a> Script<'a> {
                 }
             }
             Plan::Video { .. } => due.push((Duration::ZERO, 0)),
-            Plan::Bulk { .. } => due.extend([(Duration::ZERO, 0), (Duration::ZERO, 1)]),
+            Plan::Bulk { calls, .. } => {
+                due.extend([(Duration::ZERO, 0), (Duration::ZERO, 1)]);
+                due.extend(calls.map(|pause| (pause, FIRST_CALL)));
+            }
         }
         let due = due.into_iter().map(Reverse).collect();
         Self { plan, due, dependents, in_flight: 0, finished: Vec::new() }
@@ -61,7 +64,9 @@ impl<'a> Script<'a> {
     /// When to poll again, or to ask [`is_over`](Self::is_over), if no request ends before.
     pub(crate) fn wake(&self) -> Option<Duration> {
         match self.plan {
-            Plan::Bulk { duration } => Some(self.next_due().unwrap_or(*duration).min(*duration)),
+            Plan::Bulk { duration, .. } => {
+                Some(self.next_due().unwrap_or(*duration).min(*duration))
+            }
             _ => self.next_due(),
         }
     }
@@ -81,13 +86,16 @@ impl<'a> Script<'a> {
                 self.due.push(Reverse((room.unwrap_or(now), index + 1)));
             }
             Plan::Video { .. } => {}
+            Plan::Bulk { calls: Some(pause), .. } if index >= FIRST_CALL => {
+                self.due.push(Reverse((now + *pause, index + 1)));
+            }
             Plan::Bulk { .. } => self.due.push(Reverse((now, index + 2))),
         }
     }
 
     pub(crate) fn is_over(&self, now: Duration) -> bool {
         match self.plan {
-            Plan::Bulk { duration } => now >= *duration,
+            Plan::Bulk { duration, .. } => now >= *duration,
             _ => self.in_flight == 0 && self.due.is_empty(),
         }
     }
@@ -146,6 +154,8 @@ mod tests {
 
     #[test]
     fn a_long_download_keeps_two_requests_open_until_its_time() {
-        assert_eq!(starts(&Plan::Bulk { duration: Duration::from_secs(2) }), [0, 0, 1, 1]);
+        let plan = |seconds, calls| Plan::Bulk { duration: Duration::from_secs(seconds), calls };
+        assert_eq!(starts(&plan(2, None)), [0, 0, 1, 1]);
+        assert_eq!(starts(&plan(4, Some(Duration::from_secs(1)))), [0, 0, 1, 1, 1, 2, 2, 3, 3, 3]);
     }
 }

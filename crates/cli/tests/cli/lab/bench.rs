@@ -136,6 +136,46 @@ fn video_plays_over_a_cellular_trace() {
 }
 
 #[test]
+fn a_folder_of_traces_is_a_network_for_each() {
+    let desk = Desk::new();
+    assert!(desk.refuse("bench --down-trace .").contains("no trace whose name ends in .down"));
+    for (name, every) in
+        [("a.down", "1"), ("a.up", "2"), ("b.down", "3"), ("c.down", "4"), ("c.up", "6")]
+    {
+        desk.write(name, every);
+    }
+    desk.succeed(
+        "bench links --sim --trials 1 --only upload --only fulmar --down-trace . --rtt 60ms",
+    );
+    let results = desk.results();
+    let cells = results["cells"].as_array().unwrap();
+    // Two round trips, and 400 packets at the uplink's pace.
+    let floors = cells.iter().map(|cell| (cell["floor_s"].as_f64().unwrap() * 10.0).round());
+    assert_eq!(floors.collect::<Vec<_>>(), [9.0, 9.0, 25.0]);
+    assert!(series(&results).all(|series| first(series, "over-floor") > 1.0));
+}
+
+#[test]
+fn a_warm_start_has_no_floor_on_a_link_that_varies() {
+    let desk = Desk::new();
+    desk.succeed("bench calls --sim --trials 1 --only lte --only radio-lte");
+    let cells = &desk.results()["cells"];
+    assert_eq!([0, 1].map(|cell| cells[cell]["floor_s"].is_number()), [true, false]);
+}
+
+#[test]
+fn a_smaller_first_window_costs_an_image_round_trips() {
+    let desk = Desk::new();
+    let rest = "network = [{ like = 'guest-wifi' }]\nworkload = [{ requests = { size = '40KB' } }]";
+    let contenders =
+        "[{ name = 'a', first-window = '12KB' }, { name = 'b', first-window = '48KB' }]";
+    desk.write("e.toml", format!("version = 1\n{rest}\ncontender = {contenders}"));
+    desk.succeed("bench e.toml --sim --trials 1");
+    let times: Vec<_> = series(&desk.results()).map(|series| first(series, "time")).collect();
+    assert!(times[0] > times[1] + 0.4, "{times:?}");
+}
+
+#[test]
 fn a_wrong_call_is_refused_before_any_trial() {
     let desk = Desk::new();
     desk.write("typo.toml", "version = 1\n\ntrails = 3\n");
@@ -195,6 +235,24 @@ fn live_downloads_and_uploads_cross_the_link_over_tcp_and_quic() {
 }
 
 #[test]
+fn a_live_crowd_shares_one_link_and_calls_go_beside_a_download() {
+    if lacks_live_link() {
+        return;
+    }
+    let desk = Desk::new();
+    let workloads = "[{ requests = { size = '20KB', flows = 3, stagger = '300ms' } }, \
+        { bulk = { duration = '3s', flows = 2, calls = '100ms' } }]";
+    let rest = "trials = 1\nnetwork = [{ like = 'cable' }]\ncontender = [{ name = 'a' }]";
+    desk.write("e.toml", format!("version = 1\nworkload = {workloads}\n{rest}"));
+    desk.succeed("bench e.toml");
+    let results = desk.results();
+    let [lists, downloads] = [0, 1].map(|cell| &results["cells"][cell]["series"][0]);
+    assert!(first(lists, "wire-bytes") > 1.0 && first(lists, "others-share") > 0.0, "{lists}");
+    assert!((0.001..5.0).contains(&first(downloads, "goodput")), "{downloads}");
+    assert!(first(downloads, "call-delay") > 0.0, "{downloads}");
+}
+
+#[test]
 fn caddy_can_be_the_server() {
     if !lacks("caddy") && !lacks_live_link() {
         assert_live_run_succeeds(
@@ -228,11 +286,10 @@ fn an_interrupted_run_keeps_its_finished_trials_and_leaves_nothing_behind() {
     }
     let (desk, scratch) = (Desk::new(), Desk::new());
     let workloads = "[{ requests = { size = '1KB' } }, { bulk = { duration = '10min' } }]";
-    let rest =
-        "trials = 1\nat-once = 1\nnetwork = [{ like = 'cable' }]\ncontender = [{ name = 'a' }]";
+    let rest = "trials = 1\nnetwork = [{ like = 'cable' }]\ncontender = [{ name = 'a' }]";
     desk.write("long.toml", format!("version = 1\nworkload = {workloads}\n{rest}"));
     let bench = desk
-        .command("bench long.toml")
+        .command("bench long.toml --at-once 1")
         .env("TMPDIR", scratch.path())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

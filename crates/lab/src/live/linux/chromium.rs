@@ -7,7 +7,7 @@
 use std::{
     collections::HashMap,
     io::{self, BufRead, BufReader, PipeWriter, Write},
-    iter,
+    iter, mem,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket},
     os::fd::AsFd,
     process::{Command, Stdio},
@@ -43,6 +43,10 @@ const FLAGS: &str = "--headless --no-sandbox --disable-gpu --no-first-run --no-p
 /// Above the ports that browsers refuse, and below those that the kernel hands out.
 const PORTS: std::ops::Range<u64> = 11_000..32_000;
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The browser has finished starting once it idles for nine tenths of this.
+const LULL: Duration = Duration::from_millis(400);
+/// A trial costs about this many times the CPU of one with the lab's own client.
+pub(super) const WEIGHT: u64 = 3;
 
 /// Who waits for the answer to each call. There is no list once the browser has gone.
 type Callers = Mutex<Option<HashMap<u64, Sender<Value>>>>;
@@ -85,6 +89,17 @@ impl Browser {
         let target = wait(browser.call("Target.createTarget", json!({ "url": "about:blank" }))?)?;
         let attach = json!({ "targetId": target["targetId"], "flatten": true });
         let mut session = wait(browser.call("Target.attachToTarget", attach)?)?;
+        // Its start goes on for seconds after it first answers, and would slow the first trials.
+        let (deadline, mut spent) = (Instant::now() + PATIENCE, 0.0);
+        while Instant::now() < deadline {
+            thread::sleep(LULL);
+            let processes = wait(browser.call("SystemInfo.getProcessInfo", json!({}))?)?;
+            let processes = processes["processInfo"].as_array().into_iter().flatten();
+            let total: f64 = processes.filter_map(|process| process["cpuTime"].as_f64()).sum();
+            if total - mem::replace(&mut spent, total) < LULL.as_secs_f64() / 10.0 {
+                break;
+            }
+        }
         browser.page = session.get_mut("sessionId").map(Value::take);
         let script = include_str!("chromium.js");
         wait(browser.evaluate(format!("const noise = new Uint8Array({:?});\n{script}", *NOISE))?)?;

@@ -22,7 +22,7 @@ const HALF_LIFE: Duration = Duration::from_millis(200);
 /// What running trials tell of their work.
 #[derive(Debug, Default)]
 pub(super) struct Load {
-    /// Sent since the gauge last looked.
+    /// Sent since the gauge last looked. A costly client's count several times.
     pub(super) packets: AtomicU64,
     starting: AtomicUsize,
 }

@@ -5,6 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4, TcpListener},
     panic,
     process::Stdio,
+    sync::Barrier,
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -58,6 +59,9 @@ impl Live {
         }
         if contender.server == Server::Tquic && !made_up(|plan| !plan.uploads()) {
             return Some("its server only serves files".to_owned());
+        }
+        if contender.first_window.is_some() {
+            return Some("the edge has no setting for the first window; use --sim".to_owned());
         }
         if contender.client == Client::Okhttp && okhttp::command().is_none() {
             return Some(
@@ -126,12 +130,15 @@ impl Stage<'_> {
                 Ends::new(number, network, flow.contender.tcp_controller.as_deref())
             })
             .collect::<io::Result<Vec<_>>>()?;
+        let weight = if job.contender.client == Client::Chromium { chromium::WEIGHT } else { 1 };
         let mut wire = Wire::new(network, Path::for_trial(network, job.seed), &ends)
-            .counting_in(&self.load.packets);
+            .counting_in(&self.load.packets, weight);
+        let all_serve = &Barrier::new(flows.len());
         let ended = wire.during(|| {
             thread::scope(|scope| {
-                let start =
-                    |(number, (flow, ends))| scope.spawn(move || self.flow(number, flow, ends));
+                let start = |(number, (flow, ends))| {
+                    scope.spawn(move || self.flow(number, flow, ends, all_serve))
+                };
                 let threads: Vec<_> = flows.iter().zip(&ends).enumerate().map(start).collect();
                 let join = |thread: thread::ScopedJoinHandle<'_, _>| {
                     thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
@@ -139,15 +146,15 @@ impl Stage<'_> {
                 threads.into_iter().map(join).collect::<io::Result<Vec<_>>>()
             })
         })?;
-        let (Report { started, exchanges, repairs }, usage) =
-            match ended.into_iter().collect::<Result<Vec<_>, _>>() {
-                Ok(mut reports) => reports.swap_remove(0),
-                Err(error) => return Ok((Err(error), wire.lateness)),
-            };
         let epoch = SystemTime::now() - wire.epoch.map_or(Duration::ZERO, |epoch| epoch.elapsed());
-        let start = started.duration_since(epoch).unwrap_or_default();
-        let observed = Observed { exchanges, repairs, start, log: wire.path.into_log(), usage };
-        Ok((Ok(observed), wire.lateness))
+        let seen = |ended: Result<Ended, String>| {
+            let (Report { started, exchanges, received, repairs }, usage) = ended?;
+            let start = started.duration_since(epoch).unwrap_or_default();
+            Ok(Observed { exchanges, received, repairs, start, log: Vec::new(), usage })
+        };
+        let seen = ended.into_iter().map(seen).collect::<Result<_, String>>();
+        let log = wire.path.into_log();
+        Ok((seen.map(|seen| Observed::of_flows(&job.cell.workload, seen, log)), wire.lateness))
     }
 
     /// Starts a flow's server. Gives its address on the link, and any tasks that work for it.
@@ -190,9 +197,12 @@ impl Stage<'_> {
         number: usize,
         flow: &Flow<'_>,
         ends: &Ends,
+        all_serve: &Barrier,
     ) -> io::Result<Result<Ended, String>> {
-        let (server, address, _tasks) =
-            self.load.starting(|| self.serve(number, flow, &ends.server))?;
+        let serving = self.load.starting(|| self.serve(number, flow, &ends.server));
+        // A server's start takes long enough to spoil the flows' timing.
+        all_serve.wait();
+        let (server, address, _tasks) = serving?;
         let idle = server.usage()?.cpu;
 
         ends.client.join()?;

@@ -52,7 +52,7 @@ pub(super) struct Wire<'a> {
     /// When the first packet was sent: the path's time zero.
     pub(super) epoch: Option<Instant>,
     pub(super) lateness: Lateness,
-    counter: Option<&'a AtomicU64>,
+    counter: Option<(&'a AtomicU64, u64)>,
 }
 
 impl<'a> Wire<'a> {
@@ -60,9 +60,9 @@ impl<'a> Wire<'a> {
         Self { network, flows, path, epoch: None, lateness: Lateness::default(), counter: None }
     }
 
-    /// Adds one to `counter` for each packet sent.
-    pub(super) fn counting_in(self, counter: &'a AtomicU64) -> Self {
-        Self { counter: Some(counter), ..self }
+    /// Adds `weight` to `counter` for each packet sent.
+    pub(super) fn counting_in(self, counter: &'a AtomicU64, weight: u64) -> Self {
+        Self { counter: Some((counter, weight)), ..self }
     }
 
     /// Carries packets for as long as `work` runs.
@@ -118,8 +118,8 @@ impl<'a> Wire<'a> {
             let Some(packet) = host.device.read()? else { break };
             let now = self.epoch.get_or_insert_with(Instant::now).elapsed();
             self.path.send(now, direction, packet);
-            if let Some(counter) = self.counter {
-                counter.fetch_add(1, Relaxed);
+            if let Some((counter, weight)) = self.counter {
+                counter.fetch_add(weight, Relaxed);
             }
         }
         Ok(())
