@@ -4,6 +4,7 @@ mod bench;
 mod link;
 mod page;
 mod real;
+mod refresh;
 mod report;
 
 use std::{
