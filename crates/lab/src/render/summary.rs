@@ -209,9 +209,10 @@ impl Results {
             Some(multiples) => format!("{subject} took {multiples} times the floor"),
             None => format!("{}: {subject} had medians of {headline}", measure.label()),
         };
-        // A ratio of times near zero says nothing.
+        // A ratio of figures near zero says nothing.
+        let near_zero = matches!(measure, Measure::Setup | Measure::Dropped | Measure::AllDropped);
         if let Some(&(worst, cell)) =
-            ratios.last().filter(|_| measure.less_is_better() && measure != Measure::Setup)
+            ratios.last().filter(|_| measure.less_is_better() && !near_zero)
         {
             let ahead = ratios.iter().filter(|(ratio, _)| *ratio < 1.0 / LEVEL).count();
             let behind = ratios.iter().filter(|(ratio, _)| *ratio > LEVEL).count();

@@ -176,6 +176,16 @@ fn a_smaller_first_window_costs_an_image_round_trips() {
 }
 
 #[test]
+fn a_finding_gives_shares_of_drops_and_no_ratio_of_them() {
+    let desk = Desk::new();
+    let crowd = "workload = [{ bulk = { duration = '3s', flows = 2, settle = '0s' } }]";
+    let rest = "measures = ['all-dropped']\nnetwork = [{ like = 'cable' }]";
+    desk.write("e.toml", format!("version = 1\n{crowd}\n{rest}"));
+    let Ended { err, .. } = desk.run("bench e.toml --sim --trials 1");
+    assert!(err.contains("Fulmar had medians of") && !err.contains("best peer"), "{err}");
+}
+
+#[test]
 fn a_wrong_call_is_refused_before_any_trial() {
     let desk = Desk::new();
     desk.write("typo.toml", "version = 1\n\ntrails = 3\n");
