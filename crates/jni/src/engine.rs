@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 
 use crate::fault::{Fault, Result};
 use crate::java::{self, Host, Upcall};
-use crate::lock;
 use crate::message::{Reader, Writer};
 use crate::scope::Callbacks;
+use crate::{lock, trial};
 
 /// The longest that `Fulmar.close` waits for the state to be written.
 const CLOSE_LIMIT: Duration = Duration::from_secs(3);
@@ -95,8 +95,12 @@ fn runtime() -> Result<Handle> {
         return Ok(handle.clone());
     }
     let refused = |error| Fault::invalid(format!("cannot start the network thread: {error}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(refused)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .on_thread_unpark(|| _ = trial::set_inside(true))
+        .on_thread_park(|| _ = trial::set_inside(false))
+        .build()
+        .map_err(refused)?;
     let handle = runtime.handle().clone();
     let run = move || java::attached(|_| runtime.block_on(std::future::pending::<()>()));
     std::thread::Builder::new().name("Fulmar".into()).spawn(run).map_err(refused)?;

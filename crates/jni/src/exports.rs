@@ -12,6 +12,7 @@ use crate::handles::{self, Handle, get};
 use crate::java::{self, Array, Env, Object};
 use crate::message::Writer;
 use crate::scope::{Question, Scope};
+use crate::trial;
 
 /// Exports each function under its JNI name, with panics caught and faults thrown.
 macro_rules! exports {
@@ -25,6 +26,10 @@ macro_rules! exports {
 }
 
 exports! {
+    "beginTrial" fn begin_trial(env, path: Array) {
+        env.message(&path).text().map(|path| trial::begin(&path))
+    }
+
     "open" fn open(env, config: Array, host: Object) -> Handle {
         Ok(handles::add(Engine::open(env.message(&config), env.host(&host)?)?))
     }

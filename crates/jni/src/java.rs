@@ -13,6 +13,7 @@ use jni_sys::{
 use crate::fault::{self, Result};
 use crate::handles::Handle;
 use crate::message::{Reader, Writer};
+use crate::trial;
 
 /// Calls a function of the JNI table.
 macro_rules! jni {
@@ -107,7 +108,7 @@ pub(crate) fn references() -> usize {
 impl Env {
     /// The body of an exported function. A fault or a panic is thrown as an `IOException`.
     pub(crate) fn run<T: Default>(self, work: impl FnOnce() -> Result<T>) -> T {
-        fault::contain(work).unwrap_or_else(|fault| {
+        trial::with_inside(true, || fault::contain(work)).unwrap_or_else(|fault| {
             // SAFETY: nothing is called while an exception is pending, and the strings end in NUL.
             unsafe {
                 if !self.is_throwing() {
@@ -216,7 +217,8 @@ impl Host {
             // pending. The network thread never returns to Java, so local references are deleted.
             unsafe {
                 if !env.is_throwing() {
-                    answer.0 = jni!(env, CallObjectMethodA, self.0, method, arguments.as_ptr());
+                    let java = || jni!(env, CallObjectMethodA, self.0, method, arguments.as_ptr());
+                    answer.0 = trial::with_inside(false, java);
                 }
                 if env.is_throwing() {
                     jni!(env, ExceptionClear);

@@ -16,6 +16,7 @@ mod inbox;
 mod java;
 mod message;
 mod scope;
+mod trial;
 mod upload;
 
 /// Takes a lock. One caught panic must not turn every later call into one.

@@ -32,6 +32,7 @@ public class LoadingTest extends Rig {
   private static final Logger LOGGER = Logger.getLogger("dev.fulmar");
   private final List<String> log = new CopyOnWriteArrayList<>();
   private final AtomicInteger libraryReads = new AtomicInteger();
+  private volatile Runnable onLibraryRead = () -> {};
 
   @Before
   public void listen() {
@@ -131,19 +132,31 @@ public class LoadingTest extends Rig {
   }
 
   @Test
-  public void threeRunsThatDieInTheirFirstCallSwitchItOff() throws Exception {
-    Path strikes = folder.getRoot().toPath().resolve("crashes");
-    for (int run = 0; run < 3; run++) {
-      // What the file holds in mid-call is what a crash there would leave.
+  public void runsThatAreKilledInALongPollAreNotHeldAgainstIt() throws Exception {
+    for (int run = 0; run < 4; run++) {
+      // What the file holds at some moment is what a death then would leave.
       AtomicReference<String> left = new AtomicReference<>();
       try (App app = launch(library(), true)) {
         assertEquals("h3", app.fetch(serve(visit -> {
-          left.set(Files.readString(strikes));
+          Thread.sleep(300);
+          left.set(strikes());
           visit.reply(200, "");
         })));
       }
-      assertFalse(Files.exists(strikes));
-      Files.writeString(strikes, left.get());
+      dieLeaving(left.get());
+    }
+  }
+
+  @Test
+  public void threeRunsThatDieWhileItLoadsSwitchItOff() throws Exception {
+    Path strikes = strikesFile();
+    for (int run = 0; run < 3; run++) {
+      AtomicReference<String> left = new AtomicReference<>();
+      onLibraryRead = () -> left.set(strikes());
+      try (App app = launch(library(), true)) {
+        assertEquals("h3", app.fetch());
+      }
+      dieLeaving(left.get());
     }
     libraryReads.set(0);
     try (App app = launch(library(), true)) {
@@ -155,6 +168,24 @@ public class LoadingTest extends Rig {
     Files.writeString(strikes, Files.readString(strikes).replaceFirst("\\d+\n", "1000\n"));
     try (App app = launch(library(), true)) {
       assertEquals("long ago is forgiven", "h3", app.fetch());
+    }
+  }
+
+  private Path strikesFile() {
+    return folder.getRoot().toPath().resolve("crashes");
+  }
+
+  /** The file is a new one, since that run's library is still alive here. */
+  private void dieLeaving(String strikes) throws IOException {
+    Files.deleteIfExists(strikesFile());
+    Files.writeString(strikesFile(), strikes);
+  }
+
+  private String strikes() {
+    try {
+      return Files.readString(strikesFile());
+    } catch (IOException e) {
+      return "";
     }
   }
 
@@ -194,6 +225,7 @@ public class LoadingTest extends Rig {
       @Override
       public InputStream getResourceAsStream(String name) {
         libraryReads.incrementAndGet();
+        onLibraryRead.run();
         return packed == null ? null : new ByteArrayInputStream(packed);
       }
     };

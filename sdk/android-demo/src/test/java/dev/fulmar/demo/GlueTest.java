@@ -1,5 +1,8 @@
 package dev.fulmar.demo;
 
+import static android.app.ApplicationExitInfo.REASON_CRASH_NATIVE;
+import static android.app.ApplicationExitInfo.REASON_LOW_MEMORY;
+import static android.app.ApplicationExitInfo.REASON_USER_REQUESTED;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertTrue;
@@ -7,7 +10,6 @@ import static org.robolectric.Shadows.shadowOf;
 
 import android.app.ActivityManager;
 import android.app.Application;
-import android.app.ApplicationExitInfo;
 import android.content.Intent;
 import android.net.ConnectivityManager;
 import android.net.LinkProperties;
@@ -15,12 +17,17 @@ import android.net.Network;
 import android.net.NetworkCapabilities;
 import dev.fulmar.Fulmar;
 import dev.fulmar.FulmarAndroid;
+import java.io.ByteArrayInputStream;
 import java.io.File;
 import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.List;
 import okhttp3.OkHttpClient;
 import okhttp3.Request;
 import okhttp3.Response;
+import okio.Buffer;
 import org.junit.After;
 import org.junit.Rule;
 import org.junit.Test;
@@ -34,6 +41,9 @@ import org.robolectric.shadows.ShadowNetworkCapabilities;
 /** What {@link FulmarAndroid} adds. */
 @RunWith(RobolectricTestRunner.class)
 public class GlueTest {
+  private static final String OURS = "/data/app/demo/base.apk!libfulmar_jni.so";
+  private static final String THEIRS = "/data/app/demo/lib/arm64/libplayer.so";
+
   @Rule public final Site site = new Site();
   private final Application app = RuntimeEnvironment.getApplication();
   private final ConnectivityManager networks = app.getSystemService(ConnectivityManager.class);
@@ -79,15 +89,80 @@ public class GlueTest {
   }
 
   @Test
-  public void threeNativeCrashesInARowSwitchItOff() throws IOException {
-    for (int pid = 1; pid <= 3; pid++) {
+  public void threeCrashesInTheLibrarySwitchItOffHoweverLaterRunsEnd() throws IOException {
+    threeExits(REASON_CRASH_NATIVE, tombstone(OURS, THEIRS));
+    assertEquals("h2", launchAndFetch());
+    threeExits(REASON_USER_REQUESTED, null);
+    assertEquals("h2", launchAndFetch());
+    assertFalse(fulmar.isActive());
+  }
+
+  @Test
+  public void anotherLibrarysCrashesDoNotCountEvenWhileOursWasAtWork() throws IOException {
+    threeExits(REASON_CRASH_NATIVE, tombstone(THEIRS, OURS));
+    leaveThreeMarks();
+    assertEquals("h3", launchAndFetch());
+  }
+
+  @Test
+  public void crashesWithNoUsableReportCountOnlyIfTheyLeftTheMark() throws IOException {
+    byte[] whole = tombstone(OURS, THEIRS);
+    for (byte[] report : Arrays.asList(null, "----- pid 7 at noon -----".getBytes(), Arrays.copyOf(whole, whole.length - 1))) {
+      threeExits(REASON_CRASH_NATIVE, report);
+      assertEquals("h3", launchAndFetch());
+    }
+    threeExits(REASON_CRASH_NATIVE, null);
+    leaveThreeMarks();
+    assertEquals("h2", launchAndFetch());
+  }
+
+  @Test
+  public void runsThatTheSystemKilledDoNotCount() throws IOException {
+    threeExits(REASON_LOW_MEMORY, null);
+    leaveThreeMarks();
+    assertEquals("h3", launchAndFetch());
+  }
+
+  private void threeExits(int reason, byte[] report) {
+    for (int run = 0; run < 3; run++) {
       shadowOf(app.getSystemService(ActivityManager.class)).addApplicationExitInfo(
-          ApplicationExitInfoBuilder.newBuilder().setPid(pid).setReason(ApplicationExitInfo.REASON_CRASH_NATIVE)
+          ApplicationExitInfoBuilder.newBuilder().setPid(run + 1).setProcessName(Application.getProcessName()).setReason(reason)
+              .setTraceInputStream(report == null ? null : new ByteArrayInputStream(report))
               .setTimestamp(System.currentTimeMillis()).build());
     }
+  }
+
+  private void leaveThreeMarks() throws IOException {
+    Path folder = Files.createDirectories(app.getNoBackupFilesDir().toPath().resolve("fulmar"));
+    Files.writeString(folder.resolve("crashes"), "1 0.1.0 3 " + System.currentTimeMillis() + "\n");
+  }
+
+  /** Thread 9 crashed in one library, while thread 8 was in another. */
+  private static byte[] tombstone(String crashedIn, String otherIn) {
+    Buffer tombstone = field(2, new Buffer().writeUtf8("fingerprint")).writeByte(6 << 3).writeByte(9);
+    for (int id : new int[] {8, 9}) {
+      Buffer thread = field(4, field(6, new Buffer().writeUtf8("/lib64/libc.so")));
+      thread.write(field(4, field(6, new Buffer().writeUtf8(id == 9 ? crashedIn : otherIn))).readByteString());
+      Buffer entry = new Buffer().writeByte(1 << 3).writeByte(id).write(field(2, thread).readByteString());
+      tombstone.write(field(16, entry).readByteString());
+    }
+    return tombstone.readByteArray();
+  }
+
+  /** A protocol buffer's field of bytes. */
+  private static Buffer field(int number, Buffer content) {
+    Buffer field = new Buffer();
+    for (int varint : new int[] {number << 3 | 2, (int) content.size()}) {
+      for (; varint > 127; varint >>= 7) field.writeByte(varint | 128);
+      field.writeByte(varint);
+    }
+    return field.write(content.readByteString());
+  }
+
+  private String launchAndFetch() throws IOException {
+    if (fulmar != null) fulmar.close();
     start();
-    assertEquals("h2", fetch());
-    assertFalse(fulmar.isActive());
+    return fetch();
   }
 
   private void start() {

@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import android.app.ActivityManager
+import android.app.Application
 import android.app.ApplicationExitInfo
 import android.content.BroadcastReceiver
 import android.content.Context
@@ -23,10 +24,26 @@ internal class AndroidPlatform(private val context: Context) : Platform {
     override fun stateDirectory() = File(context.noBackupFilesDir, "fulmar")
 
     @ChecksApiLevel
-    override fun nativeCrashes(sinceMillis: Long): Int {
-        if (SDK_INT < 30) return 0
-        val exits = context.getSystemService(ActivityManager::class.java)?.getHistoricalProcessExitReasons(null, 0, CrashGuard.STRIKES)
-        return exits.orEmpty().takeWhile { it.reason == ApplicationExitInfo.REASON_CRASH_NATIVE && it.timestamp > sinceMillis }.size
+    override fun latestExits(sinceMillis: Long): List<Exit> {
+        if (SDK_INT < 30) return emptyList()
+        val exits = ArrayList<Exit>()
+        try {
+            val all = context.getSystemService(ActivityManager::class.java)?.getHistoricalProcessExitReasons(null, 0, 0)
+            for (exit in all.orEmpty()) {
+                if (exit.processName != Application.getProcessName() || exit.timestamp <= sinceMillis) continue
+                exits.add(if (exit.reason == ApplicationExitInfo.REASON_CRASH_NATIVE) blame(exit) else Exit.OTHER)
+                if (exits.last() == Exit.OTHER || exits.size == CrashGuard.STRIKES) break
+            }
+        } catch (e: RuntimeException) {
+            warn("Fulmar can't tell how the last runs ended: $e")
+        }
+        return exits
+    }
+
+    @ChecksApiLevel
+    private fun blame(crash: ApplicationExitInfo): Exit {
+        quietly { crash.traceInputStream?.let { return Tombstone.blame(it) } }
+        return Exit.SOME_CRASH
     }
 
     override fun watch(engine: Engine): Closeable = NetworkWatcher(context, engine).apply { start() }

@@ -3,44 +3,51 @@ package dev.fulmar.internal
 import java.io.File
 import java.io.IOException
 import java.util.concurrent.TimeUnit
-import java.util.concurrent.atomic.AtomicBoolean
 
 /**
  * Keeps native code from being loaded once it has crashed several runs in a row.
  *
- * A crash can write nothing, so a strike is written before each risky step (loading, and the first
- * call), and taken back after it. Android 11 and later also report crashes that came at any other time.
+ * A crash can write nothing, so a strike is written before loading. The library then keeps it in force
+ * only while its own code is running (`trial.rs`), so a run that dies elsewhere, or waiting, leaves none.
+ * Where the system says how runs ended, it has the last word.
  *
- * The file is one line: its format, Fulmar's version, the strikes, and the time of the last.
+ * The file is one line: 1 if it is in force, Fulmar's version, the strikes, and the time of the last.
  */
 internal class CrashGuard(directory: File?, private val platform: Platform?) {
     private val file = directory?.let { File(it, "crashes") }
-    private val untried = AtomicBoolean(true)
     private var strikes = 0
 
     /** @throws IOException if the strikes are used up. */
-    fun whileStarting(start: () -> Long): Long {
+    fun check() {
         val since = System.currentTimeMillis() - TimeUnit.DAYS.toMillis(PARDON_DAYS)
-        strikes = read(since)
-        if (strikes < STRIKES && (platform?.nativeCrashes(since) ?: 0) >= STRIKES) {
-            strikes = STRIKES
-            write(strikes)
-        }
+        val written = read(since)
+        strikes = if (written == BARRED) written else confirmed(written, since)
         if (strikes >= STRIKES) {
+            if (written != BARRED) write(BARRED)
             throw IOException("native code crashed $STRIKES times in a row; it is tried again after $PARDON_DAYS days or an update")
-        }
-        write(strikes + 1)
-        try {
-            return start()
-        } finally {
-            write(strikes)
         }
     }
 
-    /** Whether this call is the first, which must end with [survived]. */
-    fun beginTrial(): Boolean = untried.getAndSet(false).also { if (it) write(strikes + 1) }
+    fun whileLoading(load: () -> Unit) {
+        write(strikes + 1)
+        try {
+            load()
+            Native.beginTrial(message { text(file?.path.orEmpty()) })
+        } catch (e: Throwable) {
+            file?.delete()
+            throw e
+        }
+    }
 
-    fun survived() = write(0)
+    private fun confirmed(written: Int, since: Long): Int {
+        val exits = platform?.latestExits(since).orEmpty()
+        if (exits.isEmpty()) return written
+        var ours = 0
+        for (exit in exits) {
+            if (exit == Exit.OWN_CRASH || (exit == Exit.SOME_CRASH && ours < written)) ours++ else break
+        }
+        return ours
+    }
 
     private fun read(since: Long): Int {
         quietly {
@@ -54,12 +61,26 @@ internal class CrashGuard(directory: File?, private val platform: Platform?) {
     /** A full disk costs the guard and nothing else. */
     private fun write(count: Int) = quietly {
         file?.parentFile?.mkdirs()
-        if (count == 0) file?.delete() else file?.writeText("$PREFIX$count ${System.currentTimeMillis()}\n")
+        // Another process may still be marking the old file.
+        file?.delete()
+        file?.writeText("$PREFIX$count ${System.currentTimeMillis()}\n")
     }
 
     companion object {
         const val STRIKES = 3
+
+        /** In place of a count: the verdict stands, however the runs without native code end. */
+        private const val BARRED = STRIKES + 1
         private const val PARDON_DAYS = 7L
         private const val PREFIX = "1 ${Native.VERSION} "
     }
+}
+
+/** How a run of the app ended, as the system tells it. */
+internal enum class Exit {
+    OWN_CRASH,
+
+    /** A native crash, with nothing to say whose. */
+    SOME_CRASH,
+    OTHER,
 }

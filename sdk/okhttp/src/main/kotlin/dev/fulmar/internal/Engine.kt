@@ -16,7 +16,6 @@ import java.util.concurrent.atomic.AtomicInteger
 /** The life of one native client: loading, switching on and off, and what it was told meanwhile. */
 internal class Engine(private val settings: Settings) : Host() {
     private val directory by lazy { settings.directory ?: settings.platform?.stateDirectory() }
-    val guard by lazy { CrashGuard(directory, settings.platform) }
     private val startLock = Any()
     private val panics = AtomicInteger()
 
@@ -95,11 +94,10 @@ internal class Engine(private val settings: Settings) : Host() {
         synchronized(startLock) {
             if (closed || handle != 0L) return
             val insides = Insides.get()
-            val opened =
-                guard.whileStarting {
-                    Library.load(loader, directory, settings.digests)
-                    Native.open(config(insides), this)
-                }
+            val guard = CrashGuard(directory, settings.platform)
+            guard.check()
+            Library.load(loader, directory, settings.digests, guard)
+            val opened = Native.open(config(insides), this)
             if (!adopt(opened)) Native.close(opened)
         }
     }

@@ -15,7 +15,7 @@ import java.util.concurrent.Callable
 
 /** Finds the native library: in the app, in this jar, or where [store] put it. It loads once a process. */
 internal object Library {
-    private const val NAME = "fulmar_jni"
+    const val NAME = "fulmar_jni"
 
     /** Far above a release build, so that a debug build fits too. */
     private const val MAX_BYTES = 64L shl 20
@@ -26,12 +26,11 @@ internal object Library {
         private set
 
     @Synchronized
-    fun load(loader: Runnable?, directory: File?, digests: List<String>) {
+    fun load(loader: Runnable?, directory: File?, digests: List<String>, guard: CrashGuard) {
         if (isLoaded) return
         try {
-            if (loader != null) loader.run() else loadFromAnywhere(directory, digests)
-            // It fails here, and not in a call, if something else was loaded.
-            Native.liveObjects()
+            // The guard calls the library, so it fails here, and not in a call, if something else was loaded.
+            guard.whileLoading { if (loader != null) loader.run() else loadFromAnywhere(directory, digests) }
             isLoaded = true
         } catch (e: LinkageError) {
             throw IOException("its native library can't be loaded: ${e.message}", e)

@@ -28,6 +28,9 @@ internal object Native {
     const val NO_TLS = 6
     const val BAD_BODY = 7
 
+    /** Hands over the file of [CrashGuard], or none if [path] is empty. */
+    @JvmStatic external fun beginTrial(path: ByteArray)
+
     @JvmStatic external fun open(config: ByteArray, host: Host): Long
 
     @JvmStatic external fun close(engine: Long)

@@ -22,8 +22,8 @@ internal class Settings : Cloneable {
 internal interface Platform {
     fun stateDirectory(): File
 
-    /** How many of the app's latest runs, since [sinceMillis] and in a row, ended in a native crash. */
-    fun nativeCrashes(sinceMillis: Long): Int
+    /** How this process's last few runs since [sinceMillis] ended, latest first. It is empty if the system doesn't say. */
+    fun latestExits(sinceMillis: Long): List<Exit>
 
     /** Tells [engine] of the network and of Data Saver, now and until the result is closed. */
     fun watch(engine: Engine): Closeable

@@ -27,12 +27,7 @@ internal class Transport(private val engine: Engine) : Interceptor {
     override fun intercept(chain: Interceptor.Chain): Response {
         val insides = Insides.get()
         val scope = scope(chain, insides) ?: return chain.proceed(chain.request())
-        val trial = engine.guard.beginTrial()
-        try {
-            return Hop(engine, scope, chain, insides).run()
-        } finally {
-            if (trial) engine.guard.survived()
-        }
+        return Hop(engine, scope, chain, insides).run()
     }
 
     /** Null if the request is OkHttp's alone. */
