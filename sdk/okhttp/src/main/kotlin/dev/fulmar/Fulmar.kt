@@ -42,8 +42,10 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     /**
      * Replaces the policy document, and stores it. This writes a file, so keep it off the main thread.
      *
+     * One that says `kill` also keeps the native library from being loaded, now and in later runs.
+     *
      * @throws IllegalArgumentException if it is malformed. While the native library is not loaded it
-     *     is only kept, and then a malformed one costs a log line.
+     *     is only stored, and then a malformed one costs a log line.
      */
     public fun setPolicy(json: String): Unit = engine.setPolicy(json)
 

@@ -31,6 +31,7 @@ public final class Launch implements LoadingTest.App {
     }
   }
 
+  @Override public void setPolicy(String json) { fulmar.setPolicy(json); }
   @Override public void enable() { fulmar.setEnabled(true); }
   @Override public Future<?> install(Callable<InputStream> download) { return fulmar.installLibrary(download); }
   @Override public void close() { fulmar.close(); }

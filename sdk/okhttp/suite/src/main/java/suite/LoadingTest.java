@@ -29,6 +29,8 @@ import suite.rig.Rig;
 /** Finding the native library. Each {@link Launch} has Fulmar's classes afresh, as a new process would. */
 public class LoadingTest extends Rig {
   private static final String NAME = System.mapLibraryName("fulmar_jni");
+  private static final String KILL = "{\"version\": 1, \"kill\"\n: true}";
+  private static final String LIVE = "{\"version\": 1, \"salt\": \"\\\"kill\\\": true\"}";
   private static final Logger LOGGER = Logger.getLogger("dev.fulmar");
   private final List<String> log = new CopyOnWriteArrayList<>();
   private final AtomicInteger libraryReads = new AtomicInteger();
@@ -80,6 +82,52 @@ public class LoadingTest extends Rig {
       assertEquals(0, libraryReads.get());
       app.enable();
       assertEquals("h3", app.fetch());
+    }
+  }
+
+  @Test
+  public void aStoredKillKeepsTheLibraryFromLoadingUntilItIsLifted() throws Exception {
+    try (App app = launch(library(), true)) {
+      app.setPolicy(KILL);
+    }
+    libraryReads.set(0);
+    try (App app = launch(library(), true)) {
+      assertEquals("h2", app.fetch());
+      assertEquals(0, libraryReads.get());
+      expectOneLine("the policy says kill");
+      app.setPolicy(LIVE);
+      assertEquals("h3", app.fetch());
+    }
+  }
+
+  @Test
+  public void aPolicySetWhileSwitchedOffIsKept() throws Exception {
+    for (String policy : List.of(KILL, LIVE)) {
+      try (App app = launch(library(), false)) {
+        app.setPolicy(policy);
+      }
+      assertEquals(0, libraryReads.get());
+      try (App app = launch(library(), true)) {
+        assertEquals(policy.equals(KILL) ? "h2" : "h3", app.fetch());
+      }
+    }
+  }
+
+  @Test
+  public void aBadPolicyLiftsNoKill() throws Exception {
+    try (App app = launch(library(), false)) {
+      app.setPolicy(KILL);
+      app.setPolicy("<html>sign in to this Wi-Fi</html>");
+    }
+    try (App app = launch(library(), true)) {
+      assertEquals("h2", app.fetch());
+    }
+    libraryReads.set(0);
+    try (App app = launch(library(), true)) {
+      assertEquals("h2", app.fetch());
+      assertEquals(0, libraryReads.get());
+      assertThrows(IllegalArgumentException.class, () -> app.setPolicy("{}"));
+      assertEquals("h2", app.fetch());
     }
   }
 
@@ -242,6 +290,8 @@ public class LoadingTest extends Rig {
     }
 
     void enable();
+
+    void setPolicy(String json);
 
     Future<?> install(Callable<InputStream> download);
   }

@@ -34,7 +34,8 @@ internal class Engine(private val settings: Settings) : Host() {
     // These are guarded by `this`.
     private val scopes = LinkedHashMap<Access, Scope>(MAX_SCOPES, 1f, true)
     private var watcher: Closeable? = null
-    private var policy: String? = null
+    private val policies by lazy { PolicyStore(directory, settings.policy) }
+    private var killed = false
     private var appSavesData = false
     private var systemSavesData = false
 
@@ -93,6 +94,7 @@ internal class Engine(private val settings: Settings) : Host() {
     private fun start(loader: Runnable?) {
         synchronized(startLock) {
             if (closed || handle != 0L) return
+            if (isKilled()) return warn("Fulmar is off, and calls use TCP: the policy says kill")
             val insides = Insides.get()
             val guard = CrashGuard(directory, settings.platform)
             guard.check()
@@ -100,6 +102,13 @@ internal class Engine(private val settings: Settings) : Host() {
             val opened = Native.open(config(insides), this)
             if (!adopt(opened)) Native.close(opened)
         }
+    }
+
+    /** Once the library is loaded, it obeys the policy by itself. */
+    @Synchronized
+    private fun isKilled(): Boolean {
+        killed = !Library.isLoaded && policies.saysKill()
+        return killed
     }
 
     private fun config(insides: Insides) = message {
@@ -114,11 +123,14 @@ internal class Engine(private val settings: Settings) : Host() {
         if (closed) return false
         handle = opened
         setDataSaver()
-        try {
-            policy?.let(::applyPolicy)
-        } catch (e: IllegalArgumentException) {
-            warn("Fulmar keeps its old policy: ${e.message}")
+        for (policy in policies.unread()) {
+            try {
+                applyPolicy(policy)
+            } catch (e: IllegalArgumentException) {
+                warn("Fulmar keeps its old policy: ${e.message}")
+            }
         }
+        policies.clear()
         watcher = settings.platform?.watch(this)
         return true
     }
@@ -162,11 +174,15 @@ internal class Engine(private val settings: Settings) : Host() {
         awaitStart()
         synchronized(this) {
             if (handle == 0L) {
-                policy = json
-                return
+                policies.keep(json)
+                if (!killed || isKilled()) return
+                starting = null
+                enable(enabled)
             }
         }
-        applyPolicy(json)
+        // After a kill is lifted, the caller still hears if the document is bad.
+        awaitStart()
+        if (handle != 0L) applyPolicy(json)
     }
 
     private fun applyPolicy(json: String) {
