@@ -1,9 +1,11 @@
 package dev.fulmar
 
 import dev.fulmar.internal.Engine
+import dev.fulmar.internal.HOST_NAME
 import dev.fulmar.internal.Platform
 import dev.fulmar.internal.Settings
 import dev.fulmar.internal.Transport
+import dev.fulmar.internal.origin
 import okhttp3.HttpUrl
 import okhttp3.Interceptor
 import okhttp3.OkHttpClient
@@ -89,11 +91,17 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     public class Builder {
         private val settings = Settings()
 
-        /** Says that `https://host:port` speaks HTTP/3, so that its first call can use it. */
+        /**
+         * Says that `https://host:port` speaks HTTP/3, so that its first call can use it.
+         *
+         * @throws IllegalArgumentException if [host] is not one name or address. A pattern is not.
+         */
         public fun hint(host: String, port: Int): Builder {
-            val origin = HttpUrl.Builder()
-            origin.scheme("https").host(host).port(port)
-            return apply { settings.hints += origin.build() }
+            val origin = origin(host, port)
+            // OkHttp takes more than the core does, and the core would refuse to start.
+            val name = origin.host.removeSuffix(".")
+            require(':' in name || (name.length <= 253 && HOST_NAME.matches(name))) { "not a host name or address: $host" }
+            return apply { settings.hints += origin }
         }
 
         /** With false, no native code is loaded until [isEnabled] is set. */

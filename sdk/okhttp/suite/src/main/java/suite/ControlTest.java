@@ -11,6 +11,7 @@ import dev.fulmar.Priority;
 import java.io.IOException;
 import java.net.SocketTimeoutException;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
@@ -188,6 +189,28 @@ public class ControlTest extends Rig {
   public void noContentHasNoBodyWhateverItsLength() throws IOException {
     use(hinted());
     assertEquals("", get(serve(visit -> visit.head(204, "Content-Length: 4000"))));
+    assertEquals(List.of("h3"), events.protocols);
+  }
+
+  @Test
+  public void aHintIsRefusedWithItsValueOrLeavesFulmarOn() throws IOException {
+    Fulmar.Builder builder = hinted();
+    List<String> hosts = new ArrayList<>(List.of("*.example.com", ".a.test", "a..test", "a.test.", "a.test..", ".", "[::1]", "::1",
+        "::ffff:1.2.3.4", "bücher.test", "a".repeat(64) + ".test", "a.".repeat(126) + "a.", "a.".repeat(127) + "a"));
+    for (char c = ' '; c < 127; c++) hosts.add("a" + c + "b.test");
+    List<String> refused = new ArrayList<>();
+    for (String host : hosts) {
+      try {
+        builder.hint(host, 443);
+      } catch (IllegalArgumentException e) {
+        assertTrue(e.getMessage(), e.getMessage().contains(host));
+        refused.add(host);
+      }
+    }
+    assertTrue(refused.contains("*.example.com"));
+    assertTrue(refused.toString(), Collections.disjoint(refused, List.of("a.test.", "[::1]", "bücher.test", "a_b.test")));
+    use(builder);
+    get(hello());
     assertEquals(List.of("h3"), events.protocols);
   }
 

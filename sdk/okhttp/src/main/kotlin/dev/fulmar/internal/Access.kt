@@ -58,3 +58,5 @@ internal data class Access(
 }
 
 internal fun origin(host: String, port: Int): HttpUrl = HttpUrl.Builder().scheme("https").host(host).port(port).build()
+
+internal val HOST_NAME = Regex("""[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*""")
