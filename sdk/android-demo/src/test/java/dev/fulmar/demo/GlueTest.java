@@ -34,7 +34,11 @@ import org.junit.Test;
 import org.junit.runner.RunWith;
 import org.robolectric.RobolectricTestRunner;
 import org.robolectric.RuntimeEnvironment;
+import org.robolectric.annotation.Config;
+import org.robolectric.annotation.Implementation;
+import org.robolectric.annotation.Implements;
 import org.robolectric.shadows.ShadowActivityManager.ApplicationExitInfoBuilder;
+import org.robolectric.shadows.ShadowConnectivityManager;
 import org.robolectric.shadows.ShadowNetwork;
 import org.robolectric.shadows.ShadowNetworkCapabilities;
 
@@ -73,6 +77,37 @@ public class GlueTest {
     join(2, NetworkCapabilities.TRANSPORT_CELLULAR);
     assertEquals("h3", fetch());
     assertTrue(lastRecord(), lastRecord().contains("\"network\":\"cellular\""));
+  }
+
+  @Test
+  @Config(shadows = Refusing.class)
+  public void aSystemThatThrowsCostsNoMoreThanThatPieceOfNews() throws IOException {
+    Refusing.refuses = true;
+    start();
+    assertEquals("h3", fetch());
+    join(1, NetworkCapabilities.TRANSPORT_WIFI);
+    Refusing.refuses = false;
+    join(2, NetworkCapabilities.TRANSPORT_ETHERNET);
+    assertEquals("h3", fetch());
+    assertTrue(lastRecord(), lastRecord().contains("\"network\":\"ethernet\""));
+  }
+
+  @Implements(ConnectivityManager.class)
+  public static class Refusing extends ShadowConnectivityManager {
+    static volatile boolean refuses;
+
+    @Implementation
+    @Override
+    protected NetworkCapabilities getNetworkCapabilities(Network network) {
+      throw new SecurityException("Package android does not belong to 10123");
+    }
+
+    @Implementation
+    @Override
+    protected int getRestrictBackgroundStatus() {
+      if (refuses) throw new SecurityException();
+      return super.getRestrictBackgroundStatus();
+    }
   }
 
   /** Data saver is fixed when a connection is made, so a new connection shows that it was heard. */

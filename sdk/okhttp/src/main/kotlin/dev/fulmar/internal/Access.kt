@@ -31,9 +31,14 @@ internal data class Access(
     fun isDirect(url: HttpUrl): Boolean {
         if (!url.isHttps || tls == null || trustManager == null || sockets !== SocketFactory.getDefault()) return false
         if (proxy != null) return proxy.type() == Proxy.Type.DIRECT
-        val origin = origin(url.host, url.port).toUri()
-        val first = if (origin.host == null) null else proxySelector.select(origin)?.firstOrNull()
-        return first == null || first.type() == Proxy.Type.DIRECT
+        try {
+            val origin = origin(url.host, url.port).toUri()
+            val first = if (origin.host == null) null else proxySelector.select(origin)?.firstOrNull()
+            return first == null || first.type() == Proxy.Type.DIRECT
+        } catch (_: RuntimeException) {
+            // OkHttp may have a connection, and no need to ask. If it does ask, the caller gets the exception.
+            return false
+        }
     }
 
     companion object {

@@ -27,15 +27,13 @@ internal class AndroidPlatform(private val context: Context) : Platform {
     override fun latestExits(sinceMillis: Long): List<Exit> {
         if (SDK_INT < 30) return emptyList()
         val exits = ArrayList<Exit>()
-        try {
+        logging("tell how the last runs ended") {
             val all = context.getSystemService(ActivityManager::class.java)?.getHistoricalProcessExitReasons(null, 0, 0)
             for (exit in all.orEmpty()) {
                 if (exit.processName != Application.getProcessName() || exit.timestamp <= sinceMillis) continue
                 exits.add(if (exit.reason == ApplicationExitInfo.REASON_CRASH_NATIVE) blame(exit) else Exit.OTHER)
                 if (exits.last() == Exit.OTHER || exits.size == CrashGuard.STRIKES) break
             }
-        } catch (e: RuntimeException) {
-            warn("Fulmar can't tell how the last runs ended: $e")
         }
         return exits
     }
@@ -61,21 +59,20 @@ private class NetworkWatcher(private val context: Context, private val engine: E
     private var told: String? = null
 
     fun start() {
-        try {
-            lookAround()
+        // Android 11 can throw here even with the permission, and the callback then still works.
+        logging(FOLLOW) { lookAround() }
+        logging(FOLLOW) {
             val action =
                 if (SDK_INT >= 24) ConnectivityManager.ACTION_RESTRICT_BACKGROUND_CHANGED else ConnectivityManager.CONNECTIVITY_ACTION
             context.registerReceiver(this, IntentFilter(action))
             receiving = true
             if (SDK_INT >= 24) callback = Callback().also { manager.registerDefaultNetworkCallback(it) }
-        } catch (e: RuntimeException) {
-            warn("Fulmar can't follow the network, for which it needs ACCESS_NETWORK_STATE: $e")
         }
     }
 
     override fun close() {
-        if (receiving) context.unregisterReceiver(this)
-        callback?.let { manager.unregisterNetworkCallback(it) }
+        logging("stop following Data Saver") { if (receiving) context.unregisterReceiver(this) }
+        logging("stop following the network") { callback?.let { manager.unregisterNetworkCallback(it) } }
     }
 
     override fun onReceive(context: Context, intent: Intent) {
@@ -126,7 +123,7 @@ private class NetworkWatcher(private val context: Context, private val engine: E
         private var capabilities: NetworkCapabilities? = null
         private var link: LinkProperties? = null
 
-        override fun onAvailable(network: Network) {
+        override fun onAvailable(network: Network) = logging(FOLLOW) {
             // From API 26 both arrive next, and asking here could give stale answers.
             capabilities = if (SDK_INT >= 26) null else manager.getNetworkCapabilities(network)
             link = if (SDK_INT >= 26) null else manager.getLinkProperties(network)
@@ -143,8 +140,12 @@ private class NetworkWatcher(private val context: Context, private val engine: E
             changed(network)
         }
 
-        private fun changed(network: Network) {
+        private fun changed(network: Network) = logging(FOLLOW) {
             if (capabilities != null && link != null) update(network, capabilities, link)
         }
+    }
+
+    private companion object {
+        const val FOLLOW = "follow the network, for which it needs ACCESS_NETWORK_STATE"
     }
 }

@@ -8,7 +8,7 @@ import java.util.concurrent.TimeUnit
 import java.util.logging.Logger
 
 /** The threads that all instances share. Each ends after a few idle seconds. */
-internal object Background : ThreadFactory {
+internal object Background : ThreadFactory, Thread.UncaughtExceptionHandler {
     private const val IDLE_SECONDS = 5L
 
     /** How many records may wait for a slow listener. Later ones are dropped. */
@@ -28,7 +28,22 @@ internal object Background : ThreadFactory {
             ThreadPoolExecutor.DiscardPolicy(),
         )
 
-    override fun newThread(work: Runnable) = Thread(work, "Fulmar worker").apply { isDaemon = true }
+    override fun newThread(work: Runnable) = Thread(work, "Fulmar worker").also {
+        it.isDaemon = true
+        it.uncaughtExceptionHandler = this
+    }
+
+    /** Android's own handler would kill the app. */
+    override fun uncaughtException(thread: Thread, e: Throwable) = warn("Fulmar's work in the background threw $e")
+}
+
+/** For work that nobody waits for, on a thread that must live on or that is the system's. */
+internal inline fun logging(what: String, work: () -> Unit) {
+    try {
+        work()
+    } catch (e: RuntimeException) {
+        warn("Fulmar can't $what: $e")
+    }
 }
 
 internal fun warn(line: String) = Logger.getLogger("dev.fulmar").warning(line)

@@ -14,7 +14,11 @@ internal class DnsRecords(private val host: String, private val services: Buffer
     private var failure: IOException? = null
 
     fun lookUp(dns: Dns, port: Int): List<InetAddress> {
-        dns.newCall(Dns.Request(host, port)).enqueue(this)
+        val request = Dns.Request(host, port)
+        val call = dns.newCall(request)
+        // The default call would run `lookup` on a thread of OkHttp's, where an unchecked exception kills the app.
+        if (call.javaClass == Dns { emptyList() }.newCall(request).javaClass) return dns.lookup(host)
+        call.enqueue(this)
         over.await()
         failure?.let { if (addresses.isEmpty()) throw it }
         return addresses

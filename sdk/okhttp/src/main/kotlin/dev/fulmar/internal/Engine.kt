@@ -86,7 +86,7 @@ internal class Engine(private val settings: Settings) : Host() {
     private fun startOrWarn() {
         try {
             start(loader)
-        } catch (e: Exception) {
+        } catch (e: Throwable) {
             warn("Fulmar is off, and calls use TCP: ${e.message ?: e}")
         }
     }
@@ -131,7 +131,7 @@ internal class Engine(private val settings: Settings) : Host() {
             }
         }
         policies.clear()
-        watcher = settings.platform?.watch(this)
+        logging("follow the network") { watcher = settings.platform?.watch(this) }
         return true
     }
 
@@ -234,17 +234,9 @@ internal class Engine(private val settings: Settings) : Host() {
     override fun call(what: Int, handle: Long, message: ByteArray?): ByteArray? {
         when (what) {
             WARNING -> warn("Fulmar is ${reader(message).text()}")
-            RECORD -> Background.records.execute { deliver(reader(message).text()) }
+            RECORD -> Background.records.execute { settings.listener?.onRecord(reader(message).text()) }
         }
         return null
-    }
-
-    private fun deliver(record: String) {
-        try {
-            settings.listener?.onRecord(record)
-        } catch (e: RuntimeException) {
-            warn("Fulmar's record listener threw $e")
-        }
     }
 
     private companion object {
