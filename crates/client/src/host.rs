@@ -9,6 +9,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use fulmar_route::Attempt;
@@ -96,6 +97,25 @@ impl Handover {
     /// The record so far. Its `why` says why TCP.
     pub fn record(&self) -> &Record {
         &self.exchange.record
+    }
+
+    /// For the record: the host looked up the name for this request, which took so long.
+    pub fn resolved(&mut self, lookup: Duration) {
+        if !self.resuming {
+            self.exchange.record.dns = Some(lookup);
+        }
+    }
+
+    /// For the record: the host made a connection for this request, which took so long with its TLS.
+    pub fn connected(&mut self, handshake: Duration) {
+        if !self.resuming {
+            self.exchange.record.handshake = Some(handshake);
+        }
+    }
+
+    /// For the record: the host has sent this much of the request's body, in all.
+    pub fn sent(&mut self, bytes: u64) {
+        self.exchange.host_sent(bytes);
     }
 
     /// The response's head, as it came off the wire. Returns how many bytes to drop, unreported,

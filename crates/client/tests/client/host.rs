@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fulmar::host::{Handover, Next, Overrides, Started, TcpStack};
 use fulmar::{
@@ -25,6 +26,9 @@ fn hosted(server: &Server, mode: Mode) -> Client {
 async fn carry(server: &Server, mut handover: Handover, into: &mut Vec<u8>) -> Result<(), Error> {
     let (head, mut body) =
         server.client(Mode::TcpOnly).send(handover.request().clone()).await?.into_parts();
+    handover.resolved(Duration::from_millis(1));
+    handover.connected(Duration::from_millis(2));
+    handover.sent(3);
     let skip = handover.response(Protocol::Http2, head.status, &head.headers)?;
     handover.waiting();
     let bytes = body.collect(usize::MAX).await?.slice(skip as usize..);
@@ -60,6 +64,8 @@ async fn what_the_host_reports_teaches_the_client_and_is_recorded() {
     let record = &client.recent_records()[0];
     assert_eq!((record.protocol, record.why), (Some(Protocol::Http2), Some(Why::Undiscovered)));
     assert_eq!((record.status, record.bytes_received, record.error), (Some(200), 100, None));
+    let times = [record.dns, record.handshake].map(|time| time.unwrap().as_millis());
+    assert_eq!((times, record.bytes_sent), ([1, 2], 3));
     while fetch(&server, &client, "/file/100").await.unwrap().1 == 0 {}
     assert_eq!(client.recent_records().last().unwrap().why, Some(Why::AltSvc));
 }

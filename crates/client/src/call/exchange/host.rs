@@ -80,6 +80,10 @@ impl Exchange {
         }
     }
 
+    pub(crate) fn host_sent(&self, bytes: u64) {
+        crate::lock(&self.upload).bytes = bytes;
+    }
+
     pub(crate) fn host_data(&mut self, attempt: Attempt, bytes: u64) -> Result<(), Error> {
         if self.count(attempt, bytes) { Ok(()) } else { Err(self.dismissal()) }
     }
