@@ -190,6 +190,18 @@ impl Exchange {
         })
     }
 
+    /// `Native.kt` says which is which.
+    pub(crate) fn tcp_figure(&self, which: i32, figure: u64) -> Result<()> {
+        self.handover(|handover| {
+            match which {
+                0 => handover.resolved(Duration::from_nanos(figure)),
+                1 => handover.connected(Duration::from_nanos(figure)),
+                _ => handover.sent(figure),
+            }
+            Ok(())
+        })
+    }
+
     /// Returns how many bytes to skip.
     pub(crate) fn tcp_response(&self, mut message: Reader) -> Result<u64> {
         let protocol = if message.flag()? { Protocol::Http2 } else { Protocol::Http1 };

@@ -121,6 +121,10 @@ exports! {
         Ok(env.array(&get::<Exchange>(exchange)?.tcp_request()?))
     }
 
+    "tcpFigure" fn tcp_figure(env, exchange: Handle, which: jint, figure: jlong) {
+        get::<Exchange>(exchange)?.tcp_figure(which, figure.try_into().map_err(Fault::invalid)?)
+    }
+
     "tcpResponse" fn tcp_response(env, exchange: Handle, head: Array) -> jlong {
         Ok(get::<Exchange>(exchange)?.tcp_response(env.message(&head))? as jlong)
     }

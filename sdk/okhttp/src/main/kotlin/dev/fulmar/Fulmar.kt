@@ -1,10 +1,10 @@
 package dev.fulmar
 
 import dev.fulmar.internal.Engine
+import dev.fulmar.internal.Entrance
 import dev.fulmar.internal.HOST_NAME
 import dev.fulmar.internal.Platform
 import dev.fulmar.internal.Settings
-import dev.fulmar.internal.Transport
 import dev.fulmar.internal.origin
 import okhttp3.HttpUrl
 import okhttp3.Interceptor
@@ -27,7 +27,7 @@ import java.util.concurrent.Future
  * One instance serves any number of clients and threads. On Android, start with [FulmarAndroid].
  */
 public class Fulmar private constructor(private val engine: Engine) : Closeable {
-    private val interceptor = Transport(engine).Entrance()
+    private val interceptor = Entrance(engine)
 
     /** For `OkHttpClient.Builder.addInterceptor`. Its place among the others doesn't matter. */
     public fun interceptor(): Interceptor = interceptor

@@ -22,9 +22,11 @@
 -keep,allowobfuscation class okhttp3.Handshake
 -keepclassmembers class okhttp3.Response$Builder { okhttp3.internal.connection.Exchange exchange; }
 -keep class okhttp3.internal.tls.CertificateBlocklist { ** INSTANCE; boolean isBlocklisted(okhttp3.Handshake); }
+-keep class okio.AsyncTimeout { long timeoutAt; }
 
 # Their presence tells OkHttp's version.
 -keep class okhttp3.TrailersSource
+-keepclassmembers interface okhttp3.Call { void addEventListener(okhttp3.EventListener); }
 -keep class okhttp3.Dns$Record$ServiceMetadata
 
 # These are implemented by proxies, which go by the methods' names and need their throws clauses.

@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import dev.fulmar.Priority
+import okhttp3.Call
 import okhttp3.Request
 import java.io.IOException
 import java.io.InterruptedIOException
@@ -12,8 +13,11 @@ import java.util.Collections
 import javax.net.ssl.SSLException
 
 /** Owns a native exchange. One whose body is never closed is ended when it is collected. */
-internal class Exchange(val handle: Long, priority: Priority?) {
+internal class Exchange(val handle: Long, priority: Priority?, private val call: Call?) {
     private val lease = Lease(this, handle, priority)
+
+    /** Whether the call timeout still applies. */
+    @Volatile var isTimed = true
 
     init {
         Lease.open.add(lease)
@@ -26,12 +30,19 @@ internal class Exchange(val handle: Long, priority: Priority?) {
     /** @throws IOException if a body that came over TCP is not whole. */
     fun finish() = lease.end(Native.FINISHED)
 
+    /** The app gave up, or its call timeout did, which is an error. */
+    fun abandon() = end(givenUp())
+
+    private fun givenUp() =
+        if (isTimed && call?.isCanceled() == true && Insides.get().isOutOfTime(call)) Native.TIMED_OUT else Native.CANCELED
+
     fun fail(e: IOException) = end(
-        when (e) {
-            is InterruptedIOException -> Native.TIMED_OUT
-            is UnknownHostException -> Native.NO_ADDRESS
-            is ConnectException -> Native.NO_CONNECTION
-            is SSLException -> Native.NO_TLS
+        when {
+            call?.isCanceled() == true || Thread.currentThread().isInterrupted -> givenUp()
+            e is InterruptedIOException -> Native.TIMED_OUT
+            e is UnknownHostException -> Native.NO_ADDRESS
+            e is ConnectException -> Native.NO_CONNECTION
+            e is SSLException -> Native.NO_TLS
             else -> Native.LOST
         },
     )

@@ -34,6 +34,7 @@ internal class Hop(
     private val scope: Scope,
     private val chain: Interceptor.Chain,
     private val insides: Insides,
+    private val events: TcpEvents,
 ) : InvocationHandler {
     val call: Call = chain.call()
     val listener: EventListener get() = insides.listener(call)
@@ -78,7 +79,7 @@ internal class Hop(
                 request.tag(Labels::class.java)?.values?.forEach { text(it.key).text(it.value) }
             }
         try {
-            exchange = Exchange(Native.stage(scope.handle, outline, signal), priority)
+            exchange = Exchange(Native.stage(scope.handle, outline, signal), priority, call)
         } catch (e: IOException) {
             translate(e)
             return false
@@ -140,12 +141,14 @@ internal class Hop(
     }
 
     private fun overOkHttp(request: Request): Response {
+        events.reportTo(exchange)
         try {
             val response = chain.proceed(request)
+            exchange.isTimed = request.body?.isDuplex() != true
             val body = reported(response).buffer().asResponseBody(response.body.contentType(), response.body.contentLength())
             return response.newBuilder().body(body).build()
         } catch (e: Throwable) {
-            if (e is IOException && !call.isCanceled()) exchange.fail(e) else exchange.end(Native.CANCELED)
+            if (e is IOException) exchange.fail(e) else exchange.abandon()
             throw e
         }
     }
@@ -202,7 +205,8 @@ internal class Hop(
         listener.responseHeadersStart(call)
         listener.responseHeadersEnd(call, head)
         // As in OkHttp, a duplex call may stay open for as long as it likes.
-        if (request.body?.isDuplex() == true) (call.timeout() as? AsyncTimeout)?.exit()
+        exchange.isTimed = request.body?.isDuplex() != true
+        if (!exchange.isTimed) (call.timeout() as? AsyncTimeout)?.exit()
         withBody(head)
     }
 
@@ -273,7 +277,7 @@ internal class Hop(
 
     /** Sends over TCP a request that has been through the app's interceptors already. */
     fun overSideCall(request: Request): Response {
-        val side = scope.tcp.newCall(chain, request)
+        val side = scope.tcp.newCall(chain, request, TcpEvents(EventListener.NONE).apply { reportTo(exchange) })
         sideCall = side
         if (canceled) side.cancel()
         return side.execute()
@@ -321,7 +325,7 @@ internal class Hop(
 
     private fun cancel() {
         canceled = true
-        exchange.end(Native.CANCELED)
+        exchange.abandon()
         sideCall?.cancel()
         signal.wake()
     }

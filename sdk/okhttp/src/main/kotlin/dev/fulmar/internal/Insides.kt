@@ -7,6 +7,7 @@ import okhttp3.Interceptor
 import okhttp3.OkHttpClient
 import okhttp3.Protocol
 import okhttp3.Response
+import okio.AsyncTimeout
 import java.io.IOException
 import java.lang.reflect.Field
 import java.lang.reflect.InvocationHandler
@@ -37,11 +38,15 @@ internal class Insides private constructor() {
     private val expectMoreExchanges = field(callClass, "expectMoreExchanges", Boolean::class.java)
     private val callDone = callClass.getDeclaredMethod("callDone", IOException::class.java).apply { isAccessible = true }
 
+    private val timeoutAt = field(AsyncTimeout::class.java, "timeoutAt", Long::class.java)
+
     private val exchangeParts = listOf(callClass, EventListener::class.java, finderClass, codecClass)
     private val newExchange = exchangeClass.constructors.first { new -> new.parameterTypes.all { it in exchangeParts } }
 
     /** From 5.4, an interceptor can change the `Dns`, the trust and more for one call. */
     val hasChainSettings = Interceptor.Chain::class.java.methods.any { it.name == "getDns" }
+
+    private val canAddListener = Call::class.java.methods.any { it.name == "addEventListener" }
 
     /** From 5.5, a `Dns` can return HTTPS records. */
     val hasDnsRecords = optional("okhttp3.Dns\$Record\$ServiceMetadata") != null
@@ -55,13 +60,24 @@ internal class Insides private constructor() {
 
     val http3: Protocol = Protocol.values().firstOrNull { it.toString() == "h3" } ?: Protocol.QUIC
 
-    /** Puts [transport] where OkHttp would connect, unless the call has one or is not a plain one of OkHttp's. */
-    fun insert(chain: Interceptor.Chain, transport: Transport) {
+    /** Puts a transport where OkHttp would connect, unless the call has one or is not a plain one of OkHttp's. */
+    fun insert(chain: Interceptor.Chain, engine: Engine) {
         if (!chainClass.isInstance(chain) || forWebSocket.getBoolean(chain.call())) return
         @Suppress("UNCHECKED_CAST")
         val list = interceptors.get(chain) as? ArrayList<Interceptor> ?: return
         val index = list.indexOfFirst { connectClass.isInstance(it) }
-        if (index > 0 && list[index - 1] !is Transport) list.add(index, transport)
+        if (index > 0 && list[index - 1] !is Transport) list.add(index, Transport(engine, listenTo(chain.call())))
+    }
+
+    private fun listenTo(call: Call): TcpEvents {
+        if (canAddListener) return TcpEvents(EventListener.NONE).also { call.addEventListener(it) }
+        return TcpEvents(listener(call)).also { eventListener.set(call, it) }
+    }
+
+    /** Whether the call timeout has run out. OkHttp then cancels the call, and says why only when it is over. */
+    fun isOutOfTime(call: Call): Boolean {
+        val timeout = call.timeout()
+        return (timeout.timeoutNanos() != 0L || timeout.hasDeadline()) && System.nanoTime() - timeoutAt.getLong(timeout) >= 0
     }
 
     fun client(call: Call) = client.get(call) as OkHttpClient

@@ -28,6 +28,11 @@ internal object Native {
     const val NO_TLS = 6
     const val BAD_BODY = 7
 
+    // Figures for the record of a request that OkHttp carries.
+    const val LOOKUP_NANOS = 0
+    const val HANDSHAKE_NANOS = 1
+    const val BYTES_SENT = 2
+
     /** Hands over the file of [CrashGuard], or none if [path] is empty. */
     @JvmStatic external fun beginTrial(path: ByteArray)
 
@@ -78,6 +83,8 @@ internal object Native {
 
     /** The GET that OkHttp is to send, to resume a body or to measure TCP. */
     @JvmStatic external fun tcpRequest(exchange: Long): ByteArray
+
+    @JvmStatic external fun tcpFigure(exchange: Long, which: Int, figure: Long)
 
     /** Returns how many bytes to drop from the start of the body. */
     @JvmStatic external fun tcpResponse(exchange: Long, head: ByteArray): Long

@@ -88,7 +88,7 @@ internal class ResponseSource(private val hop: Hop, private val length: Long, ti
         if (closed) return
         closed = true
         tcp?.close()
-        hop.exchange.end(if (received == length) Native.FINISHED else Native.CANCELED)
+        if (received == length) hop.exchange.end(Native.FINISHED) else hop.exchange.abandon()
         complete(null)
     }
 

@@ -36,7 +36,7 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         val question = reader(message)
         when (what) {
             VERIFY -> return trust.objection(question.text(), question.readByteString()).toByteArray()
-            MEASURE -> Background.workers.execute { tcp.measure(Exchange(handle, null)) }
+            MEASURE -> Background.workers.execute { tcp.measure(Exchange(handle, null, null)) }
             else -> answerLater(what, handle, question.text(), question.number())
         }
         return ByteArray(0)

@@ -54,10 +54,12 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
         readMillis = chain.readTimeoutMillis()
     }
 
-    fun newCall(chain: Interceptor.Chain, request: Request): Call = timed(chain.connectTimeoutMillis(), chain.readTimeoutMillis())
-        .writeTimeout(chain.writeTimeoutMillis().toLong(), TimeUnit.MILLISECONDS)
-        .build()
-        .newCall(request)
+    fun newCall(chain: Interceptor.Chain, request: Request, listener: EventListener): Call =
+        timed(chain.connectTimeoutMillis(), chain.readTimeoutMillis())
+            .eventListener(listener)
+            .writeTimeout(chain.writeTimeoutMillis().toLong(), TimeUnit.MILLISECONDS)
+            .build()
+            .newCall(request)
 
     private fun timed(connect: Int, read: Int) =
         client.newBuilder().connectTimeout(connect.toLong(), TimeUnit.MILLISECONDS).readTimeout(read.toLong(), TimeUnit.MILLISECONDS)

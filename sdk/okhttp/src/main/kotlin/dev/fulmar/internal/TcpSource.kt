@@ -48,7 +48,7 @@ internal class TcpSource(private val exchange: Exchange, response: Response, hea
     }
 
     override fun close() {
-        exchange.end(Native.CANCELED)
+        exchange.abandon()
         super.close()
     }
 

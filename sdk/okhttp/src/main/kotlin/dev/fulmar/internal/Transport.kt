@@ -8,26 +8,12 @@ import java.io.IOException
  * Stands just before OkHttp's `ConnectInterceptor`. So redirects, authentication, cookies, gzip and
  * the cache all work above it, and falling back to TCP is `chain.proceed`.
  */
-internal class Transport(private val engine: Engine) : Interceptor {
-    /** The app's interceptor, which only puts the transport in its place. */
-    inner class Entrance : Interceptor {
-        @Volatile private var warned = false
-
-        override fun intercept(chain: Interceptor.Chain): Response {
-            if (chain.connection() != null) {
-                if (!warned) warn("Fulmar does nothing as a network interceptor: use addInterceptor")
-                warned = true
-            } else if (engine.awaitActive() != 0L) {
-                Insides.get().insert(chain, this@Transport)
-            }
-            return chain.proceed(chain.request())
-        }
-    }
-
+internal class Transport(private val engine: Engine, private val events: TcpEvents) : Interceptor {
     override fun intercept(chain: Interceptor.Chain): Response {
         val insides = Insides.get()
+        events.reportTo(null)
         val scope = scope(chain, insides) ?: return chain.proceed(chain.request())
-        return Hop(engine, scope, chain, insides).run()
+        return Hop(engine, scope, chain, insides, events).run()
     }
 
     /** Null if the request is OkHttp's alone. */
