@@ -1,5 +1,6 @@
 package suite;
 
+import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
@@ -7,15 +8,23 @@ import dev.fulmar.Fulmar;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.net.SocketTimeoutException;
+import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicReference;
 import javax.net.ssl.SSLPeerUnverifiedException;
+import okhttp3.Call;
 import okhttp3.Dns;
 import okhttp3.Protocol;
+import okhttp3.Response;
 import okhttp3.tls.HandshakeCertificates;
+import okio.BufferedSink;
 import org.junit.Test;
 import suite.rig.Edge;
+import suite.rig.Events;
 import suite.rig.Origin;
 import suite.rig.Rig;
+import suite.rig.Wait;
 
 /** What only OkHttp 5.5 has. */
 public class NewOkHttpTest extends Rig {
@@ -40,6 +49,37 @@ public class NewOkHttpTest extends Rig {
     }
     assertTrue(events.protocols.contains("h3"));
     assertTrue(String.join("", fulmar.recentRecords()).contains("\"why\":\"https-record\""));
+  }
+
+  @Test
+  public void aDuplexCallMayBeSilentUntilItsRequestEnds() throws Exception {
+    String url = serve(visit -> {
+      Thread.sleep(600);
+      visit.head(200, "Transfer-Encoding: chunked");
+      Thread.sleep(600);
+      visit.chunk("late\n");
+      over.await();
+    });
+    for (String protocol : List.of("h2", "h3")) {
+      if (protocol.equals("h3")) use(hinted());
+      get(hello());
+      AtomicReference<BufferedSink> up = new AtomicReference<>();
+      Call call = client.newBuilder().readTimeout(Duration.ofMillis(300)).build()
+          .newCall(to(url).post(streamed(Kind.DUPLEX, -1, sink -> {
+            up.set(sink);
+            sink.writeUtf8("hello").flush();
+          })).build());
+      try (Response response = call.execute()) {
+        assertEquals(protocol, Events.name(response.protocol()));
+        assertEquals("late", response.body().source().readUtf8Line());
+        Wait.background(() -> {
+          Thread.sleep(100);
+          up.get().close();
+          return null;
+        });
+        assertThrows(SocketTimeoutException.class, response.body().source()::readUtf8Line);
+      }
+    }
   }
 
   private static ServerSocket tlsServer() throws IOException {

@@ -50,6 +50,9 @@ internal class Hop(
 
     @Volatile private var canceled = false
 
+    @Volatile var duplexOpen = false
+        private set
+
     @Volatile private var sideCall: Call? = null
 
     fun run(): Response {
@@ -232,7 +235,8 @@ internal class Hop(
         if (body != null && whole == null) {
             val sink = RequestSink(this, body, null, chain.writeTimeoutMillis())
             if (!sink.awaitReader()) return true
-            if (body.isDuplex()) unfinished.incrementAndGet()
+            duplexOpen = body.isDuplex()
+            if (duplexOpen) unfinished.incrementAndGet()
             bodyWritten = true
             sink.writeBody()
         }
@@ -243,7 +247,7 @@ internal class Hop(
         var head: ByteArray? = null
         var refused = !sent
         try {
-            if (sent) await(timeout(chain.readTimeoutMillis())) { Native.head(exchange.handle).also { head = it } != null }
+            if (sent) awaitResponse(timeout(chain.readTimeoutMillis())) { Native.head(exchange.handle).also { head = it } != null }
         } catch (e: NativeFailure) {
             // The server did nothing, but the core can't write a streamed body twice. OkHttp can.
             refused = e.kind == "refused" || e.kind == "invalid"
@@ -286,6 +290,12 @@ internal class Hop(
     /** The response is over, or a duplex request's body is. Returns what to throw. */
     fun partDone(e: IOException?): IOException? = if (unfinished.decrementAndGet() == 0) release(e) else e
 
+    fun duplexDone(e: IOException?): IOException? {
+        duplexOpen = false
+        signal.wake()
+        return partDone(e)
+    }
+
     private fun release(e: IOException?): IOException? {
         connection?.let { listener.connectionReleased(call, it) }
         return insides.release(call, standIn, e)
@@ -303,6 +313,13 @@ internal class Hop(
             }
             pause(seen, since, timeout)
         }
+    }
+
+    /** As in OkHttp 5, the read timeout starts only once a duplex request's body has ended. */
+    inline fun awaitResponse(timeout: Timeout, poll: () -> Boolean) {
+        var ready = false
+        if (duplexOpen) await(Timeout.NONE) { poll().also { ready = it } || !duplexOpen }
+        if (!ready) await(timeout, poll)
     }
 
     fun pause(seen: Int, since: Long, timeout: Timeout) {

@@ -104,7 +104,7 @@ internal class RequestSink(private val hop: Hop, private val body: RequestBody, 
         if (completed) return e
         completed = true
         if (e != null) hop.listener.requestFailed(hop.call, e) else hop.listener.requestBodyEnd(hop.call, written)
-        return if (body.isDuplex()) hop.partDone(e) else e
+        return if (body.isDuplex()) hop.duplexDone(e) else e
     }
 
     private companion object {

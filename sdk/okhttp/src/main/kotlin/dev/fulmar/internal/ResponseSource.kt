@@ -50,7 +50,7 @@ internal class ResponseSource(private val hop: Hop, private val length: Long, ti
 
     private fun readNative(sink: Buffer, byteCount: Long): Long {
         var count = 0
-        hop.await(timeout) { fill(sink, byteCount).also { count = it } != Native.PENDING }
+        hop.awaitResponse(timeout) { fill(sink, byteCount).also { count = it } != Native.PENDING }
         if (count == Native.TCP) return resume().read(sink, byteCount)
         if (count != Native.END) return count.toLong()
         quietly { trailers = reader(Native.trailers(hop.exchange.handle)).headers() }
