@@ -17,6 +17,9 @@ const MARKED_BETA: f64 = 0.85;
 /// pace (§4.3) at 25 packets. More evens flows out sooner, and drops more in a crowd.
 const GROWTH: (f64, f64) = (0.12, 0.008);
 
+/// Behind a policer, which has no buffer to spare a crowd of tiny windows, at most this share.
+const POLICED_GROWTH: f64 = 0.04;
+
 /// What it gains each round where there is plainly room: a share of itself, or of its lead.
 const QUICK_GROWTH: f64 = 0.2;
 
@@ -82,8 +85,11 @@ impl Ceiling {
             2.. if self.cause != Cause::Policer => self.level,
             _ => self.level - self.peak,
         };
-        let gain = (GROWTH.0 * self.level.cbrt() + GROWTH.1 * self.level).max(QUICK_GROWTH * room);
-        let gain = gain * (1.0 + RIVALRY * foreign);
+        let mut gain = GROWTH.0 * self.level.cbrt() + GROWTH.1 * self.level;
+        if self.cause == Cause::Policer {
+            gain = gain.min(POLICED_GROWTH * self.level);
+        }
+        let gain = gain.max(QUICK_GROWTH * room) * (1.0 + RIVALRY * foreign);
         self.level = (self.level + rounds * gain).max(self.peak + C * self.seconds.powi(3));
     }
 

@@ -124,6 +124,8 @@ impl Goodput {
         let first = self.landed / self.first_window;
         if self.clear_rounds >= 2 || (first < 1.25 && gap > -0.5) {
             let most = if first < 0.75 { self.window + landed } else { self.credit };
+            // In a crowd, others' bursts pass for stalls. So their headroom is reached by steps.
+            let shown = shown * (2.0 * self.base.rtt().div_duration_f64(target)).min(1.0);
             window = window.max((shown * if feedback.spread { 1.0 } else { 1.5 }).min(most));
         }
         let unused = feedback.limit == Limit::Application;
@@ -132,10 +134,10 @@ impl Goodput {
     }
 
     /// The base has grown by `stretch`. The queue wasn't ours, so neither was the need to give way.
-    /// If it has overflowed it is a rival's, and we claim half of the rate that we had.
+    /// If it has overflowed it is a rival's, and we claim the rate that we had.
     fn take_back(&mut self, stretch: f64) {
         if let Some(ceiling) = &mut self.ceiling {
-            self.held *= (stretch / 2.0).max(1.0);
+            self.held *= stretch;
             ceiling.lift(self.held);
         }
         self.window = self.held;
@@ -198,6 +200,8 @@ impl Controller for Goodput {
         if feedback.congested {
             self.fall(feedback);
         }
+        // What congestion cuts can't be taken back later.
+        self.held *= (self.most() / self.window).min(1.0).powi(2);
         self.window = self.window.min(self.most());
     }
 

@@ -132,7 +132,9 @@ impl Path {
         self.just_lost.clear();
         let rates = self.delivery.rates();
         let packet_time = self.best_rate().unwrap_or(newest.pace).time_for(MAX_MTU as u64);
-        let queued = self.rtt.is_queued(packet_time);
+        let unqueued = self.rtt.unqueued(packet_time);
+        let queued = self.rtt.present() > unqueued;
+        self.loss.on_rtt(now, queued, self.rtt.min()..unqueued);
         let excuse = self.loss.excuse(queued);
         let overdrive = Rate::of(self.delivery.per_round(), self.rtt.min()) * OVERDRIVE;
         if now > replace(&mut self.last_ack, now) + self.rtt.patience() * OUTAGE {
@@ -144,7 +146,7 @@ impl Path {
                 self.run = if arrived { 0 } else { run.saturating_add(1) };
                 let next = replace(&mut self.judged, packet.offset) + packet.size == packet.offset;
                 if arrived {
-                    self.loss.count(run, queued, packet.follows && next);
+                    self.loss.count(run, packet.follows && next);
                 }
                 if packet.sent >= self.called && !congested {
                     excess += if arrived { -excuse.runs } else { f64::from(run == 0) };

@@ -9,6 +9,7 @@
 //! queue stands, and only where the data flows. So witnessed loss is excused as far as it also
 //! shows with no queue, or in the other direction.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::tally::Tally;
@@ -21,6 +22,9 @@ const RECENT_PACKETS: f64 = 1500.0;
 
 /// What was seen with no queue fades by a factor of e in this time, so it has to be seen again.
 const UNQUEUED_MEMORY: Duration = Duration::from_secs(20);
+
+/// CoDel drops nothing until a queue has stood for 100 ms (RFC 8289 §4.2).
+const YOUNG_QUEUE: Duration = Duration::from_millis(80);
 
 /// The benefit of the doubt: with no queue, and with one. A single loss behind a queue is
 /// congestion, as it is for Cubic, so the two back off together.
@@ -56,8 +60,13 @@ pub(crate) struct Radio {
     all: Tally,
     /// Followers that arrived, and the losses just ahead of them.
     witnessed: Tally,
-    /// Those of them that found no queue.
+    /// Those of them that found no queue, or one too young to be managed.
     unqueued: Tally,
+    /// The least round trip known when that count began.
+    floor: Duration,
+    /// When there was last no queue, and whether one has stood since for long enough to drop from.
+    clear: Instant,
+    standing: bool,
     inbound: Tally,
     aged: Instant,
     /// Congestion has been called, so only the losses that were witnessed are believed.
@@ -67,7 +76,17 @@ pub(crate) struct Radio {
 impl Radio {
     pub(super) fn new(now: Instant) -> Self {
         let none = Tally::default();
-        Self { all: none, witnessed: none, unqueued: none, inbound: none, aged: now, called: false }
+        Self {
+            all: none,
+            witnessed: none,
+            unqueued: none,
+            inbound: none,
+            floor: Duration::MAX,
+            clear: now,
+            standing: false,
+            aged: now,
+            called: false,
+        }
     }
 
     /// Takes in what an earlier connection saw.
@@ -80,13 +99,25 @@ impl Radio {
         }
     }
 
+    /// Takes note of the queue, and of the round trips that show none. A flow that joins a queue
+    /// takes it for the floor, so once the floor falls, what it counted as unqueued is void.
+    pub(super) fn on_rtt(&mut self, now: Instant, queued: bool, unqueued: Range<Duration>) {
+        if self.floor > unqueued.end {
+            (self.unqueued, self.floor) = (Tally::default(), unqueued.start);
+        }
+        if !queued {
+            self.clear = now;
+        }
+        self.standing = now > self.clear + YOUNG_QUEUE;
+    }
+
     /// Counts a packet that arrived after `run` were lost.
-    pub(super) fn count(&mut self, run: u32, queued: bool, follows: bool) {
+    pub(super) fn count(&mut self, run: u32, follows: bool) {
         self.all.count(run);
         if follows {
             self.witnessed.count(run);
         }
-        if follows && !queued {
+        if follows && !self.standing {
             self.unqueued.count(run);
         }
     }

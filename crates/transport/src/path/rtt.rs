@@ -102,11 +102,10 @@ impl Rtt {
         }
     }
 
-    /// Whether the latest packets met a queue long enough to drop from, managed or not.
-    /// `packet_time` is how long the link takes over one.
-    pub(super) fn is_queued(&self, packet_time: Duration) -> bool {
-        let noise = (packet_time * 2).max(GRANULARITY * 3) + self.stalls.usual() / 2;
-        self.present() > self.min() + noise
+    /// The longest round trip that shows no queue to drop from, managed or not. `packet_time` is
+    /// how long the link takes over a packet.
+    pub(super) fn unqueued(&self, packet_time: Duration) -> Duration {
+        self.min() + (packet_time * 2).max(GRANULARITY * 3) + self.stalls.usual() / 2
     }
 
     pub(crate) fn min(&self) -> Duration {

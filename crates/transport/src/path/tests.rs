@@ -49,12 +49,13 @@ fn time(rtt: &mut Rtt, start: Instant, seconds: u64, of: impl Fn(u64) -> Duratio
 fn a_longer_route_passes_for_a_queue_until_the_floor_expires() {
     let start = Instant::now() + ms(1000);
     let mut rtt = Rtt::new(start, ms(100));
+    let queued = |rtt: &Rtt| rtt.present() > rtt.unqueued(ms(1));
     let now = time(&mut rtt, start, 1, |_| ms(40));
-    assert!(!rtt.is_queued(ms(1)));
+    assert!(!queued(&rtt));
     let now = time(&mut rtt, now, 10, |_| ms(90));
-    assert!(rtt.min() == ms(40) && rtt.is_queued(ms(1)));
+    assert!(rtt.min() == ms(40) && queued(&rtt));
     time(&mut rtt, now, 10, |_| ms(90));
-    assert!(rtt.min() == ms(90) && !rtt.is_queued(ms(1)));
+    assert!(rtt.min() == ms(90) && !queued(&rtt));
 }
 
 #[test]
@@ -148,10 +149,11 @@ fn lost_bytes_count_as_carried_only_as_far_as_a_radio_could_lose_them() {
 fn blamed(queued: bool, inbound: f64, mut lose: impl FnMut(&mut Rng) -> [bool; 2]) -> f64 {
     let (now, mut rng, mut run) = (Instant::now(), Rng::new(1), 0);
     let mut radio = Radio::new(now);
+    radio.on_rtt(now + ms(100), queued, ms(40)..ms(43));
     for _ in 0..2000 {
         for (follows, lost) in [false, true].into_iter().zip(lose(&mut rng)) {
             if !lost {
-                radio.count(run, queued, follows);
+                radio.count(run, follows);
             }
             run = if lost { run + 1 } else { 0 };
         }
@@ -181,23 +183,41 @@ fn loss_behind_a_queue_is_the_radios_only_if_the_other_direction_has_it_too() {
     assert!(blamed(true, 0.1, lose) >= 0.08);
 }
 
+const QUIET: Tally = Tally { packets: 1000.0, lost: 0.0, runs: 0.0 };
+
+/// A radio that has lost a tenth of its packets, one way, at a round trip of 90 ms and no queue.
+fn excused(now: Instant) -> Radio {
+    let mut radio = Radio::new(now);
+    radio.on_rtt(now, false, ms(90)..ms(93));
+    (0..1000).for_each(|index| radio.count(u32::from(index % 10 == 0), true));
+    radio.on_round(now, QUIET);
+    assert!(radio.excuse(true).runs > 0.09);
+    radio
+}
+
 #[test]
 fn an_excuse_lapses_unless_it_is_seen_again() {
     let now = Instant::now();
-    let mut radio = Radio::new(now);
-    (0..1000).for_each(|index| radio.count(u32::from(index % 10 == 0), false, true));
-    let quiet = Tally { packets: 1000.0, ..Tally::default() };
-    radio.on_round(now, quiet);
-    assert!(radio.excuse(true).runs > 0.09);
-    radio.on_round(now + Duration::from_secs(180), quiet);
+    let mut radio = excused(now);
+    radio.on_round(now + Duration::from_secs(180), QUIET);
     assert!(radio.excuse(true).runs < 0.01);
+}
+
+#[test]
+fn an_excuse_is_void_once_its_floor_proves_to_be_a_queue() {
+    let now = Instant::now();
+    let mut radio = excused(now);
+    radio.on_rtt(now, false, ms(88)..ms(91));
+    assert!(radio.excuse(true).runs > 0.09);
+    radio.on_rtt(now, false, ms(60)..ms(63));
+    assert_eq!(radio.excuse(true).runs, 0.0);
 }
 
 /// How often congestion is called in 10,000 packets, where `excused` of them may be lost.
 fn calls(excused: f64, pressing: bool, mut lose: impl FnMut(u32) -> bool) -> usize {
     let runs = excused / (1.0 - excused);
     let (excuse, mut alarm, mut run) =
-        (Excuse { runs, benefit: runs, length: 1.0 }, Alarm::default(), 0);
+        (Excuse { runs, benefit: runs, length: 1.0 + runs }, Alarm::default(), 0);
     let called = (0..10_000).filter(|index| {
         let lost = lose(*index);
         alarm.observe(!lost, run, pressing, excuse);
@@ -211,6 +231,7 @@ fn calls(excused: f64, pressing: bool, mut lose: impl FnMut(u32) -> bool) -> usi
 fn the_alarm_sleeps_through_excused_loss_and_wakes_at_more() {
     let mut rng = Rng::new(2);
     assert!(calls(0.1, false, |_| rng.chance(0.1)) <= 1);
+    assert!(calls(0.2, true, |_| rng.chance(0.2)) <= 1);
     assert!(calls(0.1, false, |_| rng.chance(0.3)) >= 100);
     assert_eq!(calls(0.0001, true, |index| index == 5000), 1);
 }

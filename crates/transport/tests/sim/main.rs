@@ -1,11 +1,13 @@
 //! The transport over a simulated link. Virtual time is exact, so these tests may assert on it.
 
 mod app;
+mod crowds;
 mod faults;
 mod handshake;
 mod measure;
 mod mtu;
 mod paths;
+mod radios;
 mod repair;
 mod sharing;
 mod speed;

@@ -33,6 +33,10 @@ pub(crate) fn drawn(seed: u64, max_loss: f64) -> Network {
     })
 }
 
+pub(crate) fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
 pub(crate) fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values[((values.len() - 1) as f64 * share).round() as usize]
@@ -66,7 +70,7 @@ pub(crate) fn cell(network: &Network, config: &Config, workload: Workload, trial
     }
 }
 
-/// What long downloads do to a link, once they have all started and settled.
+/// What long downloads do to a link.
 #[derive(Debug)]
 pub(crate) struct Sharing {
     /// Each flow's goodput in Mbit/s.
@@ -98,6 +102,27 @@ pub(crate) fn share(network: &Network, configs: &[Config], seed: u64, seconds: u
         world.join(config, ENDLESS);
         world.run_for(ms(2000 + seed * 37 % 100));
     }
+    watch(world, network, seconds)
+}
+
+/// Clients that start at random, at most `gap` milliseconds apart.
+pub(crate) fn gather(
+    network: &Network,
+    config: &Config,
+    workload: Workload,
+    clients: usize,
+    gap: u64,
+) -> World {
+    let (mut world, mut rng) = (World::new(network, 0), Rng::new(0));
+    for _ in 0..clients {
+        world.join(config, workload);
+        world.run_for(ms(rng.below(gap)));
+    }
+    world
+}
+
+/// Measures the next `seconds`. Drops count from the start.
+pub(crate) fn watch(mut world: World, network: &Network, seconds: u64) -> Sharing {
     let received = |world: &World| {
         world.flows.iter().map(|flow| flow.client.app().received).collect::<Vec<_>>()
     };

@@ -29,6 +29,17 @@ fn cubic_keeps_its_share() {
 }
 
 #[test]
+fn in_deeper_buffers_each_keeps_a_quarter_whichever_starts_first() {
+    for (buffer, cubic) in [(100, 0), (100, 1), (200, 0), (200, 1)] {
+        let mut configs = vec![Config::default()];
+        configs.insert(cubic, Config::stock());
+        let sharing = share(&link(buffer), &configs, 0, 20);
+        let part = sharing.mbit[cubic] / sharing.total();
+        assert!((0.25..=0.75).contains(&part), "{buffer}: {sharing:?}");
+    }
+}
+
+#[test]
 fn hosts_that_freeze_now_and_then_cost_neither_fairness_nor_a_short_queue() {
     for (seed, freezes) in (0..).zip([(0.5, ms(30)), (3.0, ms(10)), (5.0, ms(15))]) {
         let busy = |buffer| Network { freezes, ..link(buffer) };

@@ -1,13 +1,12 @@
 //! Loads stay near the floor, and within their allowance of bytes.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use fulmar_link::{Burst, Trace};
+use fulmar_link::Burst;
 use fulmar_transport::{Config, Congestion, Controller, Feedback, PathHint, Rate};
 
 use crate::app::{FEED, GALLERY, Workload, download};
-use crate::measure::{LOSSES, cell, drawn, share, surveyed};
+use crate::measure::{LOSSES, cell, drawn, surveyed};
 use crate::world::{Network, World, ms};
 
 #[test]
@@ -91,23 +90,11 @@ fn jitter_is_not_taken_for_a_queue() {
 }
 
 #[test]
-fn a_cellular_link_is_used_as_well_as_bbr_uses_it() {
-    let Some(data) = std::env::var_os("FULMAR_TEST_DATA") else {
-        assert!(std::env::var_os("CI").is_none(), "FULMAR_TEST_DATA is not set");
-        return println!("skipped a_cellular_link_is_used_as_well_as_bbr_uses_it: no traces");
-    };
-    for name in ["ATT-LTE-driving-2016", "Verizon-LTE-short"] {
-        let link = |end| {
-            let path = Path::new(&data).join(format!("traces/{name}.{end}"));
-            let trace: Trace = std::fs::read_to_string(path).unwrap().parse().unwrap();
-            fulmar_link::Config::new(trace, ms(70))
-        };
-        let network = Network::of(link("down"), link("up"));
-        let rate = |config| share(&network, &[config], 0, 60).total();
-        assert!(
-            rate(Config::default()) >= 0.9 * rate(Config::stock().controller(Congestion::Bbr)),
-            "{name}"
-        );
+fn a_feed_opens_quickly_on_a_fat_path_and_on_wifi_that_delivers_in_batches() {
+    let wifi = Network::new(20.0, 20.0, ms(40)).both(|link| link.batch = ms(25));
+    for (network, most) in [(Network::new(150.0, 50.0, ms(140)), 1.9), (wifi, 1.6)] {
+        let cell = cell(&network, &Config::default(), FEED, 5);
+        assert!(cell.median <= most, "{:?}: {cell:?}", network.rtt());
     }
 }
 
