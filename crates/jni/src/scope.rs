@@ -114,7 +114,7 @@ impl TcpStack for Callbacks {
     }
 }
 
-/// A count of addresses, the addresses, and then the HTTPS records that offer HTTP/3, best first.
+/// A count of addresses, the addresses, and then the HTTPS records, best first.
 fn resolution(mut answer: Reader) -> Result<Resolution> {
     let mut found = Resolution::from(Vec::new());
     for _ in 0..answer.number::<usize>()? {
@@ -128,7 +128,8 @@ fn resolution(mut answer: Reader) -> Result<Resolution> {
         record.priority = u16::try_from(found.https.len() + 1).unwrap_or(u16::MAX);
         record.target = answer.text()?;
         record.port = Some(answer.number()?).filter(|&port| port != 0);
-        record.alpn = vec!["h3".into()];
+        record.alpn.extend(answer.flag()?.then(|| "h3".into()));
+        record.ech = answer.flag()?;
         found.https.push(record);
     }
     Ok(found)

@@ -154,6 +154,8 @@ pub enum Why {
     Trial,
     /// TCP: this request failed on HTTP/3.
     Fallback,
+    /// TCP: the host's stack may encrypt its ClientHello, and HTTP/3 would show the name.
+    Ech,
 }
 
 impl Why {
@@ -172,6 +174,7 @@ impl Why {
             Self::Faster => "tcp-faster",
             Self::Trial => "tcp-trial",
             Self::Fallback => "fallback",
+            Self::Ech => "ech",
         }
     }
 }

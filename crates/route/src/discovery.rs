@@ -41,6 +41,8 @@ pub struct HttpsRecord {
     pub port: Option<u16>,
     /// The `alpn` parameter.
     pub alpn: Vec<String>,
+    /// Whether it has an `ech` parameter, with which a host's own TCP stack may hide the name.
+    pub ech: bool,
 }
 
 /// A host and a UDP port to try.

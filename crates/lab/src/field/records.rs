@@ -45,7 +45,7 @@ impl Record<'_> {
 
     /// Whether it was meant for HTTP/3 and ended on TCP.
     pub(super) fn fell_back(&self) -> bool {
-        let never_meant = ["forced", "policy", "cleartext", "undiscovered", "tcp-trial"];
+        let never_meant = ["forced", "policy", "cleartext", "undiscovered", "tcp-trial", "ech"];
         self.protocol.as_deref().is_some_and(|protocol| protocol != "h3")
             && self.why.as_deref().is_some_and(|why| !never_meant.contains(&why))
     }

@@ -147,7 +147,10 @@ impl Site {
     ) -> (Option<(Target, SocketAddr)>, bool) {
         let own = [Target::of(&self.origin)];
         let mut pending = false;
-        for target in if leg == Leg::Quic { &plan.targets[..] } else { &own } {
+        // A handshake with any alternative shows the origin's name, so its records must first allow that.
+        let may_be_hidden = cx.config.host_tcp && cx.config.https_records;
+        let cleared = !may_be_hidden || matches!(self.addresses(cx, &own[0]), Some(Ok(_)));
+        for target in if leg == Leg::Quic && cleared { &plan.targets[..] } else { &own } {
             let answer = self.addresses(cx, target);
             let Some(dial) = &mut self.dials[leg as usize] else { break };
             match answer {

@@ -21,6 +21,7 @@ pub(super) struct Lookup {
     answer: Option<Result<Vec<IpAddr>, Failure>>,
     /// What the HTTPS records said, for the origin's own host.
     targets: Vec<Target>,
+    ech: bool,
 }
 
 impl Site {
@@ -47,7 +48,14 @@ impl Site {
             host: host.clone(),
             port: target.port,
         });
-        self.lookups.push(Lookup { serial, host, at: cx.now, answer: None, targets: Vec::new() });
+        self.lookups.push(Lookup {
+            serial,
+            host,
+            at: cx.now,
+            answer: None,
+            targets: Vec::new(),
+            ech: false,
+        });
         None
     }
 
@@ -77,6 +85,7 @@ impl Site {
         let addresses = answer.and_then(|resolution| {
             if lookup.host == self.origin.host() {
                 lookup.targets = discovery::from_records(&self.origin, &resolution.https);
+                lookup.ech = resolution.https.iter().any(|record| record.ech);
             }
             let addresses = discovery::interleave(&resolution.addresses);
             if addresses.is_empty() { Err("it has no address".to_owned()) } else { Ok(addresses) }
@@ -86,6 +95,11 @@ impl Site {
         };
         lookup.answer = Some(addresses.map_err(failure));
         lookup.at = cx.now;
+    }
+
+    /// Whether the origin's HTTPS records offer Encrypted Client Hello (RFC 9849).
+    pub(super) fn offers_ech(&self) -> bool {
+        self.lookups.iter().any(|lookup| lookup.ech)
     }
 
     pub(super) fn record_targets(&self) -> &[Target] {

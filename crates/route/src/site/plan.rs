@@ -52,6 +52,7 @@ impl Site {
             Mode::TcpOnly => Choice::TcpOnly(Why::Forced),
             Mode::Http3Only => Choice::QuicOnly,
             _ if targets.is_empty() => Choice::TcpOnly(Why::Undiscovered),
+            _ if cx.config.host_tcp && self.offers_ech() => Choice::TcpOnly(Why::Ech),
             _ if notes.broken.holds(cx.now) => Choice::TcpFirst(Why::Broken),
             _ if notes.tcp_faster.holds(cx.now) => Choice::TcpFirst(Why::Faster),
             _ => Choice::Race,
@@ -153,7 +154,7 @@ impl Site {
             self.free_connection(Leg::Quic, true).filter(|_| quic && request.may_go_early());
         if cx.config.host_tcp && tcp && !quic {
             open_tcp = open_tcp.or_else(|| Some(self.assume_host_connection(cx)));
-            if tcp_why == Why::Undiscovered && cx.config.https_records {
+            if matches!(tcp_why, Why::Undiscovered | Why::Ech) && cx.config.https_records {
                 self.addresses(cx, &Target::of(&self.origin));
             }
         }

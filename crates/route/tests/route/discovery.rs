@@ -76,6 +76,33 @@ fn an_https_record_gives_the_first_request_http3() {
 }
 
 #[test]
+fn a_name_that_the_hosts_stack_may_hide_is_never_shown_over_http3() {
+    for mode in [Mode::Discover, Mode::Http3] {
+        let config = fulmar_route::Config {
+            mode,
+            host_tcp: true,
+            https_records: true,
+            ..Default::default()
+        };
+        let mut world = World::with(config, fulmar_route::Memory::new("i".into()));
+        // An address needs no lookup of its own.
+        world.server.alt_svc = Some(r#"h3="192.0.2.7:443"; ma=86400"#);
+        let mut record = HttpsRecord::default();
+        (record.priority, record.ech) = (1, true);
+        world.net.dns.as_mut().unwrap().https = vec![record];
+        for _ in 0..3 {
+            world.fetch(get(100));
+            assert_eq!((why(&mut world), world.quic_dials()), (Why::Ech, 0));
+            world.pass(100_000);
+        }
+        world.net.dns.as_mut().unwrap().https.clear();
+        world.fetch(get(100));
+        world.fetch(get(100));
+        assert_eq!(world.quic_dials(), 1);
+    }
+}
+
+#[test]
 fn a_421_sends_even_a_post_to_the_origin_itself() {
     let mut world = World::new(Mode::Http3);
     world.server.misdirected = true;

@@ -19,10 +19,12 @@ import okhttp3.Protocol;
 import okhttp3.Response;
 import okhttp3.tls.HandshakeCertificates;
 import okio.BufferedSink;
+import okio.ByteString;
 import org.junit.Test;
 import suite.rig.Edge;
 import suite.rig.Events;
 import suite.rig.Origin;
+import suite.rig.Relay;
 import suite.rig.Rig;
 import suite.rig.Wait;
 
@@ -41,10 +43,7 @@ public class NewOkHttpTest extends Rig {
     use(new Fulmar.Builder());
     try (ServerSocket server = tlsServer()) {
       String path = new Origin(server).add(visit -> visit.reply(200, ""));
-      change(client.newBuilder().dns(new Dns() {
-        @Override public List<InetAddress> lookup(String host) { return List.of(Edge.LOOPBACK); }
-        @Override public Dns.Call newCall(Dns.Request request) { return new Lookup(request); }
-      }));
+      answerWith(new Dns.Record.ServiceMetadata("edge.test", List.of(Protocol.HTTP_3), Edge.PORT, List.of(), null));
       for (int i = 0; i < 500 && !events.protocols.contains("h3"); i++) get("https://edge.test:" + server.getLocalPort() + path);
     }
     assertTrue(events.protocols.contains("h3"));
@@ -82,6 +81,25 @@ public class NewOkHttpTest extends Rig {
     }
   }
 
+  @Test
+  public void aNameThatTcpMayHideIsNotShownOverHttp3() throws IOException {
+    try (Relay relay = new Relay()) {
+      use(new Fulmar.Builder().hint("edge.test", relay.port));
+      answerWith(new Dns.Record.ServiceMetadata("edge.test", List.of(Protocol.HTTP_2), 443, List.of(), ByteString.encodeUtf8("config")));
+      for (int i = 0; i < 20; i++) get(serve(relay.port, visit -> visit.reply(200, "")));
+      assertEquals(0, relay.datagrams.get());
+    }
+    assertEquals(List.of("h2"), events.protocols.stream().distinct().toList());
+    assertTrue(String.join("", fulmar.recentRecords()).contains("\"why\":\"ech\""));
+  }
+
+  private void answerWith(Dns.Record service) {
+    change(client.newBuilder().dns(new Dns() {
+      @Override public List<InetAddress> lookup(String host) { return List.of(Edge.LOOPBACK); }
+      @Override public Dns.Call newCall(Dns.Request request) { return new Lookup(request, service); }
+    }));
+  }
+
   private static ServerSocket tlsServer() throws IOException {
     HandshakeCertificates own = new HandshakeCertificates.Builder().heldCertificate(Edge.LEAF).build();
     return own.sslContext().getServerSocketFactory().createServerSocket(0, 5, Edge.LOOPBACK);
@@ -89,8 +107,10 @@ public class NewOkHttpTest extends Rig {
 
   private static final class Lookup implements Dns.Call {
     private final Dns.Request request;
+    private final Dns.Record service;
 
-    Lookup(Dns.Request request) {
+    Lookup(Dns.Request request, Dns.Record service) {
+      this.service = service;
       this.request = request;
     }
 
@@ -100,9 +120,7 @@ public class NewOkHttpTest extends Rig {
 
     @Override
     public void enqueue(Dns.Callback callback) {
-      callback.onRecords(this, true, List.of(
-          new Dns.Record.IpAddress("edge.test", Edge.LOOPBACK),
-          new Dns.Record.ServiceMetadata("edge.test", List.of(Protocol.HTTP_3), Edge.PORT, List.of(), null)));
+      callback.onRecords(this, true, List.of(new Dns.Record.IpAddress("edge.test", Edge.LOOPBACK), service));
     }
   }
 }

@@ -7,7 +7,7 @@ import java.io.IOException
 import java.net.InetAddress
 import java.util.concurrent.CountDownLatch
 
-/** A lookup that also writes to [services] the HTTPS records that offer HTTP/3. It needs OkHttp 5.5. */
+/** A lookup that also writes to [services] the HTTPS records. It needs OkHttp 5.5. */
 internal class DnsRecords(private val host: String, private val services: Buffer) : Dns.Callback {
     private val over = CountDownLatch(1)
     private val addresses = ArrayList<InetAddress>()
@@ -29,9 +29,10 @@ internal class DnsRecords(private val host: String, private val services: Buffer
         for (record in records) {
             if (record is Dns.Record.IpAddress) {
                 addresses.add(record.address)
-            } else if (record is Dns.Record.ServiceMetadata && Protocol.HTTP_3 in record.alpnIds.orEmpty()) {
+            } else if (record is Dns.Record.ServiceMetadata) {
                 // OkHttp says 443 for a record that names no port, which means the origin's own.
                 services.text(record.hostname).number(if (record.port == 443) 0 else record.port)
+                services.flag(Protocol.HTTP_3 in record.alpnIds.orEmpty()).flag(record.echConfigList != null)
             }
         }
         if (last) over.countDown()
