@@ -6,6 +6,7 @@ import dev.fulmar.internal.HOST_NAME
 import dev.fulmar.internal.Platform
 import dev.fulmar.internal.Settings
 import dev.fulmar.internal.origin
+import okhttp3.Call
 import okhttp3.HttpUrl
 import okhttp3.Interceptor
 import okhttp3.OkHttpClient
@@ -15,6 +16,7 @@ import java.io.InputStream
 import java.util.Locale
 import java.util.concurrent.Callable
 import java.util.concurrent.Future
+import javax.net.SocketFactory
 
 /**
  * Carries OkHttp's calls over HTTP/3 where that works, and leaves them to OkHttp where it doesn't.
@@ -39,7 +41,10 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
 
     /** Whether calls can use HTTP/3 now: it is enabled and open, and its native library is loaded. */
     public val isActive: Boolean
-        get() = engine.active() != 0L
+        get() = whyOff() == null
+
+    /** Why [isActive] is false, or null. */
+    public fun whyOff(): Bypass? = engine.whyOff()
 
     /**
      * Replaces the policy document, and stores it. This writes a file, so keep it off the main thread.
@@ -88,6 +93,11 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
         public fun onRecord(json: String)
     }
 
+    /** Told of each call that is left to OkHttp untouched, on the call's own thread, before it is sent. */
+    public fun interface BypassListener {
+        public fun onBypass(call: Call, why: Bypass)
+    }
+
     public class Builder {
         private val settings = Settings()
 
@@ -114,6 +124,14 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
         public fun initialPolicy(json: String): Builder = apply { settings.policy = json }
 
         public fun recordListener(listener: RecordListener): Builder = apply { settings.listener = listener }
+
+        public fun bypassListener(listener: BypassListener): Builder = apply { settings.bypassListener = listener }
+
+        /**
+         * Says that [factory]'s sockets go straight to the default network, as a traffic tagger's do, so that
+         * clients which have it may use HTTP/3. It makes none of the UDP sockets. It may be called for several.
+         */
+        public fun allowSocketFactory(factory: SocketFactory): Builder = apply { settings.socketFactories += factory }
 
         /** The SHA-256, in hex, of each native library that [installLibrary] may accept: one for each ABI. */
         public fun libraryDigests(vararg sha256: String): Builder {

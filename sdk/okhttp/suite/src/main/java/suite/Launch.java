@@ -32,6 +32,7 @@ public final class Launch implements LoadingTest.App {
   }
 
   @Override public void setPolicy(String json) { fulmar.setPolicy(json); }
+  @Override public String whyOff() { return String.valueOf(fulmar.whyOff()); }
   @Override public void enable() { fulmar.setEnabled(true); }
   @Override public Future<?> install(Callable<InputStream> download) { return fulmar.installLibrary(download); }
   @Override public void close() { fulmar.close(); }

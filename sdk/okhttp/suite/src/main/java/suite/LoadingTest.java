@@ -51,6 +51,7 @@ public class LoadingTest extends Rig {
   public void withoutTheLibraryCallsUseTcpAtTheCostOfOneLine() throws Exception {
     try (App app = launch(null, true)) {
       assertEquals("h2 h2", app.fetch() + " " + app.fetch());
+      assertEquals("NO_LIBRARY", app.whyOff());
     }
     expectOneLine("native library can't be loaded");
   }
@@ -70,7 +71,7 @@ public class LoadingTest extends Rig {
   @Test
   public void anOkHttpWithOtherInsidesIsLeftAlone() throws Exception {
     try (App app = launch(library(), true, "okhttp3.internal.connection.ExchangeFinder")) {
-      assertEquals("h2", app.fetch());
+      assertEquals("h2 UNKNOWN_OKHTTP", app.fetch() + " " + app.whyOff());
     }
     expectOneLine("ExchangeFinder");
   }
@@ -95,8 +96,9 @@ public class LoadingTest extends Rig {
       assertEquals("h2", app.fetch());
       assertEquals(0, libraryReads.get());
       expectOneLine("the policy says kill");
+      assertEquals("KILLED", app.whyOff());
       app.setPolicy(LIVE);
-      assertEquals("h3", app.fetch());
+      assertEquals("h3 null", app.fetch() + " " + app.whyOff());
     }
   }
 
@@ -208,7 +210,7 @@ public class LoadingTest extends Rig {
     }
     libraryReads.set(0);
     try (App app = launch(library(), true)) {
-      assertEquals("h2", app.fetch());
+      assertEquals("h2 CRASHED", app.fetch() + " " + app.whyOff());
     }
     assertEquals(0, libraryReads.get());
     expectOneLine("crashed 3 times");
@@ -288,6 +290,8 @@ public class LoadingTest extends Rig {
     default String fetch() throws IOException {
       return fetch(hello());
     }
+
+    String whyOff();
 
     void enable();
 

@@ -1,5 +1,6 @@
 package dev.fulmar.internal
 
+import dev.fulmar.Bypass
 import okhttp3.CertificatePinner
 import okhttp3.ConnectionPool
 import okhttp3.ConnectionSpec
@@ -27,9 +28,15 @@ internal data class Access(
     val pool: ConnectionPool,
     val specs: List<ConnectionSpec>,
 ) {
-    /** Whether [url] is reached with TLS and no proxy. A socket factory of the app's own may be one. */
-    fun isDirect(url: HttpUrl): Boolean {
-        if (!url.isHttps || tls == null || trustManager == null || sockets !== SocketFactory.getDefault()) return false
+    /** Null if [url] is reached with TLS and no proxy. Any socket factory but those [allowed] may be one. */
+    fun obstacle(url: HttpUrl, allowed: List<SocketFactory>): Bypass? = when {
+        !url.isHttps || tls == null || trustManager == null -> Bypass.CLEARTEXT
+        !isDirect(url) -> Bypass.PROXY
+        sockets !in allowed -> Bypass.SOCKET_FACTORY
+        else -> null
+    }
+
+    private fun isDirect(url: HttpUrl): Boolean {
         if (proxy != null) return proxy.type() == Proxy.Type.DIRECT
         try {
             val origin = origin(url.host, url.port).toUri()

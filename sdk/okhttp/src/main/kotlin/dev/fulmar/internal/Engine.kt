@@ -1,5 +1,6 @@
 package dev.fulmar.internal
 
+import dev.fulmar.Bypass
 import dev.fulmar.NetworkQuality
 import okhttp3.HttpUrl
 import okhttp3.OkHttpClient
@@ -14,7 +15,8 @@ import java.util.concurrent.TimeoutException
 import java.util.concurrent.atomic.AtomicInteger
 
 /** The life of one native client: loading, switching on and off, and what it was told meanwhile. */
-internal class Engine(private val settings: Settings) : Host() {
+internal class Engine(val settings: Settings) : Host() {
+    val bypasses = Bypasses(settings.bypassListener)
     private val directory by lazy { settings.directory ?: settings.platform?.stateDirectory() }
     private val startLock = Any()
     private val panics = AtomicInteger()
@@ -28,6 +30,9 @@ internal class Engine(private val settings: Settings) : Host() {
 
     @Volatile private var closed = false
 
+    /** What kept the native client from starting, as long as it has not. */
+    @Volatile private var obstacle = Bypass.LOADING
+
     @Volatile var enabled = false
         private set
 
@@ -35,7 +40,6 @@ internal class Engine(private val settings: Settings) : Host() {
     private val scopes = LinkedHashMap<Access, Scope>(MAX_SCOPES, 1f, true)
     private var watcher: Closeable? = null
     private val policies by lazy { PolicyStore(directory, settings.policy) }
-    private var killed = false
     private var appSavesData = false
     private var systemSavesData = false
 
@@ -49,13 +53,19 @@ internal class Engine(private val settings: Settings) : Host() {
         enabled = on
     }
 
-    /** The native client, or 0 if calls are to go to OkHttp. */
-    fun active(): Long = if (enabled && panics.get() < CrashGuard.STRIKES) handle else 0L
+    /** Null if calls may use the native client. */
+    fun whyOff(): Bypass? = when {
+        closed -> Bypass.CLOSED
+        !enabled -> Bypass.DISABLED
+        handle == 0L -> obstacle
+        panics.get() >= CrashGuard.STRIKES -> Bypass.PANICKED
+        else -> null
+    }
 
-    /** Like [active], after waiting for a library that is on the device to load. */
-    fun awaitActive(): Long {
+    /** Like [whyOff], after waiting for a library that is on the device to load. */
+    fun awaitWhyOff(): Bypass? {
         if (enabled && handle == 0L) awaitStart()
-        return active()
+        return whyOff()
     }
 
     private fun awaitStart() {
@@ -95,19 +105,29 @@ internal class Engine(private val settings: Settings) : Host() {
         synchronized(startLock) {
             if (closed || handle != 0L) return
             if (isKilled()) return warn("Fulmar is off, and calls use TCP: the policy says kill")
-            val insides = Insides.get()
+            val insides = orOff(Bypass.UNKNOWN_OKHTTP) { Insides.get() }
             val guard = CrashGuard(directory, settings.platform)
-            guard.check()
-            Library.load(loader, directory, settings.digests, guard)
-            val opened = Native.open(config(insides), this)
+            orOff(Bypass.CRASHED) { guard.check() }
+            orOff(Bypass.NO_LIBRARY) { Library.load(loader, directory, settings.digests, guard) }
+            val opened = orOff(Bypass.NOT_STARTED) { Native.open(config(insides), this) }
             if (!adopt(opened)) Native.close(opened)
+        }
+    }
+
+    private inline fun <T> orOff(why: Bypass, step: () -> T): T {
+        try {
+            return step()
+        } catch (e: Throwable) {
+            obstacle = why
+            throw e
         }
     }
 
     /** Once the library is loaded, it obeys the policy by itself. */
     @Synchronized
     private fun isKilled(): Boolean {
-        killed = !Library.isLoaded && policies.saysKill()
+        val killed = !Library.isLoaded && policies.saysKill()
+        if (killed) obstacle = Bypass.KILLED
         return killed
     }
 
@@ -155,13 +175,15 @@ internal class Engine(private val settings: Settings) : Host() {
         if (handle == 0L) return null
         scopes[access]?.let { return it }
         if (scopes.size == MAX_SCOPES) scopes.remove(scopes.keys.first())?.close()
-        return Scope(handle, access, client).also { scopes[access] = it }
+        quietly { return Scope(handle, access, client).also { scopes[access] = it } }
+        return null
     }
 
     fun preconnect(client: OkHttpClient, url: HttpUrl) {
         Background.workers.execute {
             val access = Access.of(client, null)
-            if (awaitActive() != 0L && access.isDirect(url)) quietly { scope(access, client)?.preconnect(url) }
+            val why = awaitWhyOff() ?: access.obstacle(url, settings.socketFactories)
+            if (why == null) quietly { scope(access, client)?.preconnect(url) }
         }
     }
 
@@ -175,7 +197,8 @@ internal class Engine(private val settings: Settings) : Host() {
         synchronized(this) {
             if (handle == 0L) {
                 policies.keep(json)
-                if (!killed || isKilled()) return
+                if (obstacle != Bypass.KILLED || isKilled()) return
+                obstacle = Bypass.LOADING
                 starting = null
                 enable(enabled)
             }
@@ -204,7 +227,7 @@ internal class Engine(private val settings: Settings) : Host() {
     fun networkChanged(kind: String, identity: String) = quietly { Native.networkChanged(handle, message { text(kind).text(identity) }) }
 
     fun arm(host: String): String {
-        if (active() != 0L) quietly { return reader(Native.arm(handle, message { text(host) })).text() }
+        if (whyOff() == null) quietly { return reader(Native.arm(handle, message { text(host) })).text() }
         return "tcp"
     }
 

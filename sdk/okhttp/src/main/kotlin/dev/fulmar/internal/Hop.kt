@@ -1,5 +1,6 @@
 package dev.fulmar.internal
 
+import dev.fulmar.Bypass
 import dev.fulmar.Labels
 import dev.fulmar.Priority
 import okhttp3.Call
@@ -66,6 +67,7 @@ internal class Hop(
             } finally {
                 scope.dials.remove(request.url.host, dial)
             }
+        if (!::exchange.isInitialized) return engine.bypasses.proceed(chain, Bypass.UNSUPPORTED)
         // Where the core found no way, OkHttp tries by itself, and fails in its own words.
         if (route == null) return chain.proceed(request)
         return if (route.exhausted()) overOkHttp(request) else overHttp3(request, route, dial, first)

@@ -60,13 +60,14 @@ internal class Insides private constructor() {
 
     val http3: Protocol = Protocol.values().firstOrNull { it.toString() == "h3" } ?: Protocol.QUIC
 
-    /** Puts a transport where OkHttp would connect, unless the call has one or is not a plain one of OkHttp's. */
-    fun insert(chain: Interceptor.Chain, engine: Engine) {
-        if (!chainClass.isInstance(chain) || forWebSocket.getBoolean(chain.call())) return
+    /** Puts a transport where OkHttp would connect, unless the call has one. Returns false if it is not a plain call of OkHttp's. */
+    fun insert(chain: Interceptor.Chain, engine: Engine): Boolean {
+        if (!chainClass.isInstance(chain) || forWebSocket.getBoolean(chain.call())) return false
         @Suppress("UNCHECKED_CAST")
-        val list = interceptors.get(chain) as? ArrayList<Interceptor> ?: return
+        val list = interceptors.get(chain) as? ArrayList<Interceptor> ?: return false
         val index = list.indexOfFirst { connectClass.isInstance(it) }
         if (index > 0 && list[index - 1] !is Transport) list.add(index, Transport(engine, listenTo(chain.call())))
+        return index > 0
     }
 
     private fun listenTo(call: Call): TcpEvents {

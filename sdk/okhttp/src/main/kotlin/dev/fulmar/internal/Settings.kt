@@ -4,6 +4,7 @@ import dev.fulmar.Fulmar
 import okhttp3.HttpUrl
 import java.io.Closeable
 import java.io.File
+import javax.net.SocketFactory
 
 /** What a [Fulmar.Builder] was told. */
 internal class Settings : Cloneable {
@@ -12,6 +13,8 @@ internal class Settings : Cloneable {
     var directory: File? = null
     var policy = ""
     var listener: Fulmar.RecordListener? = null
+    var bypassListener: Fulmar.BypassListener? = null
+    var socketFactories = listOf(SocketFactory.getDefault())
     var digests = emptyList<String>()
     var platform: Platform? = null
 

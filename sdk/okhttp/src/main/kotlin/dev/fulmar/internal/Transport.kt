@@ -1,8 +1,9 @@
 package dev.fulmar.internal
 
+import dev.fulmar.Bypass
 import okhttp3.Interceptor
+import okhttp3.Request
 import okhttp3.Response
-import java.io.IOException
 
 /**
  * Stands just before OkHttp's `ConnectInterceptor`. So redirects, authentication, cookies, gzip and
@@ -12,21 +13,17 @@ internal class Transport(private val engine: Engine, private val events: TcpEven
     override fun intercept(chain: Interceptor.Chain): Response {
         val insides = Insides.get()
         events.reportTo(null)
-        val scope = scope(chain, insides) ?: return chain.proceed(chain.request())
+        val request = chain.request()
+        val client = insides.client(chain.call())
+        val access = Access.of(client, chain.takeIf { insides.hasChainSettings })
+        (engine.whyOff() ?: obstacle(request, access))?.let { return engine.bypasses.proceed(chain, it) }
+        val scope = engine.scope(access, client) ?: return engine.bypasses.proceed(chain, Bypass.CLOSED)
+        if (scope.wantsClientCertificate(request.url)) return engine.bypasses.proceed(chain, Bypass.CLIENT_CERTIFICATE)
         return Hop(engine, scope, chain, insides, events).run()
     }
 
-    /** Null if the request is OkHttp's alone. */
-    private fun scope(chain: Interceptor.Chain, insides: Insides): Scope? {
-        val request = chain.request()
-        if (engine.active() == 0L || "upgrade".equals(request.header("Connection"), ignoreCase = true)) return null
-        val client = insides.client(chain.call())
-        val access = Access.of(client, chain.takeIf { insides.hasChainSettings })
-        if (!access.isDirect(request.url)) return null
-        return try {
-            engine.scope(access, client)?.takeUnless { it.wantsClientCertificate(request.url) }
-        } catch (_: IOException) {
-            null
-        }
+    private fun obstacle(request: Request, access: Access): Bypass? = when {
+        "upgrade".equals(request.header("Connection"), ignoreCase = true) -> Bypass.UNSUPPORTED
+        else -> access.obstacle(request.url, engine.settings.socketFactories)
     }
 }
