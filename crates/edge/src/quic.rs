@@ -152,7 +152,7 @@ enum Ending {
 }
 
 async fn serve(mut connection: Accepted, peer: Arc<Peer>) {
-    let mut watch = Watch { counted: Stats::default(), heard: Instant::now(), busy: false };
+    let mut watch = Watch { counted: Stats::default(), busy: false };
     let mut ending = Ending::No;
     let mut withdrawn = pin!(peer.state.http3_withdrawn());
     let mut tick = pin!(sleep(TICK));
@@ -207,23 +207,14 @@ fn advance(ending: &mut Ending, connection: &Accepted) -> bool {
 struct Watch {
     /// What the metrics already include.
     counted: Stats,
-    heard: Instant,
     busy: bool,
 }
 
 impl Watch {
     /// Says whether the connection may go on.
     fn look(&mut self, connection: &Accepted, peer: &Peer) -> bool {
-        let received = self.counted.bytes_received;
         self.count(connection, peer, connection.active_requests() == 0);
         let (stats, limits) = (&self.counted, &peer.state.current().site.config.limits);
-        if stats.bytes_received > received {
-            self.heard = Instant::now();
-        } else if self.busy && self.heard.elapsed() > limits.idle_timeout.0 / 3 {
-            // The quiet may be a slow origin's, which must not time the client out.
-            connection.ping();
-            self.heard = Instant::now();
-        }
         let activity = *peer.activity();
         let allowed = activity.body_bytes.saturating_mul(limits.send_multiple.into())
             + activity.requests * REQUEST_ALLOWANCE

@@ -162,7 +162,8 @@ impl Config {
         self
     }
 
-    /// How long a silent connection lives. The default, 30 s, is about what NATs give UDP.
+    /// How long a silent connection lives. The default, 30 s, is about what NATs give UDP. The
+    /// shorter of the two ends' holds, and while a response is due both keep it from running out.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
         self

@@ -58,6 +58,8 @@ pub struct Connection {
     pub(crate) receiver: Receiver,
     acks: AckSpacing,
     liveness: Liveness,
+    /// Ours, until the handshake shows that the peer's is shorter.
+    idle_timeout: Duration,
     offer: Option<Offer>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
@@ -88,11 +90,12 @@ impl Connection {
                 .zip(engine.first_id())
                 .and_then(|(open, id)| Some(Box::new(Qlog::new(now, open(&id)?, &id, remote)))),
             handshake: Handshake::new(now, config.idle_timeout, engine.side()),
+            liveness: Liveness::new(engine.side(), config.idle_timeout),
+            idle_timeout: config.idle_timeout,
             engine,
             lanes: Lanes::new(now, remote, config, unvalidated),
             receiver: Receiver::default(),
             acks: AckSpacing::default(),
-            liveness: Liveness::default(),
             offer: Offer::of(config),
             holds: config.copies,
             events: VecDeque::new(),
@@ -218,10 +221,12 @@ impl Connection {
                 lane.follow(now, &mut self.engine);
             }
             lane.sender.on_packet(now, packet, &self.engine);
-            let busy = packet.contents.awaited || packet.contents.challenges;
-            self.events.extend(self.liveness.on_arrival(now, busy));
             let fresh = packet.space == Space::Data && !wire.replayed;
             let in_order = fresh && lane.sender.inbound.on_packet(packet.number);
+            // Out of order, even a bare answer may come from a peer that had more to say.
+            let busy = packet.contents.awaited || packet.contents.challenges || !in_order;
+            self.events.extend(self.liveness.on_arrival(now, busy).then_some(Event::Heard));
+            packet.contents.ends.iter().for_each(|&id| self.liveness.on_end(StreamId(id)));
             let marked = wire.ecn == Some(Ecn::Ce);
             self.acks.on_packet(in_order && !marked && packet.contents.is_routine());
             if let Some(decoder) =
@@ -248,6 +253,10 @@ impl Connection {
         }
         let handshaking = self.is_handshaking();
         self.receiver.release(handshaking);
+        if let Some(theirs) = self.engine.peer_idle_timeout() {
+            self.idle_timeout = self.idle_timeout.min(theirs);
+            self.liveness.set_idle_timeout(self.idle_timeout);
+        }
         let lane = self.lanes.first_mut();
         if !handshaking && lane.decoder.is_some() {
             lane.sender.channel = Channel::new(&self.engine).map(Box::new);
@@ -332,8 +341,9 @@ impl Connection {
         }
         self.engine.handle_timeout(now);
         self.lanes.handle_timeout(now, &mut self.engine);
-        while let Some(event) = self.liveness.poll_event(now, self.rtt().smoothed()) {
-            self.events.push_back(event);
+        let rtt = self.rtt().smoothed();
+        while let Some((silent_for, unanswered)) = self.liveness.poll_silence(now, rtt) {
+            self.events.push_back(Event::Silent { silent_for, unanswered });
         }
     }
 
@@ -342,13 +352,21 @@ impl Connection {
             return Some(event);
         }
         let event = self.engine.poll_event()?;
-        if event == Event::Stream(StreamEvent::Available(Dir::Bi)) {
-            self.liveness.on_streams_granted();
+        if let Event::Stream(event) = event {
+            match event {
+                StreamEvent::Available(Dir::Bi) => self.liveness.on_streams_granted(),
+                StreamEvent::Opened(id) if id.dir() == Dir::Bi => self.liveness.expect(Some(id)),
+                StreamEvent::Readable(id) => self.liveness.on_readable(id),
+                StreamEvent::Delivered(id) | StreamEvent::Stopped(id, _) => {
+                    self.liveness.settle(id, self.side());
+                }
+                _ => {}
+            }
         }
         if event == Event::Connected && self.engine.refused_early_data() {
             self.lanes.first_mut().sender.on_early_data_rejected();
             self.lanes.fit_buffer(&mut self.engine);
-            self.liveness = Liveness::default();
+            self.liveness = Liveness::new(Side::Client, self.idle_timeout);
             self.events.push_back(event);
             return Some(Event::EarlyDataRejected);
         }
@@ -367,14 +385,17 @@ impl Quic for Connection {
 
     fn read(&mut self, id: StreamId, max: usize) -> Result<Option<Bytes>, ReadError> {
         let read = self.engine.read(id, max);
-        if !matches!(read, Ok(Some(_)) | Err(ReadError::Blocked)) {
-            self.liveness.settle(id);
+        match read {
+            Ok(Some(_)) => {}
+            Err(ReadError::Blocked) => self.liveness.on_read_blocked(id),
+            Ok(None) | Err(_) => self.liveness.settle(id, self.side().peer()),
         }
         read
     }
 
     fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
         self.acks.release();
+        self.liveness.on_write();
         self.engine.write(id, data)
     }
 
@@ -390,11 +411,12 @@ impl Quic for Connection {
 
     fn reset(&mut self, id: StreamId, code: u64) {
         self.engine.reset(id, code);
+        self.liveness.settle(id, self.side());
     }
 
     fn stop(&mut self, id: StreamId, code: u64) {
         self.engine.stop(id, code);
-        self.liveness.settle(id);
+        self.liveness.settle(id, self.side().peer());
     }
 
     fn set_priority(&mut self, id: StreamId, priority: i32, incremental: bool) {

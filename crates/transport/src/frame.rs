@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use crate::varint;
 
 pub(crate) const PING: u64 = 0x01;
+pub(crate) const RESET_STREAM: u64 = 0x04;
 pub(crate) const PATH_CHALLENGE: u64 = 0x1a;
 pub(crate) const PATH_RESPONSE: u64 = 0x1b;
 pub(crate) const HANDSHAKE_DONE: u64 = 0x1e;
@@ -69,7 +70,7 @@ impl AckFrame {
 pub(crate) fn layout(kind: u64) -> Option<(&'static str, &'static [&'static str])> {
     Some(match kind {
         0x01 => ("ping", &[]),
-        0x04 => ("reset_stream", &["stream_id", "error_code", "final_size"]),
+        RESET_STREAM => ("reset_stream", &["stream_id", "error_code", "final_size"]),
         0x05 => ("stop_sending", &["stream_id", "error_code"]),
         0x07 => ("new_token", &[]),
         0x10 => ("max_data", &["maximum"]),

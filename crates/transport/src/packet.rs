@@ -4,8 +4,9 @@ use tinyvec::TinyVec;
 
 use crate::frame::{
     self, AckFrame, Frame, HANDSHAKE_DONE, IMMEDIATE_ACK, PATH_CHALLENGE, PATH_RESPONSE, PING,
-    PathId,
+    PathId, RESET_STREAM,
 };
+use crate::varint;
 
 /// A packet number space (RFC 9000 §12.3).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,8 @@ pub(crate) struct Contents {
     pub(crate) awaited: bool,
     /// It ends a stream.
     pub(crate) fin: bool,
+    /// The streams that it ends or resets.
+    pub(crate) ends: TinyVec<[u64; 2]>,
     /// It has HANDSHAKE_DONE.
     pub(crate) confirms: bool,
     /// It has PING or IMMEDIATE_ACK.
@@ -60,7 +63,13 @@ impl Contents {
                 Frame::Crypto { offset, len } => {
                     contents.crypto_end = contents.crypto_end.max(offset + len);
                 }
-                Frame::Stream { fin, .. } => contents.fin |= fin,
+                Frame::Stream { id, fin: true, .. } => {
+                    contents.fin = true;
+                    contents.ends.push(id);
+                }
+                Frame::Other { kind: RESET_STREAM, mut integers } => {
+                    contents.ends.extend(varint::take(&mut integers));
+                }
                 Frame::Other { kind: PING | IMMEDIATE_ACK, .. } => contents.pings = true,
                 Frame::Other { kind: PATH_CHALLENGE, .. } => contents.challenges = true,
                 Frame::Other { kind: PATH_RESPONSE, .. } => contents.responds = true,

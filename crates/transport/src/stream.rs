@@ -13,6 +13,12 @@ pub enum Side {
     Server,
 }
 
+impl Side {
+    pub(crate) fn peer(self) -> Self {
+        if self == Self::Client { Self::Server } else { Self::Client }
+    }
+}
+
 /// Which ways a stream carries data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dir {

@@ -190,6 +190,13 @@ impl Connection {
         self.ack_delay_exponent.unwrap_or(3)
     }
 
+    /// The peer's idle timeout, if it has one and the handshake is over (RFC 9000 §18.2).
+    pub(crate) fn peer_idle_timeout(&self) -> Option<Duration> {
+        let (_, millis) =
+            frame::parameters(&self.peer_parameters()?).find(|&(id, _)| id == 0x01)?;
+        (millis > 0).then(|| Duration::from_millis(millis))
+    }
+
     /// The peer's transport parameters, encoded, once they can't be a ticket's.
     pub(crate) fn peer_parameters(&self) -> Option<Vec<u8>> {
         let mut encoded = Vec::new();

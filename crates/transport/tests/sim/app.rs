@@ -46,6 +46,8 @@ pub(crate) struct App {
     exchanges: BTreeMap<StreamId, Exchange>,
     started: usize,
     greeted: bool,
+    /// It leaves what arrives on requests' streams unread. A server then never answers.
+    pub(crate) paused: bool,
     pub(crate) received: u64,
     pub(crate) finished: Vec<Duration>,
     pub(crate) closed: Option<CloseReason>,
@@ -109,6 +111,13 @@ impl App {
         self.start(quic);
     }
 
+    pub(crate) fn resume(&mut self, now: Duration, quic: &mut Connection) {
+        self.paused = false;
+        for id in self.exchanges.keys().copied().collect::<Vec<_>>() {
+            self.read(now, quic, id);
+        }
+    }
+
     fn write(&mut self, quic: &mut Connection, id: StreamId) {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return };
         while let Some(total) = exchange.to_write
@@ -125,7 +134,8 @@ impl App {
     }
 
     fn read(&mut self, now: Duration, quic: &mut Connection, id: StreamId) {
-        let Some(exchange) = self.exchanges.get_mut(&id) else { return };
+        let reads = !self.paused || id.dir() == Dir::Uni;
+        let Some(exchange) = self.exchanges.get_mut(&id).filter(|_| reads) else { return };
         let head_len = if id.opener() == quic.side() { 0 } else { 8 };
         loop {
             let lacking = head_len - exchange.head.len();
