@@ -66,7 +66,7 @@ impl Connection {
     pub fn request(&self, head: &Request<()>, end: bool) -> Result<(Sender, Receiver), Error> {
         let mut core = self.lease.shared.lock();
         self.notice_sleep(&mut core);
-        if self.lease.status.borrow().going_away {
+        if self.lease.status.borrow().going_away || core.refused.is_some() {
             return Err(Error::Request(h3::Error::Unprocessed));
         }
         let id = self.lease.act_in(&mut core, |h3| {
@@ -124,6 +124,12 @@ impl Connection {
     /// Whether a ticket lets safe requests leave before the handshake is complete.
     pub fn has_early_data(&self) -> bool {
         self.inspect(transport::Connection::has_early_data)
+    }
+
+    /// When the system refused to send the latest datagram, if it did, as in airplane mode. The
+    /// connection then takes no request, and lives on in case the network returns.
+    pub fn refused(&self) -> Option<Instant> {
+        self.lease.shared.lock().refused
     }
 
     /// The transport's estimates and counters.

@@ -40,12 +40,15 @@ pub(crate) struct Driver {
     outgoing: Vec<u8>,
     /// What `outgoing` holds, if the socket had no room for it.
     unsent: Option<Transmit>,
+    /// Whether the system refused the latest datagram.
+    refused: bool,
 }
 
 impl Driver {
     pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket, role: Role) {
         let (datagrams, outgoing) = Default::default();
-        let mut driver = Self { shared, socket, role, datagrams, outgoing, unsent: None };
+        let mut driver =
+            Self { shared, socket, role, datagrams, outgoing, unsent: None, refused: false };
         tokio::spawn(async move {
             if let Err(cause) = driver.run().await {
                 driver.shared.lock().fail(&cause);
@@ -164,6 +167,13 @@ impl Driver {
                 && self.recover(error)?
             {
                 sent = self.socket.send(&transmit, &self.outgoing);
+            }
+            if let Role::Client { .. } = self.role {
+                // An error that an ICMP message left does not come twice, so this is the system's.
+                let refused = sent.as_ref().is_err_and(socket::is_unreachable);
+                if std::mem::replace(&mut self.refused, refused) || refused {
+                    self.shared.lock().refused = refused.then(Instant::now);
+                }
             }
             // Any other failure is a lost packet, which QUIC mends.
             if sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {

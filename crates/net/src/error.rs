@@ -30,6 +30,13 @@ pub enum Closed {
     Socket(io::ErrorKind),
 }
 
+impl Closed {
+    /// Whether the cause lies with this device's own network, and says nothing of the server.
+    pub fn is_offline(&self) -> bool {
+        matches!(self, Self::Unreachable(kind) if crate::socket::is_offline(*kind))
+    }
+}
+
 /// Why a request failed.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {

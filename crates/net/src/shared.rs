@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fulmar_h3::{self as h3, Event, RequestId};
 use fulmar_transport::{self as transport, Handle};
@@ -106,6 +106,8 @@ pub(crate) struct Core {
     pub(crate) arrivals: Option<Queue<Handle>>,
     /// A client has asked for a new socket.
     pub(crate) rebind: bool,
+    /// When the system refused a client's latest datagram, if it did.
+    pub(crate) refused: Option<Instant>,
     /// A task was woken that may have more to send.
     pub(crate) writers_woken: bool,
     /// The endpoint was used since the driver last looked.
@@ -187,6 +189,7 @@ impl Shared {
             slots: FxHashMap::default(),
             arrivals,
             rebind: false,
+            refused: None,
             writers_woken: false,
             used: true,
             driver: None,

@@ -197,10 +197,13 @@ fn send_segments(
 
 pub(crate) fn is_unreachable(error: &io::Error) -> bool {
     use io::ErrorKind::*;
-    matches!(
-        error.kind(),
-        ConnectionRefused | HostUnreachable | NetworkUnreachable | AddrNotAvailable | NetworkDown
-    )
+    matches!(error.kind(), ConnectionRefused | HostUnreachable) || is_offline(error.kind())
+}
+
+/// Whether the device has no route, or a firewall or the system bars the app from the network.
+pub(crate) fn is_offline(kind: io::ErrorKind) -> bool {
+    use io::ErrorKind::*;
+    matches!(kind, NetworkUnreachable | AddrNotAvailable | NetworkDown | PermissionDenied)
 }
 
 /// Whether the system has taken the socket away, as phones do to a suspended app.

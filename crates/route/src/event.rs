@@ -56,6 +56,8 @@ pub enum FailureKind {
     Dns,
     /// The server refused, or can't be reached.
     Connect,
+    /// The device has no route, or the system bars the app from the network.
+    Offline,
     /// No handshake in time.
     ConnectTimeout,
     /// The server's certificate was not accepted.
@@ -68,6 +70,8 @@ pub enum FailureKind {
     Unprocessed,
     /// The connection ended or fell silent.
     Lost,
+    /// The same, with nothing heard from the server since the request left.
+    Unacknowledged,
     /// The server abandoned this request.
     Reset,
     /// The protocol cannot express the request.
@@ -76,6 +80,13 @@ pub enum FailureKind {
     Protocol,
     /// The rest of a body was asked for, and the server no longer has that version.
     Changed,
+}
+
+impl FailureKind {
+    /// Whether a request was sent, and its connection then ended or fell silent.
+    pub(crate) fn is_loss(self) -> bool {
+        matches!(self, Self::Lost | Self::Unacknowledged)
+    }
 }
 
 /// A failure and its description.
@@ -101,10 +112,14 @@ pub struct PathReport {
     pub rtt: Duration,
     /// The round-trip time with no queue.
     pub min_rtt: Duration,
-    /// How long ago the peer was last heard.
+    /// How long the peer has been silent while a response was due.
     pub silence: Duration,
-    /// Probes sent since then.
+    /// Probes sent in that time.
     pub unanswered: u32,
+    /// How long ago the peer was last heard.
+    pub heard: Duration,
+    /// How long ago the system refused to send the latest datagram, if it did.
+    pub refused: Option<Duration>,
     /// Our own sending rate in bytes per second, once it is measured.
     pub send_rate: Option<u64>,
     /// The recent share of the peer's packets that did not arrive.

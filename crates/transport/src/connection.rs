@@ -60,6 +60,7 @@ pub struct Connection {
     liveness: Liveness,
     /// Ours, until the handshake shows that the peer's is shorter.
     idle_timeout: Duration,
+    last_heard: Option<Instant>,
     offer: Option<Offer>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
@@ -92,6 +93,7 @@ impl Connection {
             handshake: Handshake::new(now, config.idle_timeout, engine.side()),
             liveness: Liveness::new(engine.side(), config.idle_timeout),
             idle_timeout: config.idle_timeout,
+            last_heard: None,
             engine,
             lanes: Lanes::new(now, remote, config, unvalidated),
             receiver: Receiver::default(),
@@ -159,6 +161,11 @@ impl Connection {
         self.engine.cipher_suite()
     }
 
+    /// When an authentic packet last arrived. Nothing sent since then has been acknowledged.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.last_heard
+    }
+
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats;
@@ -221,6 +228,7 @@ impl Connection {
                 lane.follow(now, &mut self.engine);
             }
             lane.sender.on_packet(now, packet, &self.engine);
+            self.last_heard = Some(now);
             let fresh = packet.space == Space::Data && !wire.replayed;
             let in_order = fresh && lane.sender.inbound.on_packet(packet.number);
             // Out of order, even a bare answer may come from a peer that had more to say.

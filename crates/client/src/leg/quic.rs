@@ -67,6 +67,9 @@ impl Conn {
                 FailureKind::ConnectTimeout,
                 format!("no answer from {origin} over HTTP/3"),
             ),
+            cause if cause.is_offline() => {
+                Failure { kind: FailureKind::Offline, ..unreachable(origin, &cause) }
+            }
             cause => unreachable(origin, &cause),
         })
     }
@@ -109,6 +112,10 @@ impl Conn {
         self.0.net.stats()
     }
 
+    fn last_heard(&self) -> Option<Instant> {
+        self.0.net.inspect(|quic| quic.last_heard())
+    }
+
     pub(crate) fn report(&self) -> PathReport {
         let (stats, silent) = (self.stats(), self.0.net.status().silent);
         let mut seen = lock(&self.0.silence);
@@ -120,6 +127,8 @@ impl Conn {
             min_rtt: stats.min_rtt,
             silence: seen.map_or(Duration::ZERO, |(silence, at)| silence.silent_for + at.elapsed()),
             unanswered: silent.map_or(0, |silence| silence.unanswered),
+            heard: self.last_heard().map_or(Duration::MAX, |at| at.elapsed()),
+            refused: self.0.net.refused().map(|at| at.elapsed()),
             send_rate: (stats.bytes_sent >= RATE_PROVEN)
                 .then(|| stats.send_rate.bytes_per_second()),
             loss: stats.inbound_loss,

@@ -4,6 +4,7 @@ mod certificates;
 mod fallback;
 mod host;
 mod monitoring;
+mod offline;
 mod pages;
 mod pauses;
 mod requests;

@@ -174,13 +174,14 @@ impl Server {
                     let mut buffer = vec![0; 2048];
                     while let Ok(length) = inner.recv(&mut buffer).await {
                         if this.spend_udp(length) {
-                            outer.send_to(&buffer[..length], client).await.unwrap();
+                            // A datagram that can't be sent is lost.
+                            drop(outer.send_to(&buffer[..length], client).await);
                         }
                     }
                 });
             }
             if self.spend_udp(0) {
-                flows[&client].send_to(&buffer[..length], server).await.unwrap();
+                drop(flows[&client].send_to(&buffer[..length], server).await);
             }
         }
     }

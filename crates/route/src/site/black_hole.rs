@@ -120,6 +120,12 @@ impl Site {
     }
 
     pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
+        if let Some(refused) = report.refused {
+            // The network has gone or changed, so the addresses may have too.
+            self.drop_answers();
+            let detail = format!("the system refuses to send to {}", self.origin);
+            self.fail_unacknowledged(cx, (serial, report.heard), &detail, |_, age| age >= refused);
+        }
         if report.unanswered < 2 && self.conns.get(&serial).is_some_and(|conn| conn.is_open()) {
             self.learn_path(cx, report);
         }

@@ -33,6 +33,7 @@ impl Site {
     pub(super) fn start_dial(&mut self, cx: &Context, leg: Leg) {
         if self.dials.iter().all(Option::is_none) {
             self.drop_old_lookups(cx.now);
+            self.drop_failed_lookups();
         }
         self.dials[leg as usize].get_or_insert(Dial {
             started: cx.now,
@@ -211,6 +212,12 @@ impl Site {
 
     fn fail_dial(&mut self, cx: &mut Context, leg: Leg, failure: Failure) -> bool {
         let Some(dial) = self.stop_dial(cx, leg) else { return false };
+        // These stop TCP too, whose success once the network is back says nothing against HTTP/3.
+        let blameless = match failure.kind {
+            FailureKind::Offline => true,
+            FailureKind::Dns => self.plan(cx).targets.iter().all(|t| t.host == self.origin.host()),
+            _ => false,
+        };
         // The addresses may be out of date, and a failed lookup is worth another try.
         if self.dials.iter().all(Option::is_none) {
             self.drop_answers();
@@ -225,7 +232,7 @@ impl Site {
             }
         }
         match leg {
-            Leg::Quic if self.has_open(leg) => {}
+            Leg::Quic if self.has_open(leg) || blameless => {}
             Leg::Quic => self.note_quic_failure(cx, dial.started),
             Leg::Tcp => {
                 self.witness_failed(cx);
@@ -286,10 +293,12 @@ impl Site {
         if conn.is_connecting() {
             if let Some(dial) = &mut self.dials[conn.leg as usize] {
                 // An address that can't be reached says less than one that answered badly.
-                let said_little =
-                    |f: &Failure| matches!(f.kind, FailureKind::Connect | FailureKind::Dns);
-                dial.failure =
-                    dial.failure.take().filter(|old| !said_little(old)).or(Some(failure));
+                let says_more = |old: &Failure| match old.kind {
+                    FailureKind::Offline | FailureKind::Dns => false,
+                    FailureKind::Connect => failure.kind == FailureKind::Offline,
+                    _ => true,
+                };
+                dial.failure = dial.failure.take().filter(says_more).or(Some(failure));
             }
             self.evacuate(cx, serial, None);
         }

@@ -63,6 +63,10 @@ impl Site {
         self.lookups.retain(|lookup| now - lookup.at < KEPT);
     }
 
+    pub(super) fn drop_failed_lookups(&mut self) {
+        self.lookups.retain(|lookup| !matches!(lookup.answer, Some(Err(_))));
+    }
+
     pub(super) fn drop_answers(&mut self) {
         self.lookups.retain(|lookup| lookup.answer.is_none());
     }

@@ -175,7 +175,7 @@ impl Site {
         let id = self.request_id(serial);
         let Some(request) = self.remove(cx, serial) else { return };
         // It was sent once, so it must not look as if it never left.
-        if let Some(first) = request.setback.filter(|first| first.kind == FailureKind::Lost) {
+        if let Some(first) = request.setback.filter(|first| first.kind.is_loss()) {
             failure.detail = format!("{}; then {}", first.detail, failure.detail);
             failure.kind = first.kind;
         }

@@ -35,7 +35,7 @@ pub(crate) struct Request {
     has_body: bool,
     pub(super) one_shot: bool,
     pub(super) queued: Time,
-    attempts: u32,
+    pub(super) attempts: u32,
     pub(super) retry_budget: u8,
     /// Why it was last taken off a connection.
     pub(super) setback: Option<Failure>,

@@ -1,5 +1,7 @@
 //! When a request is sent again, or the rest of its body asked for, and when it fails instead.
 
+use std::time::Duration;
+
 use super::request::{Body, Flight, Request};
 use super::{Leg, Site};
 use crate::router::Context;
@@ -20,6 +22,7 @@ impl Site {
         let handshake = matches!(
             failure.kind,
             FailureKind::Connect
+                | FailureKind::Offline
                 | FailureKind::ConnectTimeout
                 | FailureKind::Certificate
                 | FailureKind::Tls
@@ -29,14 +32,14 @@ impl Site {
             FailureKind::Unsent => (true, 1),
             FailureKind::Unprocessed => (!request.one_shot, 1),
             _ if early && handshake => (true, 1),
-            FailureKind::Lost => (request.is_movable(), 3),
+            FailureKind::Lost | FailureKind::Unacknowledged => (request.is_movable(), 3),
             FailureKind::Protocol if leg == Leg::Quic => (request.is_movable(), 3),
             _ => (false, 0),
         };
         let retry = allowed && request.retry_budget >= cost;
         request.retry_budget = request.retry_budget.saturating_sub(cost);
         request.too_early |= early;
-        let unhealthy = matches!(failure.kind, FailureKind::Lost | FailureKind::Protocol);
+        let unhealthy = failure.kind.is_loss() || failure.kind == FailureKind::Protocol;
         request.fled |= unhealthy && leg == Leg::Quic;
         request.setback = Some(failure.clone());
 
@@ -63,6 +66,26 @@ impl Site {
                 // Its head came in 0.5-RTT, and its connection lost the race or failed.
                 let cut = Failure::new(FailureKind::Lost, "the handshake was not completed");
                 self.give_up(cx, serial, cut);
+            }
+        }
+    }
+
+    /// Ends the attempts on `conn` that `which` picks among those sent in the last `quiet`, during
+    /// which the server has not been heard.
+    pub(super) fn fail_unacknowledged(
+        &mut self,
+        cx: &mut Context,
+        (conn, quiet): (u64, Duration),
+        detail: &str,
+        which: impl Fn(&Request, Duration) -> bool,
+    ) {
+        for serial in self.requests_on(conn) {
+            let Some(request) = self.requests.get(&serial) else { continue };
+            let age = request.awaited_flight().map(|flight| cx.now - flight.sent);
+            if age.is_some_and(|age| age < quiet && which(request, age)) {
+                let attempt =
+                    Attempt { request: self.request_id(serial), number: request.attempts };
+                self.failed(cx, attempt, Failure::new(FailureKind::Unacknowledged, detail));
             }
         }
     }

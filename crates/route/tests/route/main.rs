@@ -3,6 +3,7 @@
 mod chaos;
 mod discovery;
 mod fallback;
+mod offline;
 mod pauses;
 mod pool;
 mod racing;

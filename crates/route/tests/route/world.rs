@@ -27,6 +27,8 @@ pub(crate) struct Net {
     pub(crate) tcp: f64,
     pub(crate) tcp_refused: bool,
     pub(crate) ipv6_dead: bool,
+    /// The system refuses to send over IPv4, and over IPv6.
+    pub(crate) no_route: [bool; 2],
     pub(crate) loss: f64,
     pub(crate) dns: Result<Resolution, String>,
 }
@@ -42,6 +44,7 @@ impl Default for Net {
             tcp: f64::MAX,
             tcp_refused: false,
             ipv6_dead: false,
+            no_route: [false; 2],
             loss: 0.0,
             dns,
         }
@@ -235,8 +238,13 @@ impl World {
         self.obey();
     }
 
+    fn refuses(net: &Net, conn: &Conn) -> bool {
+        conn.address.is_some_and(|address| net.no_route[usize::from(address.is_ipv6())])
+    }
+
     fn passes(net: &Net, conn: &Conn) -> bool {
         let dead = net.ipv6_dead && conn.address.is_some_and(|address| address.is_ipv6());
+        let dead = dead || Self::refuses(net, conn);
         !dead && !conn.stranded && net.link.min(if conn.quic { net.udp } else { net.tcp }) > 0.0
     }
 
@@ -267,6 +275,12 @@ impl World {
     fn tick_connection(&mut self, id: ConnId) {
         let now = self.now();
         let Some(conn) = self.conns.get_mut(&id) else { return };
+        if !conn.open && Self::refuses(&self.net, conn) {
+            let kind = if conn.quic { FailureKind::Offline } else { FailureKind::Connect };
+            self.conns.remove(&id);
+            self.router.closed(now, id, Failure::new(kind, "no route"));
+            return self.obey();
+        }
         if !Self::passes(&self.net, conn) {
             conn.silence += TICK;
             if conn.silence > IDLE_TIMEOUT {
@@ -403,7 +417,7 @@ impl World {
                 Action::Finish(id) => self.end(id, Ok(())),
                 Action::Fail(id, failure) => self.end(id, Err(failure)),
                 Action::Inspect(id) => {
-                    let Some(&Conn { silence, .. }) = self.conns.get(&id) else { continue };
+                    let Some(conn @ &Conn { silence, .. }) = self.conns.get(&id) else { continue };
                     // The transport sends a PING after two round trips, and then two in each.
                     let half_trips = (silence.as_micros() * 2 / self.net.rtt.as_micros()) as u32;
                     let report = PathReport {
@@ -411,6 +425,8 @@ impl World {
                         min_rtt: self.net.rtt,
                         silence,
                         unanswered: half_trips.saturating_sub(5),
+                        heard: silence,
+                        refused: Self::refuses(&self.net, conn).then_some(Duration::ZERO),
                         send_rate: None,
                         loss: self.net.loss,
                         loss_tolerant: self.server.loss_tolerant,
