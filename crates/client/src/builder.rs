@@ -130,8 +130,8 @@ impl Builder {
         self
     }
 
-    /// How long an unused connection is kept, and how many of them. The defaults are 25 s, which
-    /// is under what most NATs give UDP, and 16.
+    /// How long an unused connection is kept, and how many of them. The defaults are 35 s and 16.
+    /// HTTP/3 ends sooner, by QUIC's idle timeout of 30 s or the server's shorter one.
     pub fn idle_connections(mut self, timeout: Duration, max: usize) -> Self {
         (self.config.idle_timeout, self.config.max_idle) = (timeout, max);
         self

@@ -38,7 +38,7 @@ pub use call::{Peer, ResponseBody};
 pub use client::Client;
 pub use error::{Error, ErrorKind};
 pub use fulmar_route::{
-    Arm, HttpsRecord, Mode, Network, NetworkKind, Origin, Protocol, Quality, Resolution, Why,
+    Arm, HttpsRecord, Mode, Network, NetworkKind, Origin, Protocol, Quality, Resolution, Retry, Why,
 };
 pub use options::{Options, Priority};
 pub use record::Record;

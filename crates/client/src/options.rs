@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fulmar_net::PriorityHandle;
 
-use crate::lock;
+use crate::{Retry, lock};
 
 /// A request's settings. [`Builder::defaults`](crate::Builder::defaults) sets them for a client.
 #[derive(Debug, Clone)]
@@ -18,6 +18,7 @@ pub struct Options {
     #[cfg(feature = "gzip")]
     pub(crate) gzip: bool,
     pub(crate) priority: Option<Priority>,
+    pub(crate) retry: Retry,
     pub(crate) tags: BTreeMap<String, String>,
 }
 
@@ -30,6 +31,7 @@ impl Default for Options {
             #[cfg(feature = "gzip")]
             gzip: true,
             priority: None,
+            retry: Retry::default(),
             tags: BTreeMap::new(),
         }
     }
@@ -68,6 +70,12 @@ impl Options {
     /// The request's priority. Keep a clone to change it later.
     pub fn priority(mut self, priority: Priority) -> Self {
         self.priority = Some(priority);
+        self
+    }
+
+    /// When to send it again after a lost connection. By default only if its method is idempotent.
+    pub fn retry(mut self, when: Retry) -> Self {
+        self.retry = when;
         self
     }
 

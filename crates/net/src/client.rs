@@ -65,7 +65,7 @@ impl Connection {
     /// 0-RTT if it may, and otherwise with the client's Finished.
     pub fn request(&self, head: &Request<()>, end: bool) -> Result<(Sender, Receiver), Error> {
         let mut core = self.lease.shared.lock();
-        self.notice_sleep(&mut core);
+        self.notice_age(&mut core);
         if self.lease.status.borrow().going_away || core.refused.is_some() {
             return Err(Error::Request(h3::Error::Unprocessed));
         }
@@ -83,8 +83,9 @@ impl Connection {
         Ok((Sender::new(exchange.clone(), end), Receiver::new(exchange, Side::Client, false)))
     }
 
-    /// The process may have been frozen or the device asleep, with our task yet to run since.
-    fn notice_sleep(&self, core: &mut Core) {
+    /// Gives up a connection that the server may have forgotten, or soon will. The process may have
+    /// been frozen or the device asleep, with our task yet to run since.
+    fn notice_age(&self, core: &mut Core) {
         let (now, wall) = (Instant::now(), SystemTime::now());
         core.endpoint.handle_timeout(now);
         core.dispatch();
@@ -92,7 +93,9 @@ impl Connection {
         let mut clocks = self.clocks.lock().unwrap_or_else(PoisonError::into_inner);
         let (then, wall_then) = std::mem::replace(&mut *clocks, (now, wall));
         let slept = wall.duration_since(wall_then).unwrap_or_default().saturating_sub(now - then);
-        if let (true, Some(slot)) = (slept > LONGEST_SLEEP, core.slots.get(&self.lease.handle)) {
+        let expiring = core.endpoint.peek(self.lease.handle).is_some_and(|it| it.is_expiring(now));
+        let stale = expiring || slept > LONGEST_SLEEP;
+        if let Some(slot) = core.slots.get(&self.lease.handle).filter(|_| stale) {
             slot.status.send_modify(|status| status.going_away = true);
         }
     }

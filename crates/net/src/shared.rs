@@ -22,8 +22,8 @@ pub(crate) type Http3<'a> = h3::Connection<'a, transport::Connection>;
 pub struct Status {
     /// The handshake completed. This stays set after the connection closes.
     pub connected: bool,
-    /// It takes no new requests: the server sent GOAWAY, or this device slept for so long that
-    /// the server has probably forgotten it.
+    /// It takes no new requests: the server sent GOAWAY, or it has been idle or this device asleep
+    /// for so long that the server may forget it.
     pub going_away: bool,
     /// Set while a response is due and the server is quiet.
     pub silent: Option<Silence>,

@@ -49,8 +49,8 @@ impl Default for Config {
             https_records: false,
             // Allows for a SYN that is lost four times.
             connect_timeout: Duration::from_secs(20),
-            // Under the 30 s after which many NATs and QUIC servers forget a flow.
-            idle_timeout: Duration::from_secs(25),
+            // Past QUIC's own 30 s, which end a connection with no packet to wake the radio.
+            idle_timeout: Duration::from_secs(35),
             max_idle: 16,
         }
     }

@@ -24,6 +24,23 @@ pub struct RequestInfo {
     pub has_body: bool,
     /// Whether that body can be sent only once.
     pub one_shot: bool,
+    /// When it may be sent again.
+    pub retry: Retry,
+}
+
+/// When a request is sent again after its connection was lost, though the server may have
+/// processed it. A streamed body never is.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// If its method is idempotent (RFC 9110 §9.2.2). A POST is never run twice.
+    #[default]
+    IfIdempotent,
+    /// Also if nothing came from the server after it left over HTTP/3, as when the server has
+    /// restarted. That is taken for a refusal, though the acknowledgement may only have been lost.
+    IfUnacknowledged,
+    /// Whatever its method, as suits a request with an idempotency key.
+    Always,
 }
 
 /// A version of HTTP.

@@ -26,7 +26,7 @@ pub use action::{Action, Attempt, ConnId, Dispatch, LookupId, RequestId, Setup, 
 pub use alt_svc::best_alternative;
 pub use config::{Config, Mode};
 pub use discovery::{HttpsRecord, Resolution};
-pub use event::{Failure, FailureKind, PathReport, Protocol, RequestInfo, Scope};
+pub use event::{Failure, FailureKind, PathReport, Protocol, RequestInfo, Retry, Scope};
 pub use memory::{Memory, MemoryError, PathHint};
 pub use network::{Network, NetworkKind, Quality};
 pub use origin::{Origin, OriginError};

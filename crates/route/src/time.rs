@@ -67,6 +67,11 @@ impl Backoff {
         *self = Self { since: now, until: now + span, strikes: strikes + 1 };
     }
 
+    /// Whether it has been set only once of late.
+    pub(crate) fn is_first(&self) -> bool {
+        self.strikes == 1
+    }
+
     /// Ends the mark early. The next one is still longer.
     pub(crate) fn lift(&mut self, now: Time) {
         self.until = self.until.min(now);

@@ -166,6 +166,14 @@ impl Connection {
         self.last_heard
     }
 
+    /// Whether the peer's idle timeout could run out before a packet sent now, or its first
+    /// retransmission, gets there (RFC 9000 §10.1.1).
+    pub fn is_expiring(&self, now: Instant) -> bool {
+        let margin = (self.rtt().smoothed() * 3).max(Duration::from_secs(1));
+        let usable = self.idle_timeout - margin.min(self.idle_timeout / 3);
+        self.last_heard.is_some_and(|heard| now.saturating_duration_since(heard) > usable)
+    }
+
     /// Estimates and counters.
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats;

@@ -76,13 +76,14 @@ impl Outgoing {
         Ok(length)
     }
 
-    fn info(&self, client: &Client) -> RequestInfo {
+    fn info(&self, client: &Client, options: &Options) -> RequestInfo {
         RequestInfo {
             origin: self.origin.clone(),
             scope: client.dialer.scope,
             method: self.method.clone(),
             has_body: !self.body.is_empty(),
             one_shot: self.body.is_one_shot(),
+            retry: options.retry,
         }
     }
 

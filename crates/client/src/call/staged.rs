@@ -57,7 +57,8 @@ impl Staged {
     pub fn amend(&mut self, request: Request<impl Into<Body>>) -> Result<(), Error> {
         let request = Outgoing::new(request.map(Into::into))?;
         let exchange = self.exchange.as_mut().ok_or_else(over)?;
-        if request.info(&self.client) == self.request.info(&self.client) {
+        let info = |request: &Outgoing| request.info(&self.client, &self.options);
+        if info(&request) == info(&self.request) {
             exchange.amend(&request)?;
         } else {
             let patience = exchange.patience.for_next_hop();

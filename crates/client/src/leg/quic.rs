@@ -154,7 +154,7 @@ impl Conn {
         priority: Option<(h3::Priority, Priority)>,
         runtime: &Handle,
     ) -> Result<Stream, Failure> {
-        let empty = upload.is_end_stream();
+        let (empty, sent) = (upload.is_end_stream(), Instant::now());
         let (mut sender, receiver) =
             self.0.net.request(request, empty).map_err(|error| match error {
                 net::Error::Request(h3::Error::FieldsTooLarge(_)) => {
@@ -180,11 +180,20 @@ impl Conn {
             priority.follow(&handle, sent);
             (priority, handle)
         });
-        Ok(Stream { receiver, _uploading: uploading, priority, demoted: false })
+        Ok(Stream {
+            conn: self.clone(),
+            sent,
+            receiver,
+            _uploading: uploading,
+            priority,
+            demoted: false,
+        })
     }
 }
 
 pub(crate) struct Stream {
+    conn: Conn,
+    sent: Instant,
     receiver: net::Receiver,
     _uploading: Option<Task>,
     /// The caller's priority, and the handle through which its changes reach the server.
@@ -206,10 +215,13 @@ impl Stream {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<response::Parts, Failure>> {
-        self.receiver
-            .poll_response(cx)
-            .map_ok(|head| head.into_parts().0)
-            .map_err(|error| failure(&error))
+        self.receiver.poll_response(cx).map_ok(|head| head.into_parts().0).map_err(|error| {
+            let mut failure = failure(&error);
+            if failure.kind == FailureKind::Lost && self.conn.last_heard() < Some(self.sent) {
+                failure.kind = FailureKind::Unacknowledged;
+            }
+            failure
+        })
     }
 
     pub(super) fn poll_frame(

@@ -1,6 +1,6 @@
 //! Discovery, fallback, resuming, migration and 0-RTT, with real bytes.
 
-use fulmar::{Client, ErrorKind, Mode, Network, NetworkKind, Protocol, Why};
+use fulmar::{Client, ErrorKind, Mode, Network, NetworkKind, Protocol, Retry, Why};
 use fulmar_link::Rng;
 
 use crate::pages::{content, get, request, send};
@@ -93,6 +93,20 @@ async fn r1_a_post_whose_connection_dies_before_any_reply_is_an_error_and_was_se
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::ConnectionLost, "{protocol:?}");
         assert_eq!(server.script().seen.len(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_post_to_a_server_that_forgot_the_connection_runs_once_if_it_may_be_sent_again() {
+    let server = Server::start().await;
+    let client = server.client(Mode::Http3);
+    doom(&server, &client, usize::MAX).await;
+    server.script().forgotten = 1;
+    let options = client.defaults().retry(Retry::IfUnacknowledged);
+    let response = client.send_with(request("POST", &server.url("/echo"), "x"), options).await;
+    assert_eq!(response.unwrap().into_body().collect(1).await.unwrap(), "x");
+    assert_eq!(server.script().seen.len(), 1);
+    server.until(|script| script.connections[0] == 2).await;
+    doom(&server, &client, usize::MAX).await;
 }
 
 #[tokio::test]

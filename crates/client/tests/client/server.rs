@@ -29,6 +29,8 @@ pub(crate) const PROTOCOLS: [Protocol; 3] = [Protocol::Http3, Protocol::Http2, P
 pub(crate) struct Script {
     /// How many more bytes UDP may bring the client. `None` is no limit.
     pub(crate) udp_left: Option<usize>,
+    /// How many of the first UDP flows the server ignores, as it would after a restart.
+    pub(crate) forgotten: usize,
     pub(crate) version: u8,
     pub(crate) ignores_range: bool,
     pub(crate) http1: bool,
@@ -166,22 +168,24 @@ impl Server {
     async fn relay(self, outer: Arc<UdpSocket>, server: SocketAddr) {
         let (mut buffer, mut flows) = (vec![0; 2048], std::collections::HashMap::new());
         while let Ok((length, client)) = outer.recv_from(&mut buffer).await {
+            let count = flows.len();
             if let std::collections::hash_map::Entry::Vacant(flow) = flows.entry(client) {
                 let inner = Arc::new(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap());
-                flow.insert(inner.clone());
+                flow.insert((count, inner.clone()));
                 let (this, outer) = (self.clone(), outer.clone());
                 tokio::spawn(async move {
                     let mut buffer = vec![0; 2048];
                     while let Ok(length) = inner.recv(&mut buffer).await {
-                        if this.spend_udp(length) {
+                        if count >= this.script().forgotten && this.spend_udp(length) {
                             // A datagram that can't be sent is lost.
                             drop(outer.send_to(&buffer[..length], client).await);
                         }
                     }
                 });
             }
-            if self.spend_udp(0) {
-                drop(flows[&client].send_to(&buffer[..length], server).await);
+            let (nth, inner) = &flows[&client];
+            if *nth >= self.script().forgotten && self.spend_udp(0) {
+                drop(inner.send_to(&buffer[..length], server).await);
             }
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! Silence alone fits all three. So silence only starts a TCP connection, as a witness that the
 //! network is up. The verdict comes when PINGs sent after that also go unanswered.
+//!
+//! A server that has restarted looks the same, so a first verdict is lifted if a new handshake
+//! succeeds. A path that passes only handshakes gains one more try by that, and no second.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -28,6 +31,8 @@ pub(super) struct Watch {
     next_look: Time,
     next_witness: Time,
     min_rtt: Duration,
+    /// The handshake in progress may lift the mark.
+    pub(super) appeal: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -155,9 +160,16 @@ impl Site {
             Stage::Listening(until) if until <= cx.now => {
                 conn.suspicion =
                     Some(Suspicion { since, stage: Stage::Condemned(cx.now + LAST_HOPE) });
-                let failure = silence();
+                let (failure, answered) = (silence(), conn.answered);
                 self.retire_leg(Leg::Quic);
                 self.mark_broken(cx);
+                if answered && self.notes(cx).broken.is_first() {
+                    self.start_dial(cx, Leg::Quic);
+                    self.hurry_quic(cx.now + LAST_HOPE);
+                    self.watch.appeal = true;
+                }
+                let unheard = (serial, report.heard);
+                self.fail_unacknowledged(cx, unheard, &failure.detail, |it, _| it.trusts_silence());
                 self.evacuate(cx, serial, Some(&failure));
             }
             Stage::Condemned(until) if until <= cx.now => {

@@ -50,6 +50,7 @@ impl Site {
             self.evacuate(cx, serial, None);
             self.close(cx, serial);
         }
+        self.watch.appeal &= leg != Leg::Quic;
         self.dials[leg as usize].take()
     }
 
@@ -245,7 +246,7 @@ impl Site {
         true
     }
 
-    fn hurry_quic(&mut self, deadline: Time) {
+    pub(super) fn hurry_quic(&mut self, deadline: Time) {
         if let Some(dial) = &mut self.dials[Leg::Quic as usize] {
             dial.deadline = dial.deadline.min(deadline);
         }
@@ -263,6 +264,10 @@ impl Site {
         };
         conn.open(cx.now, protocol, streams);
         let (leg, handshake) = (conn.leg, conn.setup.handshake);
+        if leg == Leg::Quic && self.watch.appeal {
+            let now = cx.now;
+            self.edit_notes(cx).broken.lift(now);
+        }
         self.stop_dial(cx, leg);
         if leg == Leg::Quic {
             self.quic_failed = None;

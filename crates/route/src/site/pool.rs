@@ -38,6 +38,8 @@ pub(super) struct Conn {
     pub(super) multiplexed: bool,
     streams: usize,
     pub(super) active: usize,
+    /// It has brought a response.
+    pub(super) answered: bool,
     pub(super) started: Time,
     pub(super) setup: Setup,
     /// When it last had a request.
@@ -57,6 +59,7 @@ impl Conn {
             multiplexed: true,
             streams: EARLY_STREAMS,
             active: 0,
+            answered: false,
             started: cx.now,
             setup: Setup::default(),
             used: cx.now,

@@ -11,8 +11,8 @@ use crate::reader::Reader;
 use crate::resume::{Version, content_length};
 use crate::router::Context;
 use crate::{
-    Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, RequestId, RequestInfo, Time,
-    Verdict, Why,
+    Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, RequestId, RequestInfo, Retry,
+    Time, Verdict, Why,
 };
 
 /// Smaller bodies say more about the round trip than about the rate.
@@ -34,6 +34,7 @@ pub(crate) struct Request {
     method: Method,
     has_body: bool,
     pub(super) one_shot: bool,
+    retry: Retry,
     pub(super) queued: Time,
     pub(super) attempts: u32,
     pub(super) retry_budget: u8,
@@ -83,6 +84,7 @@ impl Request {
             method: Method::GET,
             has_body: false,
             one_shot: false,
+            retry: Retry::default(),
             queued: now,
             attempts: 0,
             retry_budget: RETRY_BUDGET,
@@ -118,8 +120,13 @@ impl Request {
     pub(super) fn is_movable(&self) -> bool {
         match &self.body {
             Some(body) => body.version.is_some() || body.remaining() == Some(0),
-            None => self.method.is_idempotent() && !self.one_shot,
+            None => (self.method.is_idempotent() || self.retry == Retry::Always) && !self.one_shot,
         }
+    }
+
+    /// Whether its caller takes a request that was never acknowledged for one that was refused.
+    pub(super) fn trusts_silence(&self) -> bool {
+        self.body.is_none() && self.retry != Retry::IfIdempotent
     }
 }
 
@@ -136,6 +143,7 @@ impl Site {
                 method: info.method.clone(),
                 has_body: info.has_body,
                 one_shot: info.one_shot,
+                retry: info.retry,
                 ..Request::new(now, Kind::Caller)
             },
         };
@@ -215,6 +223,7 @@ impl Site {
         let serial = attempt.request.serial;
         let Some((request, leg)) = self.current(attempt) else { return Verdict::Discard };
         let early = request.flight.as_ref().is_some_and(|flight| flight.early);
+        let conn = request.flight.as_ref().map(|flight| flight.conn);
         let misdirected = status == StatusCode::MISDIRECTED_REQUEST;
         // Both statuses promise that nothing was done (RFC 8470 §5.2, RFC 7838 §6).
         if status == StatusCode::TOO_EARLY && early {
@@ -230,6 +239,9 @@ impl Site {
         }
         if leg == Leg::Tcp {
             self.note_tcp_success(cx);
+        }
+        if let Some(conn) = conn.and_then(|conn| self.conns.get_mut(&conn)) {
+            conn.answered = true;
         }
 
         let Some((request, _)) = self.current(attempt) else { return Verdict::Discard };

@@ -12,7 +12,7 @@ use crate::{Action, Attempt, Failure, FailureKind};
 pub(super) const RETRY_BUDGET: u8 = 8;
 
 impl Site {
-    pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
+    pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, mut failure: Failure) {
         let serial = attempt.request.serial;
         let Some((request, leg)) = self.current(attempt) else { return };
         let Some(Flight { conn, early, .. }) = request.flight else { return };
@@ -32,6 +32,7 @@ impl Site {
             FailureKind::Unsent => (true, 1),
             FailureKind::Unprocessed => (!request.one_shot, 1),
             _ if early && handshake => (true, 1),
+            FailureKind::Unacknowledged if request.trusts_silence() => (!request.one_shot, 3),
             FailureKind::Lost | FailureKind::Unacknowledged => (request.is_movable(), 3),
             FailureKind::Protocol if leg == Leg::Quic => (request.is_movable(), 3),
             _ => (false, 0),
@@ -42,6 +43,13 @@ impl Site {
         let unhealthy = failure.kind.is_loss() || failure.kind == FailureKind::Protocol;
         request.fled |= unhealthy && leg == Leg::Quic;
         request.setback = Some(failure.clone());
+        // Only its caller can send a streamed body again, and has said that it would.
+        if failure.kind == FailureKind::Unacknowledged
+            && request.trusts_silence()
+            && request.one_shot
+        {
+            failure.kind = FailureKind::Unprocessed;
+        }
 
         // A rejection of 0-RTT says nothing against the connection.
         if !matches!(failure.kind, FailureKind::Reset | FailureKind::Invalid) && !early {

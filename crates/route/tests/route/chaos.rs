@@ -22,6 +22,7 @@ fn request(rng: &mut Rng) -> Spec {
         ranges: rng.chance(0.8),
         sized: rng.chance(0.8),
         one_shot: !method.is_safe() && rng.chance(0.3),
+        retry: Retry::IfIdempotent,
         think: if rng.chance(0.1) { rng.exponential(1.0) } else { Duration::ZERO },
         method,
     }

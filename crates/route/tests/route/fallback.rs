@@ -131,3 +131,47 @@ fn with_no_fallback_allowed_a_black_hole_opens_no_tcp() {
     assert_eq!(world.wait(id).failure().kind, FailureKind::Lost);
     assert_eq!(world.tcp_dials(), 0);
 }
+
+fn after_a_restart(spec: Spec) -> (World, RequestId) {
+    let mut world = World::new(Mode::Http3);
+    world.fetch(get(100));
+    world.restart_server();
+    world.pass(2000);
+    let id = world.submit(spec);
+    world.wait(id);
+    (world, id)
+}
+
+#[test]
+fn a_post_to_a_restarted_server_is_sent_again_only_if_its_caller_allows_it() {
+    for retry in [Retry::IfUnacknowledged, Retry::Always] {
+        let (world, id) = after_a_restart(Spec { retry, ..post() });
+        assert!(world.calls[&id].took() < 1000 && world.calls[&id].runs == 1);
+        let (world, id) = after_a_restart(Spec { retry, one_shot: true, ..post() });
+        assert_eq!(world.calls[&id].failure().kind, FailureKind::Unprocessed);
+    }
+    let (world, id) = after_a_restart(post());
+    assert_eq!((world.calls[&id].failure().kind, world.calls[&id].runs), (FailureKind::Lost, 0));
+}
+
+#[test]
+fn a_post_that_was_acknowledged_is_sent_again_only_if_it_is_marked_safe() {
+    for (retry, runs) in [(Retry::IfUnacknowledged, 1), (Retry::Always, 2)] {
+        let (mut world, id) =
+            black_hole(Spec { retry, think: Duration::from_secs(2), ..post() }, 1000);
+        let call = world.wait(id);
+        assert_eq!((call.runs, call.end.as_ref().unwrap().1.is_ok()), (runs, runs == 2));
+    }
+}
+
+#[test]
+fn a_restarted_server_keeps_http3_but_one_that_falls_silent_again_does_not() {
+    let (mut world, _) = after_a_restart(get(100));
+    world.pass(500);
+    assert_eq!(world.fetch(get(100)).sends, [(true, Why::Hint)]);
+    world.restart_server();
+    world.conns.values_mut().filter(|conn| !conn.quic).for_each(|conn| conn.stranded = false);
+    world.fetch(get(100)).took();
+    world.pass(500);
+    assert_eq!(world.fetch(get(100)).sends, [(false, Why::Broken)]);
+}

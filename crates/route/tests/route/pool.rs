@@ -42,6 +42,14 @@ fn a_preconnect_saves_the_handshake() {
 }
 
 #[test]
+fn a_post_after_28_idle_seconds_needs_no_handshake() {
+    let mut world = World::new(Mode::Http3);
+    world.fetch(get(100));
+    world.pass(28_000);
+    assert_eq!(world.fetch(post()).took() / RTT, 1);
+}
+
+#[test]
 fn idle_connections_are_limited_in_number_and_time_and_then_no_timer_is_left() {
     let config = Config { mode: Mode::Http3, max_idle: 2, ..Config::default() };
     let mut world = World::with(config, Memory::new("i".into()));
@@ -50,7 +58,7 @@ fn idle_connections_are_limited_in_number_and_time_and_then_no_timer_is_left() {
     }
     world.pass(1000);
     assert_eq!(world.conns.len(), 2);
-    world.pass(25_000);
+    world.pass(35_000);
     assert_eq!((world.conns.len(), world.router.poll_timeout()), (0, None));
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fulmar_route::{Failure, Why};
+use fulmar_route::{Failure, Retry, Why};
 use http::header::{ALT_SVC, CONTENT_LENGTH, CONTENT_RANGE, ETAG, IF_RANGE, RANGE};
 use http::{HeaderMap, Method, StatusCode};
 
@@ -45,12 +45,24 @@ pub(crate) struct Spec {
     pub(crate) ranges: bool,
     pub(crate) sized: bool,
     pub(crate) one_shot: bool,
+    pub(crate) retry: Retry,
     pub(crate) think: Duration,
 }
 
 pub(crate) fn get(size: u64) -> Spec {
     let (host, method, think) = ("a.example", Method::GET, Duration::ZERO);
-    Spec { host, method, size, etag: true, ranges: true, sized: true, one_shot: false, think }
+    let retry = Retry::default();
+    Spec {
+        host,
+        method,
+        size,
+        retry,
+        etag: true,
+        ranges: true,
+        sized: true,
+        one_shot: false,
+        think,
+    }
 }
 
 pub(crate) fn post() -> Spec {

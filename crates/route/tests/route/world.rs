@@ -61,7 +61,7 @@ pub(crate) struct Conn {
     pub(crate) open: bool,
     silence: Duration,
     /// It is bound to a network that has gone.
-    stranded: bool,
+    pub(crate) stranded: bool,
 }
 
 #[derive(Debug)]
@@ -133,6 +133,7 @@ impl World {
             method: spec.method.clone(),
             has_body: !spec.method.is_safe(),
             one_shot: spec.one_shot,
+            retry: spec.retry,
         };
         let (id, began) = (self.router.submit(self.now(), &info), self.elapsed);
         let sends = Vec::new();
@@ -211,6 +212,11 @@ impl World {
         self.conns.values_mut().for_each(|conn| conn.stranded = true);
         self.router.network_changed(self.now(), Network::new(NetworkKind::Wifi, name));
         self.obey();
+    }
+
+    /// The server starts afresh, and ignores the connections that it had.
+    pub(crate) fn restart_server(&mut self) {
+        self.conns.values_mut().for_each(|conn| conn.stranded = true);
     }
 
     /// The connection dies, and both ends know.

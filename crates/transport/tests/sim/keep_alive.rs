@@ -94,3 +94,22 @@ fn a_server_keeps_alive_a_client_that_only_answers() {
     resume(&mut world, Side::Server);
     world.finish();
 }
+
+#[test]
+fn an_idle_connection_serves_until_just_before_the_agreed_timeout() {
+    for seconds in [5, 30] {
+        let server = Config::default().idle_timeout(ms(seconds * 1000));
+        let mut world = held_up(Side::Server, 1000, &Config::default(), &server);
+        resume(&mut world, Side::Server);
+        world.finish();
+        let expiring_after = |world: &mut World, idle| {
+            world.run_for(ms(idle));
+            let now = world.instant();
+            world.client().connection().is_expiring(now)
+        };
+        assert!(!expiring_after(&mut world, seconds * 1000 - 2000));
+        world.repeat();
+        assert!(world.finish() < ms(150));
+        assert!(expiring_after(&mut world, seconds * 1000 - 500));
+    }
+}

@@ -62,7 +62,7 @@ impl Exchange {
     ) -> Result<Box<Self>, Error> {
         let length = request.length()?;
         let head = Arc::new(request.head(length));
-        let info = request.info(client);
+        let info = request.info(client, options);
         let mut exchange = Self::enter(client, head, |state, now| state.router.submit(now, &info))?;
         exchange.body = (request.body.share(), length);
         (exchange.priority, exchange.patience) = (options.priority.clone(), patience);
