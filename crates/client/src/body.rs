@@ -133,7 +133,7 @@ pub(crate) struct Upload {
 
 impl Upload {
     /// A whole body is handed out in pieces, so that progress shows.
-    const PIECE: usize = 64 * 1024;
+    const PIECE: usize = 16 * 1024;
 
     fn checked(&mut self, frame: Option<Frame<Bytes>>) -> Result<Option<Frame<Bytes>>, String> {
         let data = frame.as_ref().and_then(Frame::data_ref);

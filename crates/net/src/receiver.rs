@@ -68,6 +68,11 @@ impl Receiver {
         self.exchange.lease.act(|h3| h3.is_early(self.exchange.id))
     }
 
+    /// Whether this end's own message is written in full, and not yet acknowledged in full.
+    pub fn is_delivering(&self) -> bool {
+        self.exchange.lease.act(|h3| h3.is_delivering(self.exchange.id))
+    }
+
     /// A way for a client to change the response's priority later.
     pub fn priority_handle(&self) -> PriorityHandle {
         PriorityHandle(Arc::downgrade(&self.exchange))

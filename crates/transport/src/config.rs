@@ -190,7 +190,8 @@ impl Config {
     }
 
     /// The most bytes kept until they are acknowledged. The default is 8 MiB. Below it, the
-    /// buffer follows the congestion window. HTTP/3 may add up to 16 KiB for each stream, so that
+    /// buffer is two congestion windows and 512 KiB, or at a client a quarter of a second's worth if
+    /// that is less. HTTP/3 may add up to 16 KiB for each stream, so that
     /// short messages don't wait for room.
     pub fn send_buffer(mut self, bytes: u32) -> Self {
         self.send_buffer = bytes;

@@ -166,6 +166,11 @@ impl Connection {
         self.last_heard
     }
 
+    /// When the peer last acknowledged stream data.
+    pub fn last_uptake(&self) -> Option<Instant> {
+        self.lanes.first().uptake.last()
+    }
+
     /// Whether the peer's idle timeout could run out before a packet sent now, or its first
     /// retransmission, gets there (RFC 9000 §10.1.1).
     pub fn is_expiring(&self, now: Instant) -> bool {

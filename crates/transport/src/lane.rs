@@ -2,19 +2,25 @@
 
 use std::net::SocketAddr;
 use std::slice;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::datagram::Transmit;
 use crate::engine::{self, Opened, Sealed};
 use crate::frame::PathId;
 use crate::migration::Migration;
+use crate::packet::Space;
 use crate::repair::{Decoder, Message};
 use crate::sender::Sender;
 use crate::stats::Stats;
+use crate::stream::Side;
+use crate::uptake::Uptake;
 
 /// What may wait in the send buffer beyond two windows, so that a busy application can be late.
 const READ_AHEAD: u64 = 512 << 10;
+/// A client's is what the link carries in this time, since an upload's progress runs that far ahead.
+const CLIENT_LEAD: Duration = Duration::from_millis(250);
+const LEAST_READ_AHEAD: u64 = 16 << 10;
 
 /// One path, with packet numbers of its own.
 pub(crate) struct Lane {
@@ -22,6 +28,7 @@ pub(crate) struct Lane {
     /// Present from the start if we offer repair: the peer's SETTINGS may be overtaken.
     pub(crate) decoder: Option<Decoder>,
     pub(crate) migration: Migration,
+    pub(crate) uptake: Uptake,
 }
 
 impl Lane {
@@ -56,6 +63,7 @@ impl Lanes {
             sender: Sender::new(now, PathId::FIRST, config, unvalidated),
             decoder: (config.repair && !config.data_saver).then(Decoder::default),
             migration: Migration::new(remote),
+            uptake: Uptake::default(),
         };
         Self { lanes: vec![first], max_buffer: config.send_buffer.into(), sealed: Vec::new() }
     }
@@ -86,6 +94,9 @@ impl Lanes {
         for (id, ack) in &packet.contents.acks {
             if let Some(lane) = self.get_mut(*id) {
                 lane.sender.on_ack(now, packet.space, ack, engine);
+                if packet.space == Space::Data {
+                    lane.uptake.on_ack(now, ack.largest());
+                }
                 self.fit_buffer(engine);
             }
         }
@@ -95,7 +106,16 @@ impl Lanes {
     /// leave the processor's cache before its turn came.
     pub(crate) fn fit_buffer(&self, engine: &mut engine::Connection) {
         let windows = self.lanes.iter().map(|lane| lane.sender.window_and_rate(engine).0);
-        let wanted = windows.fold(READ_AHEAD, |sum, w| sum.saturating_add(w.saturating_mul(2)));
+        let ahead = match engine.side() {
+            Side::Server => READ_AHEAD,
+            Side::Client => {
+                let rate =
+                    self.first().sender.path.best_rate().map_or(0, |it| it.bytes_per_second());
+                ((rate as f64 * CLIENT_LEAD.as_secs_f64()) as u64)
+                    .clamp(LEAST_READ_AHEAD, READ_AHEAD)
+            }
+        };
+        let wanted = windows.fold(ahead, |sum, w| sum.saturating_add(w.saturating_mul(2)));
         engine.set_send_buffer(wanted.min(self.max_buffer));
     }
 
@@ -129,6 +149,11 @@ impl Lanes {
         let id = sealed.first().map(|packet| packet.path);
         if let Some(lane) = lanes.iter_mut().find(|lane| Some(lane.sender.id) == id) {
             lane.sender.count_sent(buf.len());
+            if let Some(last) =
+                sealed.iter().rfind(|it| it.space == Space::Data && it.contents.awaited)
+            {
+                lane.uptake.on_data_sent(last.number);
+            }
             if transmit.remote == lane.migration.remote() {
                 lane.sender.on_engine_sent(now, engine, transmit, buf, sealed);
                 lane.migration.on_sent(now, sealed);

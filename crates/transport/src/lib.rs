@@ -28,6 +28,7 @@ mod repair;
 mod sender;
 mod stats;
 mod stream;
+mod uptake;
 pub mod varint;
 
 #[cfg(feature = "qlog")]

@@ -40,6 +40,11 @@ impl Patience {
         self.waiting = None;
     }
 
+    /// The present wait is counted from `at`, if that is later than its start.
+    pub(super) fn progress_at(&mut self, at: Instant) {
+        self.waiting = self.waiting.map(|(since, uploaded)| (since.max(at), uploaded));
+    }
+
     pub(super) fn is_stalled(&self) -> bool {
         self.stall_ends().is_some_and(|at| at <= Instant::now())
     }

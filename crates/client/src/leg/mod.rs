@@ -104,6 +104,12 @@ impl Stream {
         }
     }
 
+    /// When the server last acknowledged some of the request's body. Only HTTP/3 shows it.
+    pub(crate) fn last_uptake(&mut self) -> Option<std::time::Instant> {
+        let Self::Quic(stream) = self else { return None };
+        stream.last_uptake()
+    }
+
     /// Whether the server took the request in 0-RTT. Known once the head has come.
     pub(crate) fn went_early(&self) -> bool {
         matches!(self, Self::Quic(stream) if stream.went_early())

@@ -187,6 +187,7 @@ impl Conn {
             _uploading: uploading,
             priority,
             demoted: false,
+            delivering: !empty,
         })
     }
 }
@@ -199,12 +200,20 @@ pub(crate) struct Stream {
     /// The caller's priority, and the handle through which its changes reach the server.
     priority: Option<(Priority, Arc<PriorityHandle>)>,
     demoted: bool,
+    /// The request has a body, which was not yet delivered when last asked about.
+    delivering: bool,
 }
 
 impl Stream {
     pub(super) fn demote(&mut self) {
         self.demoted = true;
         self.receiver.priority_handle().set(h3::Priority::new(7, true));
+    }
+
+    /// The transport keeps one time for all streams, so it counts only once more after delivery.
+    pub(super) fn last_uptake(&mut self) -> Option<Instant> {
+        let was = std::mem::replace(&mut self.delivering, self.receiver.is_delivering());
+        self.conn.0.net.inspect(|quic| quic.last_uptake()).filter(|_| was)
     }
 
     pub(super) fn went_early(&self) -> bool {

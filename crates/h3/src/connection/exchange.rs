@@ -111,6 +111,12 @@ impl<Q: Quic> Connection<'_, Q> {
         self.state.exchanges.get(&id).is_some_and(|exchange| exchange.early)
     }
 
+    /// Whether the transport has all of our message, and the peer does not yet.
+    pub fn is_delivering(&mut self, id: RequestId) -> bool {
+        self.sending(id)
+            .is_ok_and(|it| it.outbox.is_finishing() && it.outbox.is_empty() && !it.delivered)
+    }
+
     /// Whether the transport has taken all that was sent. Fails if no more can be sent.
     pub fn is_writable(&mut self, id: RequestId) -> Result<bool, Error> {
         self.sending(id).map(|exchange| exchange.outbox.is_empty())

@@ -60,6 +60,11 @@ impl App {
         Self { workload: Some(workload), ..Self::default() }
     }
 
+    /// The bytes of bodies that the transport has taken.
+    pub(crate) fn written(&self) -> u64 {
+        self.exchanges.values().map(|it| it.written.saturating_sub(it.unsent.len() as u64)).sum()
+    }
+
     pub(crate) fn is_done(&self) -> bool {
         self.closed.is_some() || self.workload.is_some_and(|w| self.finished.len() == w.requests)
     }

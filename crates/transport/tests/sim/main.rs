@@ -13,4 +13,5 @@ mod repair;
 mod sharing;
 mod speed;
 mod tls;
+mod uploads;
 mod world;

@@ -178,6 +178,12 @@ impl Exchange {
         upload.waker = Some(cx.waker().clone());
         let uploaded = (self.current.is_some() && !upload.starved).then_some(upload.bytes);
         drop(upload);
+        // The end of an upload is still crossing a slow link long after it was handed over.
+        if let Some(current) = self.current.as_ref().filter(|_| self.patience.is_stalled())
+            && let Some(at) = lock(&current.stream).last_uptake()
+        {
+            self.patience.progress_at(at.into());
+        }
         let waited = self.patience.wait(cx, &self.client.core.runtime, uploaded);
         match &self.current {
             // The connection may be dead, and the next request must not wait on it too.
