@@ -23,6 +23,8 @@ use crate::{Error, Options, call, lock};
 
 /// Measurements change with every request, so writes are gathered.
 const SAVE_DELAY: Duration = Duration::from_secs(5);
+/// The same for news that the next launch needs, since a process may be killed at any moment.
+const URGENT_SAVE_DELAY: Duration = Duration::from_millis(200);
 
 /// What the clones and scopes of one client share.
 pub(crate) struct Core {
@@ -228,10 +230,10 @@ impl Core {
             Action::Close(conn) => {
                 state.conns.remove(&conn).and_then(|c| c.link).map_or((), |l| l.close())
             }
-            Action::Save if self.store.is_none() => {}
-            Action::Save => {
+            Action::Save { .. } if self.store.is_none() => {}
+            Action::Save { urgent } => {
                 state.saver = Some(Task::spawn(&self.runtime, async move {
-                    tokio::time::sleep(SAVE_DELAY).await;
+                    tokio::time::sleep(if urgent { URGENT_SAVE_DELAY } else { SAVE_DELAY }).await;
                     tokio::task::spawn_blocking(move || core.upgrade().map(|core| core.save()));
                 }));
             }

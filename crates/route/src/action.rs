@@ -75,8 +75,9 @@ pub enum Action {
     Migrate(ConnId),
     /// Close this connection, or stop opening it.
     Close(ConnId),
-    /// The memory has changed. Raised once until `snapshot` is called.
-    Save,
+    /// The memory has changed. It is `urgent` if that decides the next launch's protocol, and not
+    /// if only measurements have. Each is raised once until `snapshot` is called.
+    Save { urgent: bool },
 }
 
 /// Where and how to send a request.

@@ -34,7 +34,8 @@ pub(crate) struct Context {
     pub(crate) memory: Memory,
     /// A body was paused since the memory that such bodies hold was last added up.
     pub(crate) newly_paused: bool,
-    unsaved: bool,
+    /// Whether the memory has changed since the last snapshot, and if so whether urgently.
+    unsaved: Option<bool>,
     policy: Policy,
     enabled: bool,
     serial: u64,
@@ -59,10 +60,15 @@ impl Context {
 
     /// The memory, to change it.
     pub(crate) fn learn(&mut self) -> &mut Memory {
-        if !std::mem::replace(&mut self.unsaved, true) {
-            self.act(Action::Save);
-        }
+        self.save(false);
         &mut self.memory
+    }
+
+    pub(crate) fn save(&mut self, urgent: bool) {
+        if self.unsaved < Some(urgent) {
+            self.unsaved = Some(urgent);
+            self.act(Action::Save { urgent });
+        }
     }
 
     pub(crate) fn network_notes(&self) -> NetworkNotes {
@@ -87,7 +93,7 @@ impl Router {
             actions: VecDeque::new(),
             memory,
             newly_paused: false,
-            unsaved: false,
+            unsaved: None,
             policy: Policy::default(),
             enabled: true,
             serial: 0,
@@ -146,7 +152,7 @@ impl Router {
 
     /// The memory, if it has changed since the last snapshot.
     pub fn snapshot(&mut self) -> Option<Memory> {
-        std::mem::take(&mut self.cx.unsaved).then(|| self.cx.memory.clone())
+        self.cx.unsaved.take().map(|_| self.cx.memory.clone())
     }
 
     /// The next thing to do.

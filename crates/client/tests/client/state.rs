@@ -83,3 +83,22 @@ async fn a_fresh_install_can_start_switched_off_and_a_policy_outlives_a_restart(
     start().set_policy(b"{").unwrap_err();
     assert_eq!(start().arm(HOST), Arm::Http3NoRepair);
 }
+
+#[tokio::test]
+async fn alt_svc_is_kept_though_the_process_dies_a_second_later() {
+    let (server, dir) = (Server::start().await, tempfile::tempdir().unwrap());
+    let (builder, url) =
+        (server.builder(Mode::Discover).state_dir(dir.path()), server.url("/file/1"));
+    let first_run = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let client = builder.build().unwrap();
+            get(&client, &url).await.unwrap();
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            // Neither closed nor dropped. Dropping the runtime waits for a write that has begun.
+            std::mem::forget(client);
+        });
+    };
+    tokio::task::spawn_blocking(first_run).await.unwrap();
+    assert_eq!(run(&server, dir.path()).await, (Why::AltSvc, vec![]));
+}

@@ -266,6 +266,7 @@ impl Site {
         let (leg, handshake) = (conn.leg, conn.setup.handshake);
         if leg == Leg::Quic && self.watch.appeal {
             let now = cx.now;
+            cx.save(true);
             self.edit_notes(cx).broken.lift(now);
         }
         self.stop_dial(cx, leg);

@@ -162,6 +162,7 @@ impl Site {
     fn mark_broken(&mut self, cx: &mut Context) {
         let now = cx.now;
         self.quic_failed = None;
+        cx.save(true);
         self.edit_notes(cx).broken.strike(now, LONGEST_BROKEN);
     }
 

@@ -93,6 +93,11 @@ impl Site {
             return self.forget_alternatives(cx);
         }
         let (now, before) = (cx.now, self.plan(cx).choice);
+        // Most responses only repeat what is known, with a later expiry.
+        let known = cx.memory.origins.get(&self.key).into_iter().flatten();
+        let known = known.filter(|it| it.expires > now).map(|it| (&it.target, &it.network));
+        let is_news = !known.eq(found.iter().map(|it| (&it.target, &it.network)));
+        cx.save(is_news);
         *cx.learn().origins.edit(&self.key, now) = found;
         // Connecting while this body arrives has HTTP/3 ready for the next request.
         let plan = self.plan(cx);
@@ -104,6 +109,7 @@ impl Site {
     pub(super) fn forget_alternatives(&mut self, cx: &mut Context) {
         if cx.memory.origins.get(&self.key).is_some_and(|known| !known.is_empty()) {
             let now = cx.now;
+            cx.save(true);
             cx.learn().origins.edit(&self.key, now).clear();
             if self.plan(cx).source == Why::AltSvc {
                 self.retire_leg(Leg::Quic);

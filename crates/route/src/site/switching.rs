@@ -239,6 +239,7 @@ impl Site {
         self.end_comparison(cx);
         self.meters[Leg::Quic as usize].waited = Duration::ZERO;
         let now = cx.now;
+        cx.save(tcp_wins);
         let notes = self.edit_notes(cx);
         notes.quic_rate = quic_rate as u64;
         if tcp_wins {

@@ -136,3 +136,16 @@ fn a_change_of_arm_gets_a_connection_with_that_arms_repair() {
         [(true, false)]
     );
 }
+
+#[test]
+fn only_a_change_of_alternatives_is_saved_urgently() {
+    let mut world = World::new(Mode::Discover);
+    for (alt_svc, saves) in
+        [(r#"h3=":443""#, 1), (r#"h3=":443""#, 1), (r#"h3=":444""#, 2), ("clear", 3)]
+    {
+        world.server.alt_svc = Some(alt_svc);
+        world.fetch(get(100));
+        assert!(world.router.snapshot().is_some());
+        assert_eq!(world.urgent_saves, saves, "{alt_svc}");
+    }
+}

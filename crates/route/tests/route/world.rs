@@ -90,6 +90,7 @@ pub(crate) struct World {
     /// Calls whose bodies nobody reads.
     paused: BTreeSet<RequestId>,
     pub(crate) demoted: usize,
+    pub(crate) urgent_saves: usize,
     flights: BTreeMap<Attempt, Flight>,
 }
 
@@ -111,6 +112,7 @@ impl World {
             pending: 0,
             paused: BTreeSet::new(),
             demoted: 0,
+            urgent_saves: 0,
             flights: BTreeMap::new(),
         }
     }
@@ -444,7 +446,8 @@ impl World {
                     assert!(self.flights.values().all(|f| f.dispatch.conn != id), "closed in use");
                     self.conns.remove(&id);
                 }
-                Action::Ping(_) | Action::Save => {}
+                Action::Save { urgent } => self.urgent_saves += usize::from(urgent),
+                Action::Ping(_) => {}
             }
         }
     }
