@@ -5,7 +5,7 @@
 //! `name:value` for each header. The footer is the body's length (8 bytes, big-endian), the head's
 //! hash (16) and [`MAGIC`]. A file of another version, or a damaged one, is a miss and is deleted.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 
 use crate::head::{Head, MAX_FIELDS, hash};
 use crate::index::Key;
@@ -44,7 +46,7 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let lock = writing().create(true).open(path.join("fulmar-cache.lock"))?;
         // Where the file system has no locks, the cache still works.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        if flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, "another cache is using it"));
         }
         let mut found = Vec::new();

@@ -3,7 +3,8 @@
 //! Files are replaced whole, so a reader needs no lock. Writers take one, and merge what another
 //! process wrote. Trouble here costs one warning, and never a request.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -11,6 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fulmar_route::{Memory, MemoryError, Policy};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 
 const STATE: &str = "state.json";
 const POLICY: &str = "policy.json";
@@ -22,11 +25,14 @@ pub(crate) struct Store {
     warn: Option<Warn>,
     warned: AtomicBool,
     turn: Mutex<()>,
+    /// `flock` itself, since std's file locks don't work on Android before Rust 1.98.
+    try_lock: fn(&File) -> Result<(), Errno>,
 }
 
 impl Store {
     pub(crate) fn new(dir: PathBuf, warn: Option<Warn>) -> Self {
-        Self { dir, warn, warned: AtomicBool::new(false), turn: Mutex::new(()) }
+        let try_lock = |file: &File| flock(file, FlockOperation::NonBlockingLockExclusive);
+        Self { dir, warn, warned: AtomicBool::new(false), turn: Mutex::new(()), try_lock }
     }
 
     /// Keeps this client's writes in the order of the changes that they record.
@@ -45,7 +51,7 @@ impl Store {
 
     /// Merges `memory` into the file, and returns the result.
     pub(crate) fn save(&self, mut memory: Memory) -> Memory {
-        let written = self.locked(|| {
+        let written = self.locked(|suffix| {
             match self.read(STATE, Memory::MAX_LEN).map(|json| Memory::parse(&json)) {
                 Ok(Ok(stored)) => {
                     let ours = std::mem::replace(&mut memory, stored);
@@ -56,7 +62,7 @@ impl Store {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
-            self.replace(STATE, &memory.to_json())
+            self.replace(STATE, suffix, &memory.to_json())
         });
         if let Err(error) = written {
             self.warn("not keeping state in", STATE, &error);
@@ -75,7 +81,7 @@ impl Store {
     }
 
     pub(crate) fn save_policy(&self, json: &[u8]) {
-        if let Err(error) = self.locked(|| self.replace(POLICY, json)) {
+        if let Err(error) = self.locked(|suffix| self.replace(POLICY, suffix, json)) {
             self.warn("not keeping the policy in", POLICY, &error);
         }
     }
@@ -92,8 +98,8 @@ impl Store {
         Ok(bytes)
     }
 
-    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let draft = self.dir.join(format!("{name}.tmp"));
+    fn replace(&self, name: &str, suffix: &str, bytes: &[u8]) -> io::Result<()> {
+        let draft = self.dir.join(format!("{name}.{suffix}"));
         let written = create_private(&draft)
             .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()))
             .and_then(|()| fs::rename(&draft, self.dir.join(name)));
@@ -104,15 +110,19 @@ impl Store {
         written
     }
 
-    /// Waits two seconds at most, since the holder may be a suspended app.
-    fn locked(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    /// Waits two seconds at most, since the holder may be a suspended app. `work` gets a suffix
+    /// for its draft that no other writer is using.
+    fn locked(&self, work: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
         fs::create_dir_all(&self.dir)?;
         let file = create_private(&self.dir.join("lock"))?;
         for _ in 0..200 {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            match (self.try_lock)(&file) {
+                Ok(()) => return work("tmp"),
+                Err(Errno::WOULDBLOCK | Errno::INTR) => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
                 // Where there are no locks, a race loses one side's news and nothing else.
-                Ok(()) | Err(TryLockError::Error(_)) => return work(),
+                Err(_) => return work(&format!("{:016x}.tmp", RandomState::new().hash_one(()))),
             }
         }
         Err(io::Error::other("another process keeps it locked"))
@@ -136,4 +146,43 @@ fn create_private(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create(true).truncate(true).open(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Four writers, as of four processes, that start at once. Returns the IDs that they began with.
+    fn race(dir: &Path, adjust: fn(&mut Store)) -> Vec<String> {
+        let start = std::sync::Barrier::new(4);
+        let writer = |n: usize| {
+            let mut store = Store::new(dir.into(), Some(Box::new(|line| panic!("{line}"))));
+            adjust(&mut store);
+            start.wait();
+            let memory = store.load(Memory::new("x".repeat(1 + 20 * n)));
+            for _ in 0..25 {
+                store.save(memory.clone());
+            }
+            memory.install_id().to_owned()
+        };
+        std::thread::scope(|scope| {
+            let writers = [0, 1, 2, 3].map(|n| scope.spawn(move || writer(n)));
+            writers.map(|writer| writer.join().unwrap()).into()
+        })
+    }
+
+    #[test]
+    fn writers_that_start_together_agree_on_one_install() {
+        let ids = race(tempfile::tempdir().unwrap().path(), |_| {});
+        assert!(ids.iter().all(|id| *id == ids[0]), "{ids:?}");
+    }
+
+    #[test]
+    fn without_locks_no_writer_finds_a_torn_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let ids = race(dir.path(), |store| store.try_lock = |_| Err(Errno::NOSYS));
+        let stored = Memory::parse(&fs::read(dir.path().join(STATE)).unwrap()).unwrap();
+        assert!(ids.iter().any(|id| id == stored.install_id()));
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2, "a draft was left");
+    }
 }
