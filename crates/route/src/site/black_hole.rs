@@ -5,6 +5,9 @@
 //!
 //! A server that has restarted looks the same, so a first verdict is lifted if a new handshake
 //! succeeds. A path that passes only handshakes gains one more try by that, and no second.
+//!
+//! A connection whose address the device can no longer reach, as on a network with only IPv6, is
+//! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,6 +33,7 @@ const WITNESS_RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Watch {
     next_look: Time,
     next_witness: Time,
+    next_redial: Time,
     min_rtt: Duration,
     /// The handshake in progress may lift the mark.
     pub(super) appeal: bool,
@@ -39,6 +43,8 @@ pub(super) struct Watch {
 pub(super) struct Suspicion {
     since: Time,
     stage: Stage,
+    /// The system refuses to send to it.
+    stranded: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -72,14 +78,21 @@ impl Site {
             if look {
                 cx.act(Action::Inspect(id));
             }
-            let Some(Suspicion { stage, .. }) =
+            let Some(Suspicion { stage, stranded, .. }) =
                 self.conns.get_mut(&serial).and_then(|conn| conn.suspicion.as_mut())
             else {
                 continue;
             };
             interval = Duration::from_millis(40);
             match *stage {
-                Stage::AwaitingWitness => wants_witness = plan.choice != Choice::QuicOnly,
+                Stage::AwaitingWitness => {
+                    wants_witness = plan.choice != Choice::QuicOnly;
+                    let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
+                    if *stranded && uses_quic && self.watch.next_redial <= cx.now {
+                        self.watch.next_redial = cx.now + WITNESS_RETRY;
+                        self.start_dial(cx, Leg::Quic);
+                    }
+                }
                 Stage::Pinging { left, next, rtt } if next <= cx.now => {
                     cx.act(Action::Ping(id));
                     let next = cx.now + (rtt / PINGS).max(Duration::from_millis(10));
@@ -108,13 +121,14 @@ impl Site {
         Duration::from_millis(if lively { 100 } else { 1000 })
     }
 
-    pub(super) fn witness_connected(&mut self, now: Time, handshake: Duration) {
+    pub(super) fn witness_connected(&mut self, now: Time, leg: Leg, handshake: Duration) {
         // The queue that the silent connection last saw may be gone, or longer. TCP has just
         // measured it, in a handshake of up to two round trips that may have lost a packet.
         let floor = self.watch.min_rtt;
         let rtt = (handshake / 2).min(self.rtt * 4).max(floor);
         for suspicion in self.conns.values_mut().filter_map(|conn| conn.suspicion.as_mut()) {
-            if matches!(suspicion.stage, Stage::AwaitingWitness) {
+            let counts = leg == Leg::Tcp || suspicion.stranded;
+            if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
                 suspicion.stage = Stage::Pinging { left: PINGS, next: now, rtt };
             }
         }
@@ -127,7 +141,10 @@ impl Site {
     pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
         if let Some(refused) = report.refused {
             // The network has gone or changed, so the addresses may have too.
-            self.drop_answers();
+            if self.dials.iter().all(Option::is_none) {
+                self.drop_answers();
+            }
+            self.retire(serial);
             let detail = format!("the system refuses to send to {}", self.origin);
             self.fail_unacknowledged(cx, (serial, report.heard), &detail, |_, age| age >= refused);
         }
@@ -139,10 +156,13 @@ impl Site {
         let Some(conn) = self.conns.get_mut(&serial).filter(|conn| !conn.is_connecting()) else {
             return;
         };
-        let Some(Suspicion { since, stage }) = conn.suspicion else {
+        let stranded = report.refused.is_some();
+        conn.suspicion.iter_mut().for_each(|suspicion| suspicion.stranded = stranded);
+        let Some(Suspicion { since, stage, .. }) = conn.suspicion else {
             let silent = report.silence >= MIN_SILENCE && report.unanswered >= enough;
-            if silent && conn.active > 0 {
-                conn.suspicion = Some(Suspicion { since: cx.now, stage: Stage::AwaitingWitness });
+            if (silent || stranded) && conn.active > 0 {
+                conn.suspicion =
+                    Some(Suspicion { since: cx.now, stage: Stage::AwaitingWitness, stranded });
                 self.abandon_comparison(cx);
             }
             return;
@@ -152,14 +172,20 @@ impl Site {
             Failure::new(FailureKind::Lost, detail)
         };
         match stage {
-            _ if report.silence < (cx.now - since) + MIN_SILENCE / 2 => {
+            _ if !stranded && report.silence < (cx.now - since) + MIN_SILENCE / 2 => {
                 conn.suspicion = None;
                 // The gap was the network's fault, and must not count against HTTP/3.
                 self.meters[Leg::Quic as usize].restart(cx.now);
             }
             Stage::Listening(until) if until <= cx.now => {
-                conn.suspicion =
-                    Some(Suspicion { since, stage: Stage::Condemned(cx.now + LAST_HOPE) });
+                conn.suspicion = Some(Suspicion {
+                    since,
+                    stage: Stage::Condemned(cx.now + LAST_HOPE),
+                    stranded,
+                });
+                if stranded {
+                    return self.evacuate(cx, serial, None);
+                }
                 let (failure, answered) = (silence(), conn.answered);
                 self.retire_leg(Leg::Quic);
                 self.mark_broken(cx);

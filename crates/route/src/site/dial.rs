@@ -270,6 +270,7 @@ impl Site {
             self.edit_notes(cx).broken.lift(now);
         }
         self.stop_dial(cx, leg);
+        self.witness_connected(cx.now, leg, handshake);
         if leg == Leg::Quic {
             self.quic_failed = None;
             if cx.network_notes().udp_doubtful {
@@ -279,7 +280,6 @@ impl Site {
         }
 
         self.note_tcp_success(cx);
-        self.witness_connected(cx.now, handshake);
         if !self.has_open(Leg::Quic) {
             self.rtt = handshake / if self.origin.is_secure() { 2 } else { 1 };
             cx.edit_network().quality.add_rtt(self.rtt);

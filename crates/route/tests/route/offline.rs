@@ -3,7 +3,7 @@
 use fulmar_route::*;
 
 use crate::server::{get, post};
-use crate::world::World;
+use crate::world::{RTT, World};
 
 #[test]
 fn offline_every_call_fails_at_once_and_the_first_after_it_has_http3() {
@@ -41,4 +41,23 @@ fn a_download_outlasts_a_spell_with_no_route() {
     world.pass(5000);
     world.net.no_route = [false; 2];
     assert_eq!(world.wait(id).sends, [(true, Why::Hint)]);
+}
+
+#[test]
+fn on_a_network_with_only_ipv6_the_name_is_looked_up_again_and_http3_goes_on() {
+    for (mode, told) in [(Mode::Http3, true), (Mode::Http3, false), (Mode::Http3Only, true)] {
+        let undisturbed = World::new(mode).fetch(get(2_000_000)).took();
+        let mut world = World::new(mode);
+        let id = world.submit(get(2_000_000));
+        world.pass(1000);
+        world.net.no_route = [true, false];
+        world.net.dns = Ok(vec!["64:ff9b::c000:201".parse().unwrap()].into());
+        if told {
+            world.change_network("only IPv6");
+        }
+        let call = world.wait(id);
+        assert!(call.took() <= undisturbed + 6 * RTT, "{call:?}");
+        assert!(call.sends.iter().all(|(quic, _)| *quic), "{call:?}");
+        assert!(world.fetch(post()).sends[0].0);
+    }
 }
