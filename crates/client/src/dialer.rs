@@ -9,12 +9,12 @@ use fulmar_route::{
     ConnId, Failure, FailureKind, LookupId, Origin, PathHint, Protocol, Resolution, Scope,
 };
 use fulmar_transport::Rate;
-use rustls::ClientConfig;
 
 use crate::driver::{Core, report};
 use crate::host::TcpStack;
 use crate::leg::{CONNECTION_WINDOW, Link, STREAMS, quic};
-use crate::{Resolver, Verifier, tls};
+use crate::tls::Tls;
+use crate::{Resolver, Verifier};
 
 /// How connections are made, in every scope.
 #[derive(Default)]
@@ -57,9 +57,9 @@ pub(crate) struct Dialer {
     pub(crate) resolver: Arc<dyn Resolver>,
     pub(crate) verifier: Arc<dyn Verifier>,
     pub(crate) stack: Option<Arc<dyn TcpStack>>,
-    quic_tls: Arc<ClientConfig>,
+    quic_tls: Tls,
     #[cfg(feature = "tcp")]
-    tcp_tls: Arc<ClientConfig>,
+    tcp_tls: Tls,
 }
 
 impl Dialer {
@@ -72,9 +72,9 @@ impl Dialer {
             scope: new_scope(),
             resolver,
             stack,
-            quic_tls: tls::config(verifier.clone(), &["h3"]),
+            quic_tls: Tls::new(verifier.clone(), &["h3"]),
             #[cfg(feature = "tcp")]
-            tcp_tls: tls::config(verifier.clone(), &["h2", "http/1.1"]),
+            tcp_tls: Tls::new(verifier.clone(), &["h2", "http/1.1"]),
             verifier,
         }
     }
@@ -126,7 +126,7 @@ impl Dialer {
         config: fulmar_transport::Config,
     ) {
         let life = async {
-            let conn = quic::Conn::connect(origin, address, self.quic_tls.clone(), &config)?;
+            let conn = quic::Conn::connect(origin, address, &self.quic_tls, &config).await?;
             publish(&core, id, Link::Quic(conn.clone()));
             if conn.has_early_data() {
                 report(&core, |state, now| state.router.early_data_ready(now, id));
@@ -152,7 +152,7 @@ impl Dialer {
         #[cfg(feature = "tcp")]
         if let Some(address) = address {
             let congestion = core.upgrade().and_then(|core| core.settings.tcp_congestion.clone());
-            let tls = self.tcp_tls.clone();
+            let tls = &self.tcp_tls;
             let failure = match crate::leg::tcp::connect(&origin, address, tls, congestion).await {
                 Ok((conn, life)) => {
                     let protocol = conn.protocol();

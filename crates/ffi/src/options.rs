@@ -53,7 +53,7 @@ pub struct Span {
 
 /// Judges a server's certificates (DER, its own first). It must check the name as well as the
 /// trust. It returns NULL to accept them, or a reason, which is copied as soon as it has
-/// returned. It runs on the client's thread, and must not call the library.
+/// returned. It must not call the library.
 pub type OnVerify = Option<
     extern "C" fn(
         user_data: *mut c_void,
@@ -69,9 +69,14 @@ pub type OnText = Option<extern "C" fn(user_data: *mut c_void, line: *const c_ch
 struct Verifier {
     verify: extern "C" fn(*mut c_void, *const c_char, *const Span, usize) -> *const c_char,
     user: UserData,
+    may_block: bool,
 }
 
 impl fulmar::Verifier for Verifier {
+    fn may_block(&self) -> bool {
+        self.may_block
+    }
+
     fn verify(&self, host: &str, chain: &[&[u8]]) -> Result<(), String> {
         let chain: Vec<_> =
             chain.iter().map(|der| Span { data: der.as_ptr(), size: der.len() }).collect();
@@ -197,7 +202,7 @@ pub unsafe extern "C" fn fulmar_options_add_roots(
 }
 
 /// Lets the host judge certificates, in each handshake and before each resumption. Roots are then
-/// not used.
+/// not used. `verify` runs on the client's thread, so every transfer waits for it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fulmar_options_set_verifier(
     options: Option<&Options>,
@@ -205,9 +210,29 @@ pub extern "C" fn fulmar_options_set_verifier(
     user_data: *mut c_void,
     release: Release,
 ) -> Code {
+    set_verifier(options, verify, UserData::new(user_data, release), false)
+}
+
+/// The same for a `verify` that may be slow. It runs on other threads, several at once, and only
+/// its own connection waits. One that is running may outlast fulmar_client_free.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_set_blocking_verifier(
+    options: Option<&Options>,
+    verify: OnVerify,
+    user_data: *mut c_void,
+    release: Release,
+) -> Code {
+    set_verifier(options, verify, UserData::new(user_data, release), true)
+}
+
+fn set_verifier(
+    options: Option<&Options>,
+    verify: OnVerify,
+    user: UserData,
+    may_block: bool,
+) -> Code {
     guard(|| {
-        let user = UserData::new(user_data, release);
-        let verifier = Arc::new(Verifier { verify: given(verify, "verify")?, user });
+        let verifier = Arc::new(Verifier { verify: given(verify, "verify")?, user, may_block });
         add(options, move |builder| builder.verifier(verifier.clone()))
     })
 }

@@ -9,6 +9,7 @@ use fulmar_h3 as h3;
 use fulmar_transport::{self as transport, Config, Side, Stats};
 use http::Request;
 
+use crate::check::Check;
 use crate::driver::{Driver, Role};
 use crate::error::{Closed, ConnectError, Error};
 use crate::receiver::Receiver;
@@ -37,11 +38,22 @@ impl Connection {
         tls: Arc<rustls::ClientConfig>,
         config: &Config,
     ) -> Result<Self, ConnectError> {
+        Self::connect_checked(remote, name, tls, config, None)
+    }
+
+    /// The same, with a `check` of the certificates that comes after any that `tls` makes.
+    pub fn connect_checked(
+        remote: SocketAddr,
+        name: &str,
+        tls: Arc<rustls::ClientConfig>,
+        config: &Config,
+        check: Option<Check>,
+    ) -> Result<Self, ConnectError> {
         let remote = match remote.ip().to_canonical() {
             ip if ip.is_ipv4() => SocketAddr::new(ip, remote.port()),
             _ => remote,
         };
-        Self::connect_from(Socket::towards(remote)?, remote, name, tls, config)
+        Self::connect_from(Socket::towards(remote)?, remote, name, tls, config, check)
     }
 
     fn connect_from(
@@ -50,6 +62,7 @@ impl Connection {
         name: &str,
         tls: Arc<rustls::ClientConfig>,
         config: &Config,
+        check: Option<Check>,
     ) -> Result<Self, ConnectError> {
         let now = Instant::now();
         let mut endpoint = h3::Endpoint::client(random_seed()?);
@@ -57,7 +70,7 @@ impl Connection {
         let shared = Shared::new(endpoint, None);
         shared.lock().insert(handle);
         let lease = Lease::new(&shared, &shared.lock(), handle);
-        Driver::spawn(shared, socket, Role::Client { remote, heard: false, replaced: None });
+        Driver::spawn(shared, socket, Role::Client { remote, heard: false, replaced: None, check });
         Ok(Self { lease, clocks: Arc::new(Mutex::new((now, SystemTime::now()))) })
     }
 

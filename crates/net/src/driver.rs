@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use fulmar_transport::{Datagram, Transmit};
+use fulmar_h3 as h3;
+use fulmar_transport::{CloseReason, Datagram, Transmit};
+use rustls::pki_types::CertificateDer;
 use tokio::io::Ready;
 use tokio::time::Sleep;
 
+use crate::check::Check;
 use crate::error::Closed;
 use crate::shared::{Core, Shared};
 use crate::socket::{self, Socket};
@@ -28,7 +31,7 @@ const SHORTEST_SOCKET_LIFE: Duration = Duration::from_secs(1);
 pub(crate) type Steer = Box<dyn FnMut(Datagram) -> Option<Datagram> + Send + Sync>;
 
 pub(crate) enum Role {
-    Client { remote: SocketAddr, heard: bool, replaced: Option<Instant> },
+    Client { remote: SocketAddr, heard: bool, replaced: Option<Instant>, check: Option<Check> },
     Server(Steer),
 }
 
@@ -60,7 +63,11 @@ impl Driver {
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
         let mut ready = Ready::EMPTY;
         loop {
-            if self.take_in(ready)? {
+            let mut woken = self.take_in(ready)?;
+            if self.check_certificates().await? {
+                woken |= self.take_in(Ready::EMPTY)?;
+            }
+            if woken {
                 // What those tasks write now shares packets with what is already due, and keeps
                 // the transport from taking a pause for the end of the data.
                 tokio::task::yield_now().await;
@@ -136,12 +143,42 @@ impl Driver {
         let mut core = self.shared.lock();
         core.driver = None;
         let now = Instant::now();
-        for datagram in self.datagrams.drain(..) {
+        let unchecked = matches!(self.role, Role::Client { check: Some(_), .. });
+        let mut arrived = self.datagrams.drain(..);
+        while let Some(datagram) = arrived.next() {
             core.endpoint.receive(now, datagram);
+            if unchecked && chain_to_check(&core).is_some() {
+                core.checking = true;
+                self.datagrams = arrived.collect();
+                return Ok(false);
+            }
         }
         core.endpoint.handle_timeout(now);
         core.dispatch();
         Ok(std::mem::take(&mut core.writers_woken))
+    }
+
+    /// Waits for the verdict if one has just fallen due, and says whether one had.
+    async fn check_certificates(&mut self) -> Result<bool, Closed> {
+        let Role::Client { check: pending @ Some(_), .. } = &mut self.role else {
+            return Ok(false);
+        };
+        let chain = {
+            let core = self.shared.lock();
+            core.checking.then(|| chain_to_check(&core).unwrap_or_default())
+        };
+        let Some((chain, check)) = chain.and_then(|chain| Some((chain, pending.take()?))) else {
+            return Ok(false);
+        };
+        if let Err(error) = check(chain).await {
+            let cause = Closed::Http3(h3::Closed::Transport(CloseReason::Tls(error)));
+            self.shared.lock().fail(&cause);
+            // A closed connection sends only the word that it is.
+            self.transmit()?;
+            return Err(cause);
+        }
+        self.shared.lock().checking = false;
+        Ok(true)
     }
 
     fn transmit(&mut self) -> Result<Next, Closed> {
@@ -225,6 +262,12 @@ enum Next {
     Wait(Option<Instant>),
     Continue,
     Exit,
+}
+
+/// The server's certificates, once a client's handshake is over, unless it failed without any.
+fn chain_to_check(core: &Core) -> Option<Vec<CertificateDer<'static>>> {
+    let quic = core.endpoint.peek(*core.slots.keys().next()?).filter(|it| !it.is_handshaking())?;
+    Some(quic.peer_certificates()).filter(|chain| !chain.is_empty() || !quic.is_closed())
 }
 
 /// What to do once there is nothing to send.

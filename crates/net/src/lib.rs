@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod client;
 mod driver;
 mod error;
@@ -14,6 +15,7 @@ mod server;
 mod shared;
 mod socket;
 
+pub use check::{Check, Checking};
 pub use client::Connection;
 pub use error::{Closed, ConnectError, Error, SendBodyError};
 pub use receiver::{PriorityHandle, Receiver};

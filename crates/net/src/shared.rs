@@ -108,6 +108,8 @@ pub(crate) struct Core {
     pub(crate) rebind: bool,
     /// When the system refused a client's latest datagram, if it did.
     pub(crate) refused: Option<Instant>,
+    /// A client waits for the verdict on the server's certificates, and reports nothing till then.
+    pub(crate) checking: bool,
     /// A task was woken that may have more to send.
     pub(crate) writers_woken: bool,
     /// The endpoint was used since the driver last looked.
@@ -136,7 +138,9 @@ impl Core {
 
     /// Passes the endpoint's events to whoever waits for them.
     pub(crate) fn dispatch(&mut self) {
-        while let Some((handle, event)) = self.endpoint.poll_event() {
+        while !self.checking
+            && let Some((handle, event)) = self.endpoint.poll_event()
+        {
             if let Event::Accepted = event {
                 self.insert(handle);
                 match &mut self.arrivals {
@@ -148,7 +152,7 @@ impl Core {
             match event {
                 Event::Accepted => {}
                 Event::Connected => {
-                    slot.status.send_modify(|status| status.connected = true);
+                    slot.status.send_modify(|status| status.connected = status.closed.is_none());
                     self.writers_woken = true;
                 }
                 Event::Request(id, head) => {
@@ -170,6 +174,7 @@ impl Core {
 
     /// Ends every connection, for a cause that only the socket knows.
     pub(crate) fn fail(&mut self, cause: &Closed) {
+        self.checking = false;
         for (&handle, slot) in &mut self.slots {
             slot.close(cause.clone());
             if let Some(mut connection) = self.endpoint.connection(handle) {
@@ -190,6 +195,7 @@ impl Shared {
             arrivals,
             rebind: false,
             refused: None,
+            checking: false,
             writers_woken: false,
             used: true,
             driver: None,

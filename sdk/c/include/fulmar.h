@@ -154,7 +154,7 @@ typedef struct {
 
 // Judges a server's certificates (DER, its own first). It must check the name as well as the
 // trust. It returns NULL to accept them, or a reason, which is copied as soon as it has
-// returned. It runs on the client's thread, and must not call the library.
+// returned. It must not call the library.
 typedef const char *(*fulmar_verify_fn)(void *user_data,
                                         const char *host,
                                         const fulmar_span *chain,
@@ -327,11 +327,18 @@ fulmar_error fulmar_options_set_state_dir(fulmar_options *options, const char *p
 fulmar_error fulmar_options_add_roots(fulmar_options *options, const void *data, size_t size);
 
 // Lets the host judge certificates, in each handshake and before each resumption. Roots are then
-// not used.
+// not used. `verify` runs on the client's thread, so every transfer waits for it.
 fulmar_error fulmar_options_set_verifier(fulmar_options *options,
                                          fulmar_verify_fn verify,
                                          void *user_data,
                                          fulmar_release_fn release);
+
+// The same for a `verify` that may be slow. It runs on other threads, several at once, and only
+// its own connection waits. One that is running may outlast fulmar_client_free.
+fulmar_error fulmar_options_set_blocking_verifier(fulmar_options *options,
+                                                  fulmar_verify_fn verify,
+                                                  void *user_data,
+                                                  fulmar_release_fn release);
 
 // Picks the congestion controller for uploads: "goodput" (the default), "cubic", "newreno" or
 // "bbr".

@@ -185,11 +185,13 @@ static const char *judge(void *verdict, const char *host, const fulmar_span *cha
 
 static void trust_is_the_roots_or_the_verifiers(void) {
     char *verdicts[] = {NULL, "not our pin"};
-    for (int i = 0; i < 2; i++) {
+    for (int round = 0; round < 4; round++) {
+        int i = round % 2;
         fulmar_options *options = fulmar_options_new();
         OK(fulmar_options_set_origin_mode(options, "127.0.0.1", port_of("TEST_EDGE"),
                                           FULMAR_MODE_HTTP3_ONLY));
-        OK(fulmar_options_set_verifier(options, judge, verdicts[i], NULL));
+        if (round < 2) OK(fulmar_options_set_verifier(options, judge, verdicts[i], NULL));
+        else OK(fulmar_options_set_blocking_verifier(options, judge, verdicts[i], NULL));
         probe *p = start(prepare(client_with(options), "GET", "TEST_EDGE", "/bytes/1"));
         HAS(expect(p, i ? FULMAR_ERROR_CERTIFICATE : FULMAR_OK)->message, i ? "not our pin" : "");
         free_client(p), discard(p);

@@ -13,11 +13,11 @@ use fulmar_route::{Failure, FailureKind, PathReport};
 use fulmar_transport::{CloseReason, Config, Stats};
 use http::{Request, response};
 use http_body::{Body as _, Frame};
-use rustls::ClientConfig;
 use tokio::runtime::Handle;
 
 use crate::body::Upload;
 use crate::driver::Task;
+use crate::tls::Tls;
 use crate::{Origin, Peer, Priority, lock, tls};
 
 /// Until this much has been sent, the sending rate is a guess and not worth remembering.
@@ -36,14 +36,20 @@ struct Inner {
 }
 
 impl Conn {
-    pub(crate) fn connect(
+    pub(crate) async fn connect(
         origin: Origin,
         address: SocketAddr,
-        tls: Arc<ClientConfig>,
+        tls: &Tls,
         config: &Config,
     ) -> Result<Self, Failure> {
-        let net = net::Connection::connect(address, origin.host(), tls, config)
-            .map_err(|error| unreachable(&origin, &error))?;
+        let (tls, visit) = tls.visit(origin.host()).await?;
+        let check: net::Check = Box::new(|chain| {
+            let chain = chain.iter().map(|der| der.to_vec()).collect();
+            Box::pin(async move { visit.approve(chain).await })
+        });
+        let net =
+            net::Connection::connect_checked(address, origin.host(), tls, config, Some(check))
+                .map_err(|error| unreachable(&origin, &error))?;
         Ok(Self(Arc::new(Inner {
             net,
             origin,

@@ -14,14 +14,13 @@ use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
 use super::CONNECTION_WINDOW;
 use crate::body::Upload;
+use crate::tls::Tls;
 use crate::{Origin, Peer, Protocol, tls};
 
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
@@ -45,7 +44,7 @@ enum Sender {
 pub(crate) async fn connect(
     origin: &Origin,
     address: SocketAddr,
-    tls: Arc<ClientConfig>,
+    tls: &Tls,
     congestion: Option<String>,
 ) -> Result<(Conn, Boxed<()>), Failure> {
     let unreachable = |error: &dyn std::fmt::Display| {
@@ -54,8 +53,8 @@ pub(crate) async fn connect(
     let stream = open(address, congestion).await.map_err(|error| unreachable(&error))?;
     let mut peer = Peer { address, certificates: Arc::default(), cipher_suite: None };
     let started = if origin.is_secure() {
-        let name = ServerName::try_from(origin.host().to_owned()).map_err(|e| unreachable(&e))?;
-        let connecting = tokio_rustls::TlsConnector::from(tls).connect(name, stream);
+        let (tls, visit) = tls.visit(origin.host()).await?;
+        let connecting = tokio_rustls::TlsConnector::from(tls).connect(visit.name(), stream);
         let stream = connecting.await.map_err(|error| {
             match error.get_ref().and_then(|e| e.downcast_ref()) {
                 Some(error) => tls::failure(origin.host(), error),
@@ -69,6 +68,8 @@ pub(crate) async fn connect(
             session.peer_certificates().into_iter().flatten().map(|der| der.to_vec()).collect();
         peer.cipher_suite = session.negotiated_cipher_suite().map(|suite| suite.suite().into());
         let http2 = session.alpn_protocol() == Some(b"h2");
+        let verdict = visit.approve(peer.certificates.clone()).await;
+        verdict.map_err(|error| tls::failure(origin.host(), &error))?;
         start_http(Box::new(stream), http2).await
     } else {
         start_http(Box::new(stream), false).await

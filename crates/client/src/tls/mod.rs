@@ -2,41 +2,64 @@
 
 mod roots;
 mod sessions;
+mod signatures;
+mod verifier;
+mod visit;
 
 use std::sync::Arc;
 
 use fulmar_route::{Failure, FailureKind};
+use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::ServerName;
 use rustls::{CertificateError, CipherSuite, ClientConfig};
 
-pub(crate) use roots::Roots;
+pub(crate) use self::roots::Roots;
+use self::sessions::Sessions;
+use self::signatures::Signatures;
+pub use self::verifier::Verifier;
+pub(crate) use self::visit::Visit;
 
-/// Judges certificates in place of the built-in check.
-///
-/// It is asked in every full handshake, and again about the original chain before a session is
-/// resumed. It runs on the client's runtime, so it should be quick.
-pub trait Verifier: Send + Sync + 'static {
-    /// Accepts `chain` (DER, the server's own first) for `host`, or says why not. It must check
-    /// the name as well as the trust.
-    fn verify(&self, host: &str, chain: &[&[u8]]) -> Result<(), String>;
+/// One leg's settings. The tickets are its own, since QUIC and TCP can't use each other's.
+#[derive(Clone)]
+pub(crate) struct Tls {
+    config: Arc<ClientConfig>,
+    verifier: Arc<dyn Verifier>,
+    sessions: Arc<Sessions>,
 }
 
-/// The ticket store is the configuration's own, since QUIC and TCP can't use each other's tickets.
-pub(crate) fn config(verifier: Arc<dyn Verifier>, protocols: &[&str]) -> Arc<ClientConfig> {
-    let provider = provider();
-    let sessions = Arc::new(sessions::Sessions::new(verifier, &provider));
-    let quic = protocols == ["h3"];
-    let versions = if quic { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
-    let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_protocol_versions(versions)
-        .expect("ring has suites for every version")
-        .dangerous()
-        .with_custom_certificate_verifier(sessions.clone())
-        .with_no_client_auth();
-    config.resumption = rustls::client::Resumption::store(sessions);
-    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    config.enable_early_data = quic;
-    Arc::new(config)
+impl Tls {
+    pub(crate) fn new(verifier: Arc<dyn Verifier>, protocols: &[&str]) -> Self {
+        let provider = provider();
+        let signatures = Signatures { algorithms: provider.signature_verification_algorithms };
+        let quic = protocols == ["h3"];
+        let versions = if quic { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+        let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(versions)
+            .expect("ring has suites for every version")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(signatures))
+            .with_no_client_auth();
+        config.resumption = Resumption::disabled();
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        config.enable_early_data = quic;
+        Self { config: Arc::new(config), verifier, sessions: Arc::new(Sessions::new()) }
+    }
+
+    /// The settings for one connection to `host`, which the visit must then approve.
+    pub(crate) async fn visit(
+        &self,
+        host: &str,
+    ) -> Result<(Arc<ClientConfig>, Arc<Visit>), Failure> {
+        let name = ServerName::try_from(host.to_owned()).map_err(|_| {
+            Failure::new(FailureKind::Connect, format!("{host:?} is not a valid server name"))
+        })?;
+        let visit =
+            Arc::new(Visit::begin(name, self.verifier.clone(), self.sessions.clone()).await);
+        let mut config = ClientConfig::clone(&self.config);
+        config.resumption = Resumption::store(visit.clone());
+        Ok((Arc::new(config), visit))
+    }
 }
 
 /// Puts the fastest cipher for this CPU first.

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, RootCertStore};
 
-use super::Verifier;
+use super::verifier::Verifier;
 use crate::Error;
 
 #[derive(Default)]
@@ -89,6 +89,10 @@ fn is_ca_as_server(error: &rustls::Error) -> bool {
 }
 
 impl Verifier for Roots {
+    fn may_block(&self) -> bool {
+        self.given.is_empty() && self.store.get().is_none()
+    }
+
     fn verify(&self, host: &str, chain: &[&[u8]]) -> Result<(), String> {
         use CertificateError::*;
         let name = ServerName::try_from(host).map_err(|error| error.to_string())?;

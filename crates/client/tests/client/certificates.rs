@@ -1,5 +1,6 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use fulmar::{Client, ErrorKind, Mode, Verifier};
 use rcgen::{
@@ -103,4 +104,55 @@ async fn a_hosts_verifier_is_asked_again_before_a_session_is_resumed() {
         assert_eq!(Err(error.to_string()), refused("the pin does not match"));
         assert_eq!(server.script().seen.len(), 3, "not even 0-RTT was sent");
     }
+}
+
+/// Keeps its verdict on `other.test` until it is told what that is.
+struct Slow {
+    asked: tokio::sync::Notify,
+    verdicts: Mutex<mpsc::Receiver<Result<(), String>>>,
+}
+
+impl Verifier for Slow {
+    fn verify(&self, host: &str, _: &[&[u8]]) -> Result<(), String> {
+        if host == HOST {
+            return Ok(());
+        }
+        self.asked.notify_one();
+        self.verdicts.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_slow_verifier_holds_up_only_its_own_connection_which_sends_nothing_meanwhile() {
+    for mode in [Mode::Http3Only, Mode::TcpOnly] {
+        for verdict in [Ok(()), Err("no".to_owned())] {
+            let (server, (tell, verdicts)) = (Server::start().await, mpsc::channel());
+            let slow = Arc::new(Slow { asked: Default::default(), verdicts: verdicts.into() });
+            let client = server.builder(mode).verifier(slow.clone()).build().unwrap();
+            let other = server.url("/file/2").replace(HOST, "other.test");
+            let (outcome, ()) = tokio::join!(get(&client, &other), async {
+                slow.asked.notified().await;
+                get(&client, &server.url("/file/1000000")).await.unwrap();
+                assert_eq!(server.script().seen.len(), 1);
+                tell.send(verdict.clone()).unwrap();
+            });
+            let expected = verdict.map_err(|_| ErrorKind::Certificate);
+            assert_eq!(outcome.map(drop).map_err(|error| error.kind()), expected);
+            assert_eq!(server.script().seen.len(), 1 + usize::from(expected.is_ok()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_request_whose_0_rtt_is_refused_is_not_sent_again_to_an_untrusted_server() {
+    let (trusted, untrusted) = (Server::start().await, Server::start().await);
+    let client = trusted.client(Mode::Http3Only);
+    for _ in 0..2 {
+        get(&client, &trusted.url("/file/1")).await.unwrap();
+    }
+    // Tickets go by the name, whatever the port.
+    let error = get(&client, &untrusted.url("/file/1")).await.unwrap_err();
+    assert!(error.to_string().contains("bad certificate"), "{error}");
+    get(&client, &trusted.url("/file/1000000")).await.unwrap();
+    assert!(untrusted.script().connections[0] > 0 && untrusted.script().seen.is_empty());
 }

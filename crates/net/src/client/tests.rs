@@ -192,7 +192,8 @@ async fn a_socket_that_the_system_took_away_is_replaced() {
         let same = socket2::SockRef::from(socket.io()).try_clone().unwrap();
         let tls = pair.tls.clone();
         let connection =
-            Connection::connect_from(socket, pair.address, "localhost", tls, &config()).unwrap();
+            Connection::connect_from(socket, pair.address, "localhost", tls, &config(), None)
+                .unwrap();
         tokio::join!(get(&connection), pair.echo()).0.unwrap();
         same.connect(&pair.address.into()).unwrap();
         same.shutdown(how).unwrap();
