@@ -29,6 +29,20 @@ pub struct Request {
     pub(crate) handover: Mutex<Option<Box<Handover>>>,
 }
 
+/// When a request is sent again after its connection was lost, though the server may have
+/// processed it. A streamed body never is.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum Retry {
+    /// If its method is idempotent. The default.
+    IfIdempotent,
+    /// Also if nothing came from the server after it left over HTTP/3, as after a restart.
+    IfUnacknowledged,
+    /// Whatever its method.
+    Always,
+}
+
 pub(crate) struct Draft {
     pub(crate) head: http::Request<()>,
     pub(crate) options: fulmar::Options,
@@ -154,6 +168,21 @@ pub extern "C" fn fulmar_request_set_stall_timeout(
 #[unsafe(no_mangle)]
 pub extern "C" fn fulmar_request_set_max_redirects(request: Option<&Request>, limit: u32) -> Code {
     configure(request, |options| options.max_redirects(limit))
+}
+
+/// Sets when it may be sent again after a lost connection.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_request_set_retry(
+    request: Option<&Request>,
+    when: MaybeUninit<Retry>,
+) -> Code {
+    use fulmar::Retry::*;
+    guard(|| {
+        // SAFETY: C passes an initialised enum.
+        let when =
+            unsafe { args::choice(when, "retry", &[IfIdempotent, IfUnacknowledged, Always]) }?;
+        edit(request, |draft| draft.configure(|options| options.retry(when)))
+    })
 }
 
 /// Adds a label of the app's own to the request's record.

@@ -109,6 +109,17 @@ typedef enum {
     FULMAR_MODE_TCP_ONLY,
 } fulmar_mode;
 
+// When a request is sent again after its connection was lost, though the server may have
+// processed it. A streamed body never is.
+typedef enum {
+    // If its method is idempotent. The default.
+    FULMAR_RETRY_IF_IDEMPOTENT,
+    // Also if nothing came from the server after it left over HTTP/3, as after a restart.
+    FULMAR_RETRY_IF_UNACKNOWLEDGED,
+    // Whatever its method.
+    FULMAR_RETRY_ALWAYS,
+} fulmar_retry;
+
 // Connections, what has been learnt about origins, and one thread. Make one for the whole app.
 typedef struct fulmar_client fulmar_client;
 
@@ -411,6 +422,9 @@ fulmar_error fulmar_request_set_stall_timeout(fulmar_request *request, uint32_t 
 
 // Sets how many redirects to follow. The default is 20. With 0 a redirect is a response.
 fulmar_error fulmar_request_set_max_redirects(fulmar_request *request, uint32_t limit);
+
+// Sets when it may be sent again after a lost connection.
+fulmar_error fulmar_request_set_retry(fulmar_request *request, fulmar_retry when);
 
 // Adds a label of the app's own to the request's record.
 fulmar_error fulmar_request_add_tag(fulmar_request *request,

@@ -399,6 +399,8 @@ static void bad_requests_get_a_code_and_a_message(void) {
           *late = prepare(client, "GET", "TEST_EDGE", "/echo");
     INVALID(fulmar_request_add_header(p->request, "x-test", "a\r\nb: c"), "line break");
     INVALID(fulmar_request_add_header(p->request, "x-test", "a\n"), "line break");
+    INVALID(fulmar_request_set_retry(p->request, (fulmar_retry)3), "3 is not a known retry");
+    OK(fulmar_request_set_retry(p->request, FULMAR_RETRY_IF_UNACKNOWLEDGED));
     INVALID(fulmar_request_add_header(p->request, "x\ntest", "a"), "not a header's name");
     INVALID(fulmar_request_add_header(p->request, ":path", "/"), "not a header's name");
     INVALID(fulmar_request_add_header(p->request, "x-test", "\xc3"), "not UTF-8");
