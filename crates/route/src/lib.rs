@@ -9,6 +9,7 @@
 mod action;
 mod alt_svc;
 mod config;
+mod context;
 mod discovery;
 mod event;
 mod memory;

@@ -1,10 +1,10 @@
 //! The router: takes events, hands each to its origin's [`Site`], and queues the actions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use http::{HeaderMap, StatusCode};
 
-use crate::memory::NetworkNotes;
+use crate::context::Context;
 use crate::reader::MAX_PAUSED_BYTES;
 use crate::site::Site;
 use crate::{
@@ -23,82 +23,11 @@ pub struct Router {
     sites: BTreeMap<u64, Site>,
 }
 
-/// What all sites share.
-#[derive(Debug)]
-pub(crate) struct Context {
-    pub(crate) now: Time,
-    pub(crate) config: Config,
-    pub(crate) network: Network,
-    pub(crate) data_saver: bool,
-    pub(crate) actions: VecDeque<Action>,
-    pub(crate) memory: Memory,
-    /// A body was paused since the memory that such bodies hold was last added up.
-    pub(crate) newly_paused: bool,
-    /// Whether the memory has changed since the last snapshot, and if so whether urgently.
-    unsaved: Option<bool>,
-    policy: Policy,
-    enabled: bool,
-    serial: u64,
-}
-
-impl Context {
-    pub(crate) fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
-
-    pub(crate) fn act(&mut self, action: Action) {
-        self.actions.push_back(action);
-    }
-
-    pub(crate) fn arm(&self, host: &str) -> Arm {
-        match self.enabled {
-            true => self.policy.arm(self.memory.install_id(), host, self.network.kind()),
-            false => Arm::Tcp,
-        }
-    }
-
-    /// The memory, to change it.
-    pub(crate) fn learn(&mut self) -> &mut Memory {
-        self.save(false);
-        &mut self.memory
-    }
-
-    pub(crate) fn save(&mut self, urgent: bool) {
-        if self.unsaved < Some(urgent) {
-            self.unsaved = Some(urgent);
-            self.act(Action::Save { urgent });
-        }
-    }
-
-    pub(crate) fn network_notes(&self) -> NetworkNotes {
-        self.memory.networks.get(self.network.key()).cloned().unwrap_or_default()
-    }
-
-    pub(crate) fn edit_network(&mut self) -> &mut NetworkNotes {
-        self.learn();
-        self.memory.networks.edit(self.network.key(), self.now)
-    }
-}
-
 /// Settings and state.
 impl Router {
     /// A router that starts from what `memory` holds.
     pub fn new(config: Config, memory: Memory) -> Self {
-        let cx = Context {
-            now: Time::default(),
-            config,
-            network: Network::default(),
-            data_saver: false,
-            actions: VecDeque::new(),
-            memory,
-            newly_paused: false,
-            unsaved: None,
-            policy: Policy::default(),
-            enabled: true,
-            serial: 0,
-        };
-        Self { cx, sites: BTreeMap::new() }
+        Self { cx: Context::new(config, memory), sites: BTreeMap::new() }
     }
 
     /// Replaces the policy. Requests in flight finish where they are.
@@ -127,7 +56,7 @@ impl Router {
 
     /// Uses no present connection for a later request.
     pub fn retire_connections(&mut self, now: Time) {
-        self.each_site(now, Site::retire_all);
+        self.each_site(now, |site, _| site.retire_all());
     }
 
     /// The arm that a request to `host`, in lower case, would be in.
@@ -152,7 +81,7 @@ impl Router {
 
     /// The memory, if it has changed since the last snapshot.
     pub fn snapshot(&mut self) -> Option<Memory> {
-        self.cx.unsaved.take().map(|_| self.cx.memory.clone())
+        self.cx.snapshot()
     }
 
     /// The next thing to do.
@@ -162,13 +91,13 @@ impl Router {
 
     /// When to call [`Self::handle_timeout`]. `None` once the last connection has closed.
     pub fn poll_timeout(&self) -> Option<Time> {
-        self.sites.values().filter_map(|site| site.wake).min()
+        self.sites.values().filter_map(Site::wake).min()
     }
 
     /// Runs the timers that are due.
     pub fn handle_timeout(&mut self, now: Time) {
         self.cx.now = now;
-        for site in self.sites.values_mut().filter(|site| site.wake.is_some_and(|at| at <= now)) {
+        for site in self.sites.values_mut().filter(|site| site.wake().is_some_and(|at| at <= now)) {
             site.advance(&mut self.cx);
         }
         self.trim_paused();
@@ -194,7 +123,7 @@ impl Router {
 
     /// The caller gave up. The driver stops the attempt itself.
     pub fn cancel(&mut self, now: Time, request: RequestId) {
-        self.on(now, request.site, |site, cx| drop(site.remove(cx, request.serial)));
+        self.on(now, request.site, |site, _| site.cancel(now, request.serial));
         self.trim_idle();
     }
 
@@ -340,7 +269,7 @@ impl Router {
             let body = paused.remove(oldest);
             held -= body.bytes;
             if let Some(site) = self.sites.get_mut(&body.id.site) {
-                site.requeue(&mut self.cx, body.id.serial);
+                site.shelve(&mut self.cx, body.id.serial);
                 site.advance(&mut self.cx);
             }
         }

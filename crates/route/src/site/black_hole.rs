@@ -3,20 +3,17 @@
 //! Silence alone fits all three. So silence only starts a TCP connection, as a witness that the
 //! network is up. The verdict comes when PINGs sent after that also go unanswered.
 //!
-//! A server that has restarted looks the same, so a first verdict is lifted if a new handshake
-//! succeeds. A path that passes only handshakes gains one more try by that, and no second.
-//!
 //! A connection whose address the device can no longer reach, as on a network with only IPv6, is
 //! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::plan::{Choice, Plan};
-use super::request::Request;
-use super::{Leg, Site};
-use crate::router::Context;
-use crate::{Action, Failure, FailureKind, PathHint, PathReport, Time};
+use super::leg::Leg;
+use super::plan::{Choice, Plan, Wants};
+use super::traffic::Traffic;
+use crate::context::Context;
+use crate::{Action, PathReport, Time};
 
 /// Shorter silences are common on a radio that is waking up.
 const MIN_SILENCE: Duration = Duration::from_millis(400);
@@ -26,7 +23,7 @@ const PINGS: u32 = 6;
 /// Allows for a delayed ACK and a busy server, beyond the round trip.
 const ANSWER_SLACK: Duration = Duration::from_millis(100);
 /// How long requests that can't be moved may hope for the path to return.
-const LAST_HOPE: Duration = Duration::from_secs(3);
+pub(super) const LAST_HOPE: Duration = Duration::from_secs(3);
 const WITNESS_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
@@ -34,13 +31,25 @@ pub(super) struct Watch {
     next_look: Time,
     next_witness: Time,
     next_redial: Time,
+    /// By the connection.
+    suspicions: BTreeMap<u64, Suspicion>,
     min_rtt: Duration,
-    /// The handshake in progress may lift the mark.
-    pub(super) appeal: bool,
+}
+
+/// What a report on a connection has changed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Finding {
+    Suspected,
+    Cleared,
+    /// Its address is out of reach, and another is not.
+    Stranded,
+    BlackHole,
+    /// What could not be moved off it has waited long enough.
+    Hopeless,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Suspicion {
+struct Suspicion {
     since: Time,
     stage: Stage,
     /// The system refuses to send to it.
@@ -61,36 +70,35 @@ enum Stage {
     Condemned(Time),
 }
 
-impl Site {
-    /// Looks at the busy QUIC connections. Returns whether a new TCP connection is needed.
-    pub(super) fn watch_paths(&mut self, cx: &mut Context, plan: &Plan) -> bool {
-        let flights = self.requests.values().filter_map(Request::awaited_flight);
+impl Watch {
+    /// Looks at the QUIC connections that someone waits on. Returns the witnesses that are needed.
+    pub(super) fn look(&mut self, cx: &mut Context, traffic: &Traffic, plan: &Plan) -> Wants {
+        self.suspicions.retain(|&serial, _| traffic.pool.get(serial).is_some());
+        let flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
         let mut busy = BTreeSet::new();
         busy.extend(flights.filter(|flight| flight.leg == Leg::Quic).map(|flight| flight.conn));
-        busy.retain(|serial| self.conns.get(serial).is_some_and(|conn| !conn.is_connecting()));
+        busy.retain(|&serial| traffic.pool.get(serial).is_some_and(|conn| !conn.is_connecting()));
+        let mut wants = Wants::default();
         if busy.is_empty() {
-            return false;
+            return wants;
         }
-        let look = self.watch.next_look <= cx.now;
-        let (mut wants_witness, mut interval) = (false, self.look_interval(cx.now));
+        let look = self.next_look <= cx.now;
+        let mut interval = look_interval(cx.now, traffic);
         for serial in busy {
-            let id = self.conn_id(serial);
+            let id = traffic.pool.id(serial);
             if look {
                 cx.act(Action::Inspect(id));
             }
-            let Some(Suspicion { stage, stranded, .. }) =
-                self.conns.get_mut(&serial).and_then(|conn| conn.suspicion.as_mut())
-            else {
+            let Some(Suspicion { stage, stranded, .. }) = self.suspicions.get_mut(&serial) else {
                 continue;
             };
             interval = Duration::from_millis(40);
             match *stage {
                 Stage::AwaitingWitness => {
-                    wants_witness = plan.choice != Choice::QuicOnly;
+                    wants.tcp_now = plan.choice != Choice::QuicOnly;
                     let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
-                    if *stranded && uses_quic && self.watch.next_redial <= cx.now {
-                        self.watch.next_redial = cx.now + WITNESS_RETRY;
-                        self.start_dial(cx, Leg::Quic);
+                    if *stranded && uses_quic && self.next_redial <= cx.now {
+                        (self.next_redial, wants.quic) = (cx.now + WITNESS_RETRY, true);
                     }
                 }
                 Stage::Pinging { left, next, rtt } if next <= cx.now => {
@@ -100,33 +108,47 @@ impl Site {
                         0 => Stage::Listening(cx.now + rtt + ANSWER_SLACK),
                         left => Stage::Pinging { left, next, rtt },
                     };
-                    self.due(cx, next);
+                    cx.due(next);
                 }
-                Stage::Pinging { next, .. } => _ = self.due(cx, next),
+                Stage::Pinging { next, .. } => _ = cx.due(next),
                 Stage::Listening(_) | Stage::Condemned(_) => {}
             }
         }
         if look {
-            self.watch.next_look = cx.now + interval;
+            self.next_look = cx.now + interval;
         }
-        self.due(cx, self.watch.next_look);
-        wants_witness && self.due(cx, self.watch.next_witness)
+        cx.due(self.next_look);
+        wants.tcp_now = wants.tcp_now && cx.due(self.next_witness);
+        wants
     }
 
-    /// Long polls and event streams are looked at rarely, to spare the battery.
-    fn look_interval(&self, now: Time) -> Duration {
-        const LONG_LIVED: Duration = Duration::from_secs(10);
-        let mut flights = self.requests.values().filter_map(Request::awaited_flight);
-        let lively = flights.any(|flight| flight.metered || now - flight.sent < LONG_LIVED);
-        Duration::from_millis(if lively { 100 } else { 1000 })
+    /// Whether a connection that has requests is under suspicion.
+    pub(super) fn is_uneasy(&self, traffic: &Traffic) -> bool {
+        self.suspicions
+            .keys()
+            .any(|&serial| traffic.pool.get(serial).is_some_and(|it| it.active > 0))
     }
 
-    pub(super) fn witness_connected(&mut self, now: Time, leg: Leg, handshake: Duration) {
+    pub(super) fn network_changed(&mut self) {
+        self.suspicions.clear();
+    }
+
+    pub(super) fn measure(&mut self, report: &PathReport) {
+        self.min_rtt = report.min_rtt;
+    }
+
+    /// `rtt` is what was measured before.
+    pub(super) fn witness_connected(
+        &mut self,
+        now: Time,
+        leg: Leg,
+        handshake: Duration,
+        rtt: Duration,
+    ) {
         // The queue that the silent connection last saw may be gone, or longer. TCP has just
         // measured it, in a handshake of up to two round trips that may have lost a packet.
-        let floor = self.watch.min_rtt;
-        let rtt = (handshake / 2).min(self.rtt * 4).max(floor);
-        for suspicion in self.conns.values_mut().filter_map(|conn| conn.suspicion.as_mut()) {
+        let rtt = (handshake / 2).min(rtt * 4).max(self.min_rtt);
+        for suspicion in self.suspicions.values_mut() {
             let counts = leg == Leg::Tcp || suspicion.stranded;
             if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
                 suspicion.stage = Stage::Pinging { left: PINGS, next: now, rtt };
@@ -134,89 +156,49 @@ impl Site {
         }
     }
 
-    pub(super) fn witness_failed(&mut self, cx: &Context) {
-        self.watch.next_witness = cx.now + WITNESS_RETRY;
+    pub(super) fn witness_failed(&mut self, now: Time) {
+        self.next_witness = now + WITNESS_RETRY;
     }
 
-    pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
-        if let Some(refused) = report.refused {
-            // The network has gone or changed, so the addresses may have too.
-            if self.dials.iter().all(Option::is_none) {
-                self.drop_answers();
-            }
-            self.retire(serial);
-            let detail = format!("the system refuses to send to {}", self.origin);
-            self.fail_unacknowledged(cx, (serial, report.heard), &detail, |_, age| age >= refused);
-        }
-        if report.unanswered < 2 && self.conns.get(&serial).is_some_and(|conn| conn.is_open()) {
-            self.learn_path(cx, report);
-        }
-        // While a server thinks, a lost PING is likelier than a lost path.
-        let enough = if self.meters[Leg::Quic as usize].has_bodies() { 1 } else { 2 };
-        let Some(conn) = self.conns.get_mut(&serial).filter(|conn| !conn.is_connecting()) else {
-            return;
-        };
+    pub(super) fn judge(
+        &mut self,
+        now: Time,
+        traffic: &Traffic,
+        serial: u64,
+        report: &PathReport,
+    ) -> Option<Finding> {
+        let conn = traffic.pool.get(serial).filter(|conn| !conn.is_connecting())?;
         let stranded = report.refused.is_some();
-        conn.suspicion.iter_mut().for_each(|suspicion| suspicion.stranded = stranded);
-        let Some(Suspicion { since, stage, .. }) = conn.suspicion else {
+        let Some(suspicion) = self.suspicions.get_mut(&serial) else {
+            // While a server thinks, a lost PING is likelier than a lost path.
+            let enough = if traffic.meters[Leg::Quic as usize].has_bodies() { 1 } else { 2 };
             let silent = report.silence >= MIN_SILENCE && report.unanswered >= enough;
-            if (silent || stranded) && conn.active > 0 {
-                conn.suspicion =
-                    Some(Suspicion { since: cx.now, stage: Stage::AwaitingWitness, stranded });
-                self.abandon_comparison(cx);
-            }
-            return;
+            return ((silent || stranded) && conn.active > 0).then(|| {
+                let stage = Stage::AwaitingWitness;
+                self.suspicions.insert(serial, Suspicion { since: now, stage, stranded });
+                Finding::Suspected
+            });
         };
-        let silence = || {
-            let detail = format!("the HTTP/3 connection to {} went silent", self.origin);
-            Failure::new(FailureKind::Lost, detail)
-        };
-        match stage {
-            _ if !stranded && report.silence < (cx.now - since) + MIN_SILENCE / 2 => {
-                conn.suspicion = None;
-                // The gap was the network's fault, and must not count against HTTP/3.
-                self.meters[Leg::Quic as usize].restart(cx.now);
+        suspicion.stranded = stranded;
+        match suspicion.stage {
+            _ if !stranded && report.silence < (now - suspicion.since) + MIN_SILENCE / 2 => {
+                self.suspicions.remove(&serial);
+                Some(Finding::Cleared)
             }
-            Stage::Listening(until) if until <= cx.now => {
-                conn.suspicion = Some(Suspicion {
-                    since,
-                    stage: Stage::Condemned(cx.now + LAST_HOPE),
-                    stranded,
-                });
-                if stranded {
-                    return self.evacuate(cx, serial, None);
-                }
-                let (failure, answered) = (silence(), conn.answered);
-                self.retire_leg(Leg::Quic);
-                self.mark_broken(cx);
-                if answered && self.notes(cx).broken.is_first() {
-                    self.start_dial(cx, Leg::Quic);
-                    self.hurry_quic(cx.now + LAST_HOPE);
-                    self.watch.appeal = true;
-                }
-                let unheard = (serial, report.heard);
-                self.fail_unacknowledged(cx, unheard, &failure.detail, |it, _| it.trusts_silence());
-                self.evacuate(cx, serial, Some(&failure));
+            Stage::Listening(until) if until <= now => {
+                suspicion.stage = Stage::Condemned(now + LAST_HOPE);
+                Some(if stranded { Finding::Stranded } else { Finding::BlackHole })
             }
-            Stage::Condemned(until) if until <= cx.now => {
-                let failure = silence();
-                for request in self.requests_on(serial) {
-                    self.give_up(cx, request, failure.clone());
-                }
-            }
-            _ => {}
+            Stage::Condemned(until) if until <= now => Some(Finding::Hopeless),
+            _ => None,
         }
     }
+}
 
-    fn learn_path(&mut self, cx: &mut Context, report: &PathReport) {
-        (self.rtt, self.watch.min_rtt) = (report.rtt, report.min_rtt);
-        self.switching.stock_under_loss = !report.loss_tolerant && report.loss >= 0.01;
-        self.switching.loss_tolerant = report.loss_tolerant;
-        let quality = &mut cx.edit_network().quality;
-        quality.add_rtt(report.rtt);
-        quality.add_loss(report.loss);
-        let hint = &mut self.edit_notes(cx).hint;
-        let send_rate = report.send_rate.or(hint.and_then(|old| old.send_rate()));
-        *hint = Some(PathHint::new(report.rtt, send_rate, report.loss));
-    }
+/// Long polls and event streams are looked at rarely, to spare the battery.
+fn look_interval(now: Time, traffic: &Traffic) -> Duration {
+    const LONG_LIVED: Duration = Duration::from_secs(10);
+    let mut flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
+    let lively = flights.any(|flight| flight.metered || now - flight.sent < LONG_LIVED);
+    Duration::from_millis(if lively { 100 } else { 1000 })
 }

@@ -3,17 +3,16 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Site;
+use crate::context::Context;
 use crate::discovery::{self, Target};
-use crate::router::Context;
-use crate::{Action, Failure, FailureKind, LookupId, Resolution, Time};
+use crate::{Action, Failure, FailureKind, LookupId, Origin, Resolution, Scope, Time};
 
 /// Resolvers give no TTL, and have their own caches. This only spares a fallback or a second
 /// connection the wait.
 const KEPT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub(super) struct Lookup {
+struct Lookup {
     serial: u64,
     host: String,
     /// When it was asked, and then when it was answered.
@@ -24,7 +23,19 @@ pub(super) struct Lookup {
     ech: bool,
 }
 
-impl Site {
+#[derive(Debug)]
+pub(super) struct Lookups {
+    site: u64,
+    scope: Scope,
+    origin: Origin,
+    lookups: Vec<Lookup>,
+}
+
+impl Lookups {
+    pub(super) fn new(site: u64, scope: Scope, origin: Origin) -> Self {
+        Self { site, scope, origin, lookups: Vec::new() }
+    }
+
     /// The target's addresses in the order to try them, or `None` while they are looked up.
     pub(super) fn addresses(
         &mut self,
@@ -34,14 +45,11 @@ impl Site {
         if let Ok(address) = target.host.parse() {
             return Some(Ok(vec![address]));
         }
-        if self.dials.iter().all(Option::is_none) {
-            self.drop_old_lookups(cx.now);
-        }
         if let Some(lookup) = self.lookups.iter().find(|lookup| lookup.host == target.host) {
             return lookup.answer.clone();
         }
         let (serial, host) = (cx.next_serial(), target.host.clone());
-        let lookup = LookupId { site: self.id, serial };
+        let lookup = LookupId { site: self.site, serial };
         cx.act(Action::Resolve {
             lookup,
             scope: self.scope,
@@ -59,12 +67,16 @@ impl Site {
         None
     }
 
-    pub(super) fn drop_old_lookups(&mut self, now: Time) {
+    pub(super) fn drop_old(&mut self, now: Time) {
         self.lookups.retain(|lookup| now - lookup.at < KEPT);
     }
 
-    pub(super) fn drop_failed_lookups(&mut self) {
+    pub(super) fn drop_failed(&mut self) {
         self.lookups.retain(|lookup| !matches!(lookup.answer, Some(Err(_))));
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.lookups.clear();
     }
 
     pub(super) fn drop_answers(&mut self) {
@@ -77,7 +89,7 @@ impl Site {
         answered.map(|lookup| lookup.at).filter(|&at| at <= limit).max()
     }
 
-    pub(crate) fn resolved(
+    pub(super) fn resolved(
         &mut self,
         cx: &Context,
         serial: u64,

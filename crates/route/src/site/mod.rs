@@ -1,185 +1,514 @@
-//! Everything in progress for one origin.
+//! Everything in progress for one origin. Each rule has a type of its own, and [`Site`] passes
+//! events and findings between them.
 //!
 //! An event only records a fact. [`Site::advance`] then works out what follows from all the facts,
 //! so the order in which events arrive can't leave a request stranded.
 
 mod black_hole;
 mod dial;
+mod health;
+mod leg;
 mod lookup;
+mod notes;
 mod pause;
+mod placing;
 mod plan;
 mod pool;
 mod request;
 mod retry;
 mod switching;
+mod traffic;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use http::{HeaderMap, StatusCode};
 
-use crate::memory::PathNotes;
-use crate::meter::Meter;
-use crate::router::Context;
-use crate::{Action, Origin, Scope, Time};
-
-/// The round-trip time to assume until one is measured.
-const FIRST_RTT: Duration = Duration::from_millis(100);
-const LONGEST_BROKEN: Duration = Duration::from_secs(2 * 86_400);
-
-/// One of the two ways to an origin. Indexes the pairs in [`Site`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Leg {
-    Quic,
-    Tcp,
-}
+use self::black_hole::{Finding, LAST_HOPE, Watch};
+use self::dial::{Dials, GRACE};
+use self::health::Health;
+use self::leg::Leg;
+use self::notes::{Advertisement, Notes};
+use self::plan::{Choice, Plan, Wants};
+use self::request::{Flight, Kind, Request};
+use self::switching::Switching;
+use self::traffic::Traffic;
+use crate::context::Context;
+use crate::{
+    Action, Attempt, ConnId, Failure, FailureKind, Origin, PathReport, Protocol, RequestInfo,
+    Resolution, Scope, Time, Verdict, Why,
+};
 
 #[derive(Debug)]
 pub(crate) struct Site {
-    id: u64,
-    origin: Origin,
-    /// `origin` as the memory spells it.
-    key: String,
-    scope: Scope,
-    requests: BTreeMap<u64, request::Request>,
-    /// The requests that have no connection, oldest first.
-    queue: BTreeSet<u64>,
-    conns: BTreeMap<u64, pool::Conn>,
-    lookups: Vec<lookup::Lookup>,
-    dials: [Option<dial::Dial>; 2],
-    meters: [Meter; 2],
-    rtt: Duration,
-    /// When TCP last connected or brought a response.
-    tcp_worked: Option<Time>,
-    /// When HTTP/3 failed, while it is still unknown whether TCP does better.
-    quic_failed: Option<Time>,
-    watch: black_hole::Watch,
-    switching: switching::Switching,
-    /// When [`Self::advance`] must run again.
-    pub(crate) wake: Option<Time>,
+    traffic: Traffic,
+    notes: Notes,
+    dials: Dials,
+    health: Health,
+    watch: Watch,
+    switching: Switching,
+    wake: Option<Time>,
 }
 
 impl Site {
     pub(crate) fn new(id: u64, origin: Origin, scope: Scope) -> Self {
-        Self {
-            id,
-            key: origin.to_string(),
-            origin,
-            scope,
-            requests: BTreeMap::new(),
-            queue: BTreeSet::new(),
-            conns: BTreeMap::new(),
-            lookups: Vec::new(),
-            dials: [None, None],
-            meters: Default::default(),
-            rtt: FIRST_RTT,
-            tcp_worked: None,
-            quic_failed: None,
-            watch: Default::default(),
-            switching: Default::default(),
-            wake: None,
-        }
+        let (health, watch, switching, wake) = Default::default();
+        let (notes, dials) = (Notes::new(&origin), Dials::new(id, scope, origin.clone()));
+        Self { traffic: Traffic::new(id, origin), notes, dials, health, watch, switching, wake }
     }
 
     pub(crate) fn serves(&self, origin: &Origin, scope: Scope) -> bool {
-        self.scope == scope && self.origin == *origin
+        self.dials.scope == scope && self.traffic.origin == *origin
     }
 
     pub(crate) fn is_unused(&self) -> bool {
-        self.requests.is_empty() && self.conns.is_empty() && self.wake.is_none()
+        let traffic = &self.traffic;
+        traffic.iter().next().is_none()
+            && traffic.pool.iter().next().is_none()
+            && self.wake.is_none()
     }
 
-    /// Does whatever is due, and sets [`Self::wake`].
+    /// When [`Self::advance`] must run again.
+    pub(crate) fn wake(&self) -> Option<Time> {
+        self.wake
+    }
+
+    fn plan(&self, cx: &Context) -> Plan {
+        Plan::new(cx, &self.traffic, &self.notes, self.dials.lookups())
+    }
+
+    /// Does whatever is due.
     pub(crate) fn advance(&mut self, cx: &mut Context) {
         loop {
-            self.wake = None;
-            self.watch_readers(cx);
-            self.expire_connections(cx);
+            cx.alarm = None;
+            pause::watch_readers(cx, &mut self.traffic);
+            self.traffic.pool.expire(cx, self.traffic.rtt);
             let plan = self.plan(cx);
-            let wants_witness = self.watch_paths(cx, &plan);
-            let wants_rival = self.compare(cx, &plan);
-            let queued = self.queue.len();
-            let mut wants = self.place_requests(cx, &plan);
-            let placed = self.queue.len() < queued;
-            wants.tcp_now |= wants_witness || wants_rival;
+            let Self { traffic, notes, watch, switching, .. } = self;
+            let witnesses = watch.look(cx, traffic, &plan);
+            let doubtful = watch.is_uneasy(traffic);
+            let wants_rival = switching.compare(cx, traffic, notes, &plan, doubtful);
+            let queued = traffic.queue().len();
+            let mut wants = placing::place_all(cx, traffic, &plan, switching.is_diverting());
+            let placed = traffic.queue().len() < queued;
+            wants.quic |= witnesses.quic;
+            wants.tcp_now |= witnesses.tcp_now || wants_rival;
             // A dial that fails changes what its requests can do, and one that was just sent
             // must be watched.
             if !self.run_dials(cx, &plan, wants) && !placed {
-                return self.expire_connections(cx);
+                break;
             }
         }
-    }
-
-    /// Whether `at` has come. If not, the site is woken then.
-    fn due(&mut self, cx: &Context, at: Time) -> bool {
-        if at > cx.now {
-            self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
-        }
-        at <= cx.now
+        self.traffic.pool.expire(cx, self.traffic.rtt);
+        self.wake = cx.alarm.take();
     }
 
     pub(crate) fn network_changed(&mut self, cx: &mut Context) {
-        self.lookups.clear();
-        (self.tcp_worked, self.quic_failed) = (None, None);
-        self.abandon_comparison(cx);
+        self.dials.network_changed();
+        self.watch.network_changed();
+        self.health = Health::default();
+        self.switching.abandon(cx, &mut self.traffic);
         for leg in [Leg::Quic, Leg::Tcp] {
             self.stop_dial(cx, leg);
-            self.meters[leg as usize].restart(cx.now);
-            self.meters[leg as usize].waited = Duration::ZERO;
         }
-        for request in self.requests.values_mut() {
-            request.dial_failures = [None, None];
-        }
+        self.traffic.start_afresh(cx.now);
         self.retire_misfits(cx);
-        for serial in self.conns.keys().copied().collect::<Vec<_>>() {
-            let id = self.conn_id(serial);
-            let Some(conn) = self.conns.get_mut(&serial) else { continue };
-            if conn.leg == Leg::Quic {
-                conn.suspicion = None;
-                cx.act(Action::Migrate(id));
-            } else {
-                // TCP can't move, and the old network may just go silent. A host's stack is left
-                // to deal with that in its own way.
-                self.retire(serial);
-                if !cx.config.host_tcp {
-                    self.evacuate(cx, serial, None);
+        let conns = self.traffic.pool.iter().map(|(serial, conn)| (serial, conn.leg));
+        for (serial, leg) in conns.collect::<Vec<_>>() {
+            if leg == Leg::Quic {
+                cx.act(Action::Migrate(self.traffic.pool.id(serial)));
+                continue;
+            }
+            // TCP can't move, and the old network may just go silent. A host's stack is left to
+            // deal with that in its own way.
+            self.retire(serial);
+            if !cx.config.host_tcp {
+                self.traffic.evacuate(cx, serial, None);
+            }
+        }
+    }
+}
+
+/// Requests.
+impl Site {
+    /// Queues a request, or with no `info` a wish for a connection.
+    pub(crate) fn submit(&mut self, now: Time, serial: u64, info: Option<&RequestInfo>) {
+        let request = info.map(|info| Request::of(now, info));
+        self.traffic.submit(serial, request.unwrap_or_else(|| Request::new(now, Kind::Preconnect)));
+    }
+
+    pub(crate) fn cancel(&mut self, now: Time, serial: u64) {
+        self.traffic.remove(now, serial);
+    }
+
+    /// QUIC tells a server's limit on streams only by reaching it.
+    pub(crate) fn out_of_streams(&mut self, cx: &mut Context, attempt: Attempt) {
+        let Some((request, Flight { conn, leg, early: false, .. })) = self.traffic.current(attempt)
+        else {
+            return;
+        };
+        // It may get its stream while it is being withdrawn, so only a safe one is.
+        let (withdraw, pool) = (request.may_go_early(), &mut self.traffic.pool);
+        if pool.has_room(leg, cx.now) && pool.lower_limit(conn) && withdraw {
+            self.traffic.requeue(cx, attempt.request.serial);
+        }
+    }
+
+    pub(crate) fn response(
+        &mut self,
+        cx: &mut Context,
+        attempt: Attempt,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Verdict {
+        let serial = attempt.request.serial;
+        let Some((request, flight)) = self.traffic.current(attempt) else {
+            return Verdict::Discard;
+        };
+        // Both statuses promise that nothing was done (RFC 8470 §5.2, RFC 7838 §6).
+        if status == StatusCode::TOO_EARLY && flight.early {
+            request.retries.too_early = true;
+            self.traffic.requeue(cx, serial);
+            return Verdict::Discard;
+        }
+        if status != StatusCode::MISDIRECTED_REQUEST {
+            self.discover(cx, headers);
+        } else if flight.leg == Leg::Quic && self.misdirected(cx, serial) {
+            return Verdict::Discard;
+        }
+        if flight.leg == Leg::Tcp {
+            self.health.tcp_worked(cx, &self.notes);
+        }
+        if let Some(conn) = self.traffic.pool.get_mut(flight.conn) {
+            conn.answered = true;
+        }
+
+        let Some((request, _)) = self.traffic.current(attempt) else { return Verdict::Discard };
+        let (verdict, resumable) =
+            (request.take_head(cx.now, status, headers), request.is_resumable());
+        if verdict.is_ok() && self.traffic.begin_body(cx.now, serial) && flight.leg == Leg::Quic {
+            self.switching.quic_body_began(resumable);
+        }
+        verdict.unwrap_or_else(|failure| {
+            self.traffic.give_up(cx, serial, failure);
+            Verdict::Discard
+        })
+    }
+
+    fn discover(&mut self, cx: &mut Context, headers: &HeaderMap) {
+        let before = self.plan(cx).choice;
+        match self.notes.discover(cx, &self.traffic.origin, headers) {
+            Advertisement::Cleared => self.forget_alternatives(cx),
+            // Connecting while this body arrives has HTTP/3 ready for the next request.
+            Advertisement::Stored
+                if before != Choice::Race && self.plan(cx).choice == Choice::Race =>
+            {
+                self.dials.start(cx, Leg::Quic);
+            }
+            Advertisement::Stored | Advertisement::Absent => {}
+        }
+    }
+
+    fn forget_alternatives(&mut self, cx: &mut Context) {
+        if self.notes.forget_alternatives(cx) && self.plan(cx).source == Why::AltSvc {
+            self.traffic.pool.retire_leg(Leg::Quic);
+        }
+    }
+
+    /// An alternative does not serve this origin. Returns whether the request goes to TCP.
+    fn misdirected(&mut self, cx: &mut Context, serial: u64) -> bool {
+        if self.plan(cx).choice == Choice::QuicOnly {
+            return false;
+        }
+        self.notes.forget_alternatives(cx);
+        self.traffic.pool.retire_leg(Leg::Quic);
+        self.health.mark_broken(cx, &self.notes);
+        let request = self.traffic.get_mut(serial).filter(|it| !it.one_shot && !it.retries.fled);
+        let Some(request) = request else { return false };
+        request.retries.fled = true;
+        self.traffic.requeue(cx, serial);
+        true
+    }
+
+    /// This and [`Self::data`] come for every packet, so they advance only after a pause.
+    pub(crate) fn waiting(&mut self, cx: &mut Context, attempt: Attempt) {
+        let Some((request, _)) = self.traffic.current(attempt) else { return };
+        let was_paused = request.reader.is_paused();
+        self.traffic.wait(cx.now, attempt.request.serial);
+        if was_paused {
+            self.advance(cx);
+        }
+    }
+
+    pub(crate) fn data(&mut self, cx: &mut Context, attempt: Attempt, bytes: u64) -> bool {
+        let serial = attempt.request.serial;
+        let current = self.traffic.current(attempt).filter(|(request, _)| request.body.is_some());
+        let Some((request, flight)) = current else { return false };
+        if request.remaining().is_some_and(|remaining| bytes > remaining) {
+            let failure = Failure::new(FailureKind::Protocol, "the body is longer than announced");
+            self.traffic.give_up(cx, serial, failure);
+            self.advance(cx);
+            return false;
+        }
+        let was_paused = request.reader.is_paused();
+        self.traffic.take(cx.now, serial, bytes);
+        if flight.metered {
+            self.switching.roll_meter(cx, &mut self.traffic, &self.notes, flight.leg);
+        }
+        let pauses_at = self.traffic.get(serial).and_then(|request| request.reader.pauses_at());
+        self.wake = self.wake.into_iter().chain(pauses_at).min();
+        if was_paused {
+            self.advance(cx);
+        }
+        true
+    }
+
+    pub(crate) fn finished(&mut self, cx: &mut Context, attempt: Attempt) -> bool {
+        let Some((request, flight)) = self.traffic.current(attempt) else { return false };
+        if let Some(missing @ 1..) = request.remaining() {
+            let detail = format!("the body ended {missing} bytes short");
+            self.failed(cx, attempt, Failure::new(FailureKind::Lost, detail));
+            return false;
+        }
+        if let Some(conn) = self.traffic.pool.get(flight.conn).filter(|it| it.leg == Leg::Quic) {
+            self.health.quic_delivered(cx, &self.notes, cx.now - conn.started);
+        }
+        self.traffic.remove(cx.now, attempt.request.serial);
+        true
+    }
+
+    pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
+        let Some((request, flight)) = self.traffic.current(attempt) else { return };
+        // Only a caller that reads can find a failure.
+        request.reader.wait();
+        let (kind, standing) = (failure.kind, request.standing(flight, cx.config.host_tcp));
+        let outcome = request.retries.after(failure, standing);
+        // A rejection of 0-RTT says nothing against the connection.
+        if !matches!(kind, FailureKind::Reset | FailureKind::Invalid) && !flight.early {
+            self.retire(flight.conn);
+        }
+        if kind == FailureKind::Protocol && flight.leg == Leg::Quic {
+            self.health.quic_misbehaved(cx.now);
+        }
+        match outcome {
+            Ok(()) => self.traffic.requeue(cx, attempt.request.serial),
+            Err(failure) => self.traffic.give_up(cx, attempt.request.serial, failure),
+        }
+    }
+
+    pub(crate) fn paused(&self) -> impl Iterator<Item = pause::Paused> {
+        pause::paused(&self.traffic)
+    }
+
+    pub(crate) fn shelve(&mut self, cx: &mut Context, serial: u64) {
+        self.traffic.requeue(cx, serial);
+    }
+
+    pub(crate) fn unshelve(&mut self, now: Time, serial: u64) {
+        self.traffic.wait(now, serial);
+    }
+}
+
+/// Making connections.
+impl Site {
+    pub(crate) fn resolved(
+        &mut self,
+        cx: &Context,
+        serial: u64,
+        answer: Result<Resolution, String>,
+    ) {
+        self.dials.resolved(cx, serial, answer);
+    }
+
+    /// Starts, steps and stops the dials. Returns whether one failed.
+    fn run_dials(&mut self, cx: &mut Context, plan: &Plan, wants: Wants) -> bool {
+        if wants.records {
+            self.dials.look_up(cx);
+        }
+        if matches!(plan.choice, Choice::TcpOnly(_)) && self.stop_dial(cx, Leg::Quic).is_some() {
+            return true;
+        }
+        if wants.quic {
+            self.dials.start(cx, Leg::Quic);
+        }
+        let pool = &self.traffic.pool;
+        if wants.tcp_now || wants.tcp_later {
+            self.dials.start(cx, Leg::Tcp);
+        } else if pool.has_open(Leg::Quic) || pool.handshakes(Leg::Tcp).is_empty() {
+            self.stop_dial(cx, Leg::Tcp);
+        }
+        [Leg::Quic, Leg::Tcp].into_iter().any(|leg| {
+            let Self { dials, traffic, notes, .. } = self;
+            let held = leg == Leg::Tcp && !wants.tcp_now && !dials.head_start_is_over(cx, notes);
+            let stepped = dials.step(cx, &mut traffic.pool, notes, plan, leg, held);
+            stepped.map_err(|failure| self.fail_dial(cx, plan, leg, &failure)).is_err()
+        })
+    }
+
+    /// Ends a dial and the handshakes that it still has running, and says when it had started.
+    fn stop_dial(&mut self, cx: &mut Context, leg: Leg) -> Option<Time> {
+        for serial in self.traffic.pool.handshakes(leg) {
+            self.traffic.evacuate(cx, serial, None);
+            self.traffic.pool.close(cx, serial);
+        }
+        if leg == Leg::Quic {
+            self.health.quic_dial_ended();
+        }
+        self.dials.stop(leg)
+    }
+
+    fn fail_dial(&mut self, cx: &mut Context, plan: &Plan, leg: Leg, failure: &Failure) {
+        let Some(started) = self.stop_dial(cx, leg) else { return };
+        self.dials.doubt_addresses();
+        // Requests that wait for a second connection can still use the first.
+        let has_open = self.traffic.pool.has_open(leg);
+        if has_open {
+            self.traffic.pool.stop_growing(cx, leg);
+        } else {
+            self.traffic.blame_dial(leg, failure);
+        }
+        // These stop TCP too, whose success once the network is back says nothing against HTTP/3.
+        let blameless = match failure.kind {
+            FailureKind::Offline => true,
+            FailureKind::Dns => plan.targets.iter().all(|it| it.host == self.traffic.origin.host()),
+            _ => false,
+        };
+        match leg {
+            Leg::Quic if has_open || blameless => {}
+            Leg::Quic => self.health.quic_failed(cx, &self.notes, started),
+            Leg::Tcp => {
+                self.watch.witness_failed(cx.now);
+                self.switching.end(cx, &mut self.traffic);
+                if failure.kind != FailureKind::ConnectTimeout {
+                    self.dials.hurry_quic(cx.now + GRACE);
                 }
             }
         }
     }
 
-    fn path_key(&self, cx: &Context) -> String {
-        format!("{} {}", cx.network.key(), self.key)
+    pub(crate) fn early_data_ready(&mut self, serial: u64) {
+        self.traffic.pool.early_data_ready(serial);
     }
 
-    fn notes(&self, cx: &Context) -> PathNotes {
-        cx.memory.paths.get(&self.path_key(cx)).cloned().unwrap_or_default()
+    pub(crate) fn connected(
+        &mut self,
+        cx: &mut Context,
+        serial: u64,
+        protocol: Protocol,
+        streams: usize,
+    ) {
+        let Some(conn) = self.traffic.pool.get_mut(serial).filter(|conn| conn.is_connecting())
+        else {
+            return;
+        };
+        conn.open(cx.now, protocol, streams);
+        let (leg, handshake) = (conn.leg, conn.setup.handshake);
+        match leg {
+            Leg::Quic => self.health.quic_connected(cx, &self.notes),
+            Leg::Tcp => self.health.tcp_worked(cx, &self.notes),
+        }
+        self.stop_dial(cx, leg);
+        self.watch.witness_connected(cx.now, leg, handshake, self.traffic.rtt);
+        let traffic = &mut self.traffic;
+        if leg == Leg::Quic {
+            if cx.network_notes().udp_doubtful {
+                cx.edit_network().udp_doubtful = false;
+            }
+            return cx.act(Action::Inspect(traffic.pool.id(serial)));
+        }
+        if traffic.pool.has_open(Leg::Quic) {
+            return;
+        }
+        traffic.rtt = handshake / if traffic.origin.is_secure() { 2 } else { 1 };
+        cx.edit_network().quality.add_rtt(traffic.rtt);
+        for beaten in traffic.pool.handshakes(Leg::Quic) {
+            cx.edit_network().udp_doubtful = true;
+            self.dials.hurry_quic(cx.now + GRACE.max(handshake * 4));
+            traffic.evacuate(cx, beaten, None);
+        }
+    }
+}
+
+/// Connections that are open.
+impl Site {
+    pub(crate) fn closed(&mut self, cx: &mut Context, serial: u64, failure: Failure) {
+        if let Some(conn) = self.traffic.pool.get(serial).filter(|conn| conn.is_connecting()) {
+            self.dials.handshake_failed(conn.leg, failure);
+            self.traffic.evacuate(cx, serial, None);
+        }
+        self.traffic.pool.remove(serial);
     }
 
-    fn edit_notes<'a>(&self, cx: &'a mut Context) -> &'a mut PathNotes {
-        let (key, now) = (self.path_key(cx), cx.now);
-        cx.learn().paths.edit(&key, now)
+    pub(crate) fn retire(&mut self, serial: u64) {
+        self.traffic.pool.retire(serial);
     }
 
-    fn mark_broken(&mut self, cx: &mut Context) {
-        let now = cx.now;
-        self.quic_failed = None;
-        cx.save(true);
-        self.edit_notes(cx).broken.strike(now, LONGEST_BROKEN);
+    pub(crate) fn retire_all(&mut self) {
+        self.traffic.pool.retire_all();
     }
 
-    /// HTTP/3 failed at some time after `since`. It is broken only if TCP works meanwhile.
-    fn note_quic_failure(&mut self, cx: &mut Context, since: Time) {
-        match self.tcp_worked {
-            Some(at) if at >= since => self.mark_broken(cx),
-            _ => self.quic_failed = Some(cx.now),
+    /// Gives up the QUIC connections that were made under other settings.
+    pub(crate) fn retire_misfits(&mut self, cx: &mut Context) {
+        if self.traffic.pool.retire_misfits((cx.arm(self.traffic.origin.host()), cx.data_saver)) {
+            self.stop_dial(cx, Leg::Quic);
         }
     }
 
-    fn note_tcp_success(&mut self, cx: &mut Context) {
-        /// After this long the network may simply have come back.
-        const SAME_CONDITIONS: Duration = Duration::from_secs(5);
-        self.tcp_worked = Some(cx.now);
-        if self.quic_failed.take().is_some_and(|at| cx.now - at < SAME_CONDITIONS) {
-            self.mark_broken(cx);
+    pub(crate) fn idle_connections(&self) -> impl Iterator<Item = (Time, ConnId)> {
+        self.traffic.pool.idle_connections()
+    }
+
+    pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
+        if let Some(refused) = report.refused {
+            // The network has gone or changed, so the addresses may have too.
+            self.dials.doubt_addresses();
+            self.retire(serial);
+            let detail = format!("the system refuses to send to {}", self.traffic.origin);
+            for attempt in
+                self.traffic.sent_within(cx.now, serial, report.heard, |_, age| age >= refused)
+            {
+                self.failed(cx, attempt, Failure::new(FailureKind::Unacknowledged, &detail));
+            }
         }
+        if report.unanswered < 2 && self.traffic.pool.get(serial).is_some_and(|it| it.is_open()) {
+            self.traffic.rtt = report.rtt;
+            self.watch.measure(report);
+            self.switching.measure(report);
+            self.notes.measure(cx, report);
+        }
+        let Some(finding) = self.watch.judge(cx.now, &self.traffic, serial, report) else { return };
+        let detail = format!("the HTTP/3 connection to {} went silent", self.traffic.origin);
+        let silence = Failure::new(FailureKind::Lost, detail);
+        match finding {
+            Finding::Suspected => self.switching.abandon(cx, &mut self.traffic),
+            // The gap was the network's fault, and must not count against HTTP/3.
+            Finding::Cleared => self.traffic.meters[Leg::Quic as usize].restart(cx.now),
+            Finding::Stranded => self.traffic.evacuate(cx, serial, None),
+            Finding::BlackHole => self.leave_black_hole(cx, serial, report, &silence),
+            Finding::Hopeless => {
+                for request in self.traffic.on(serial) {
+                    self.traffic.give_up(cx, request, silence.clone());
+                }
+            }
+        }
+    }
+
+    fn leave_black_hole(
+        &mut self,
+        cx: &mut Context,
+        serial: u64,
+        report: &PathReport,
+        silence: &Failure,
+    ) {
+        self.traffic.pool.retire_leg(Leg::Quic);
+        self.health.mark_broken(cx, &self.notes);
+        let answered = self.traffic.pool.get(serial).is_some_and(|conn| conn.answered);
+        if answered && self.health.appeal(cx, &self.notes) {
+            self.dials.start(cx, Leg::Quic);
+            self.dials.hurry_quic(cx.now + LAST_HOPE);
+        }
+        for attempt in
+            self.traffic.sent_within(cx.now, serial, report.heard, |it, _| it.trusts_silence())
+        {
+            self.failed(cx, attempt, Failure::new(FailureKind::Unacknowledged, &silence.detail));
+        }
+        self.traffic.evacuate(cx, serial, Some(silence));
     }
 }

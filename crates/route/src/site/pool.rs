@@ -1,11 +1,11 @@
 //! An origin's connections: which has room, when another is allowed, and when one is closed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::black_hole::Suspicion;
-use super::{Leg, Site};
+use super::leg::Leg;
+use crate::context::Context;
 use crate::discovery::Target;
-use crate::router::Context;
 use crate::{Action, Arm, ConnId, Protocol, Setup, Time};
 
 const MAX_MULTIPLEXED: usize = 4;
@@ -46,7 +46,6 @@ pub(super) struct Conn {
     pub(super) used: Time,
     /// Until then, this connection being full is no reason to open another.
     alone_until: Time,
-    pub(super) suspicion: Option<Suspicion>,
 }
 
 impl Conn {
@@ -64,7 +63,6 @@ impl Conn {
             setup: Setup::default(),
             used: cx.now,
             alone_until: cx.now,
-            suspicion: None,
         }
     }
 
@@ -85,9 +83,47 @@ impl Conn {
     }
 }
 
-impl Site {
-    pub(super) fn conn_id(&self, serial: u64) -> ConnId {
-        ConnId { site: self.id, serial }
+#[derive(Debug)]
+pub(super) struct Pool {
+    site: u64,
+    conns: BTreeMap<u64, Conn>,
+}
+
+impl Pool {
+    pub(super) fn new(site: u64) -> Self {
+        Self { site, conns: BTreeMap::new() }
+    }
+
+    pub(super) fn get(&self, serial: u64) -> Option<&Conn> {
+        self.conns.get(&serial)
+    }
+
+    pub(super) fn get_mut(&mut self, serial: u64) -> Option<&mut Conn> {
+        self.conns.get_mut(&serial)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &Conn)> {
+        self.conns.iter().map(|(&serial, conn)| (serial, conn))
+    }
+
+    pub(super) fn add(&mut self, cx: &mut Context, conn: Conn) -> ConnId {
+        let serial = cx.next_serial();
+        self.conns.insert(serial, conn);
+        self.id(serial)
+    }
+
+    /// Forgets a connection that has ended.
+    pub(super) fn remove(&mut self, serial: u64) {
+        self.conns.remove(&serial);
+    }
+
+    pub(super) fn handshakes(&self, leg: Leg) -> Vec<u64> {
+        let running = self.iter().filter(|(_, conn)| conn.leg == leg && conn.is_connecting());
+        running.map(|(serial, _)| serial).collect()
+    }
+
+    pub(super) fn id(&self, serial: u64) -> ConnId {
+        ConnId { site: self.site, serial }
     }
 
     fn open_connections(&self, leg: Leg) -> impl Iterator<Item = &Conn> {
@@ -130,19 +166,18 @@ impl Site {
 
     /// Stands for whatever connection the host's own stack will use.
     pub(super) fn assume_host_connection(&mut self, cx: &mut Context) -> u64 {
-        let (serial, mut conn) = (cx.next_serial(), Conn::new(cx, Leg::Tcp, Arm::Tcp));
+        let mut conn = Conn::new(cx, Leg::Tcp, Arm::Tcp);
         conn.open(cx.now, Protocol::Http2, usize::MAX);
-        self.conns.insert(serial, conn);
-        serial
+        self.add(cx, conn).serial
     }
 
-    pub(crate) fn early_data_ready(&mut self, serial: u64) {
+    pub(super) fn early_data_ready(&mut self, serial: u64) {
         if let Some(conn) = self.conns.get_mut(&serial).filter(|conn| conn.is_connecting()) {
             conn.state = State::Early;
         }
     }
 
-    pub(crate) fn retire(&mut self, serial: u64) {
+    pub(super) fn retire(&mut self, serial: u64) {
         if let Some(conn) = self.conns.get_mut(&serial).filter(|conn| conn.is_open()) {
             conn.state = State::Retired;
         }
@@ -158,34 +193,32 @@ impl Site {
         self.retire_if(|conn| conn.leg == leg);
     }
 
-    pub(crate) fn retire_all(&mut self, _: &mut Context) {
+    pub(super) fn retire_all(&mut self) {
         self.retire_if(|_| true);
     }
 
-    /// Gives up the QUIC connections that were made under other settings.
-    pub(crate) fn retire_misfits(&mut self, cx: &mut Context) {
-        let settings = (cx.arm(self.origin.host()), cx.data_saver);
+    /// Gives up the QUIC connections that were made under another arm or data saver. Returns
+    /// whether a handshake is among them.
+    pub(super) fn retire_misfits(&mut self, settings: (Arm, bool)) -> bool {
         let misfit = |conn: &Conn| conn.leg == Leg::Quic && conn.settings != settings;
         self.retire_if(misfit);
-        if self.conns.values().any(|conn| conn.is_connecting() && misfit(conn)) {
-            self.stop_dial(cx, Leg::Quic);
-        }
+        self.conns.values().any(|conn| conn.is_connecting() && misfit(conn))
     }
 
     /// The open connections with no request, and since when.
-    pub(crate) fn idle_connections(&self) -> impl Iterator<Item = (Time, ConnId)> {
+    pub(super) fn idle_connections(&self) -> impl Iterator<Item = (Time, ConnId)> {
         let idle = self.conns.iter().filter(|(_, conn)| conn.is_open() && conn.active == 0);
-        idle.map(|(&serial, conn)| (conn.used, self.conn_id(serial)))
+        idle.map(|(&serial, conn)| (conn.used, self.id(serial)))
     }
 
     pub(super) fn close(&mut self, cx: &mut Context, serial: u64) {
         if self.conns.remove(&serial).is_some() {
-            cx.act(Action::Close(self.conn_id(serial)));
+            cx.act(Action::Close(self.id(serial)));
         }
     }
 
     /// Closes the connections that are retired and empty, or have been unused for too long.
-    pub(super) fn expire_connections(&mut self, cx: &mut Context) {
+    pub(super) fn expire(&mut self, cx: &mut Context, rtt: Duration) {
         let mut next = 0;
         while let Some((&serial, conn)) = self.conns.range(next..).next() {
             next = serial + 1;
@@ -194,10 +227,10 @@ impl Site {
                 _ if conn.active > 0 => false,
                 // Session tickets follow the handshake by a round trip, and the next 0-RTT needs one.
                 State::Retired if conn.leg == Leg::Quic => {
-                    self.due(cx, conn.started + conn.setup.handshake + self.rtt * 3 + TICKET_SLACK)
+                    cx.due(conn.started + conn.setup.handshake + rtt * 3 + TICKET_SLACK)
                 }
                 State::Retired => true,
-                State::Open => self.due(cx, expires),
+                State::Open => cx.due(expires),
                 State::Connecting | State::Early => false,
             };
             if over {

@@ -4,14 +4,17 @@
 //! at stake, a part of what HTTP/3 is fetching is fetched over TCP as well. These shadows are only
 //! measured: no caller's request leaves HTTP/3 until TCP has clearly won.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::leg::Leg;
+use super::notes::Notes;
 use super::plan::{Choice, Plan};
 use super::request::{Kind, Request};
-use super::{Leg, Site};
+use super::traffic::Traffic;
+use crate::context::Context;
 use crate::meter::Reading;
-use crate::router::Context;
-use crate::{Action, Time, Why};
+use crate::{Action, PathReport, Time, Why};
 
 /// Seconds of waiting, past and foreseen, that make a comparison worth its cost of about one.
 const STAKE: f64 = 12.0;
@@ -37,12 +40,14 @@ const WORTH_MOVING: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct Switching {
-    pub(super) stock_under_loss: bool,
-    pub(super) loss_tolerant: bool,
+    stock_under_loss: bool,
+    loss_tolerant: bool,
     /// Whether the last sizeable response on HTTP/3 could be shadowed.
-    pub(super) resumable: bool,
+    resumable: bool,
     not_before: Time,
     comparison: Option<Comparison>,
+    /// The attempts, by request and number, that have had a shadow for the present part.
+    shadowed: BTreeSet<(u64, u32)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -65,222 +70,249 @@ impl Comparison {
     }
 }
 
-impl Site {
-    fn window(&self) -> Duration {
-        (self.rtt * 6).max(Duration::from_secs(1))
+impl Switching {
+    pub(super) fn measure(&mut self, report: &PathReport) {
+        self.stock_under_loss = !report.loss_tolerant && report.loss >= 0.01;
+        self.loss_tolerant = report.loss_tolerant;
     }
 
-    pub(super) fn roll_meter(&mut self, cx: &mut Context, leg: Leg) {
-        let length = self.window();
-        let Some(window) = self.meters[leg as usize].roll(cx.now, length) else { return };
-        if self.switching.comparison.is_none() {
+    /// A sizeable body has begun on HTTP/3.
+    pub(super) fn quic_body_began(&mut self, resumable: bool) {
+        self.resumable = resumable;
+    }
+
+    /// With no validator there is no "rest" to ask for, so whole requests stand in for shadows.
+    pub(super) fn is_diverting(&self) -> bool {
+        !self.resumable && self.comparison.is_some_and(|comparison| comparison.start.is_some())
+    }
+
+    pub(super) fn roll_meter(
+        &self,
+        cx: &mut Context,
+        traffic: &mut Traffic,
+        notes: &Notes,
+        leg: Leg,
+    ) {
+        let length = window(traffic);
+        let Some(window) = traffic.meters[leg as usize].roll(cx.now, length) else { return };
+        if self.comparison.is_none() {
             cx.edit_network().quality.add_rate(window.rate());
         }
         if leg == Leg::Tcp {
-            self.review_tcp(cx);
+            review_tcp(cx, traffic, notes);
         }
     }
 
-    /// Gives HTTP/3 its next turn early if TCP, with plenty to fetch, no longer beats it.
-    fn review_tcp(&mut self, cx: &mut Context) {
-        let (notes, now) = (self.notes(cx), cx.now);
-        let Some(rate) = self.meters[Leg::Tcp as usize].recent_rate() else { return };
-        if notes.tcp_faster.holds(now)
-            && now - notes.tcp_faster.since >= DWELL
-            && rate < notes.quic_rate as f64
-            && self.backlog(Leg::Tcp) as f64 > rate * 2.0
-        {
-            let notes = self.edit_notes(cx);
-            notes.tcp_faster.lift(now);
-            notes.settled.strike(now, LONGEST_SETTLED);
-        }
-    }
-
-    /// The callers' metered bodies on a leg, and how much of each is to come.
-    fn bodies(&self, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
-        self.requests.iter().filter_map(move |(&serial, request)| {
-            request
-                .awaited_flight()
-                .filter(|f| f.leg == leg && f.metered && request.has_caller())?;
-            Some((serial, request, request.body.as_ref()?.remaining()?))
-        })
-    }
-
-    fn backlog(&self, leg: Leg) -> u64 {
-        self.bodies(leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
-    }
-
-    fn resumable_on_quic(&self) -> Vec<(u64, u64)> {
-        let resumable = self.bodies(Leg::Quic).filter(|(_, request, remaining)| {
-            *remaining >= WORTH_MOVING && request.body.as_ref().is_some_and(|b| b.version.is_some())
-        });
-        resumable.map(|(serial, _, remaining)| (serial, remaining)).collect()
-    }
-
-    /// Starts, feeds and judges a comparison. Returns whether a TCP connection is needed.
-    pub(super) fn compare(&mut self, cx: &mut Context, plan: &Plan) -> bool {
+    /// Starts, feeds and judges a comparison. None starts while the path is `doubtful`. Returns
+    /// whether a TCP connection is needed.
+    pub(super) fn compare(
+        &mut self,
+        cx: &mut Context,
+        traffic: &mut Traffic,
+        notes: &Notes,
+        plan: &Plan,
+        doubtful: bool,
+    ) -> bool {
         if plan.choice != Choice::Race {
-            if self.switching.comparison.is_some() {
-                self.abandon_comparison(cx);
-            }
-            if plan.choice == Choice::TcpFirst(Why::Faster) && self.has_open(Leg::Tcp) {
-                self.leave_quic(cx);
+            self.abandon(cx, traffic);
+            if plan.choice == Choice::TcpFirst(Why::Faster) && traffic.pool.has_open(Leg::Tcp) {
+                leave_quic(cx, traffic);
             }
             return false;
         }
-        self.roll_meter(cx, Leg::Quic);
-        let Some(mut comparison) = self.switching.comparison.or_else(|| self.begin_comparison(cx))
-        else {
-            return false;
-        };
-        self.switching.comparison = Some(comparison);
-        if self.due(cx, comparison.ends) {
-            self.end_comparison(cx);
+        self.roll_meter(cx, traffic, notes, Leg::Quic);
+        if self.comparison.is_none() && !doubtful {
+            self.comparison = self.begin(cx, traffic, notes);
+        }
+        let Some(mut comparison) = self.comparison else { return false };
+        if cx.due(comparison.ends) {
+            self.end(cx, traffic);
             return false;
         }
-        if !self.has_open(Leg::Tcp) {
+        if !traffic.pool.has_open(Leg::Tcp) {
             return true;
         }
-        let readings = self.meters.each_mut().map(|meter| meter.read(cx.now));
+        let readings = traffic.meters.each_mut().map(|meter| meter.read(cx.now));
         let start = *comparison.start.get_or_insert(readings);
         let (quic, tcp) = (readings[0] - start[0], readings[1] - start[1]);
-        match self.tcp_wins(&comparison, quic, tcp) {
-            Some(tcp_wins) => self.conclude(cx, tcp_wins, comparison.baseline),
+        match self.tcp_wins(&comparison, traffic.rtt, quic, tcp) {
+            Some(tcp_wins) => self.conclude(cx, traffic, notes, tcp_wins, comparison.baseline),
             None => {
                 if comparison.rest_is_due(tcp) {
                     comparison.unspent += std::mem::take(&mut comparison.held);
-                    self.allow_new_shadows();
+                    self.shadowed.clear();
                 }
-                self.cast_shadows(cx, plan, &mut comparison.unspent);
-                self.switching.comparison = Some(comparison);
-                self.due(cx, cx.now + Duration::from_millis(50));
+                self.cast_shadows(cx, traffic, plan, &mut comparison.unspent);
+                self.comparison = Some(comparison);
+                cx.due(cx.now + Duration::from_millis(50));
             }
         }
         false
     }
 
-    fn begin_comparison(&self, cx: &Context) -> Option<Comparison> {
-        let meter = &self.meters[Leg::Quic as usize];
-        let baseline = meter.recent_rate().filter(|_| cx.now >= self.switching.not_before)?;
-        let notes = self.notes(cx);
+    fn begin(&self, cx: &Context, traffic: &Traffic, notes: &Notes) -> Option<Comparison> {
+        let meter = &traffic.meters[Leg::Quic as usize];
+        let baseline = meter.recent_rate().filter(|_| cx.now >= self.not_before)?;
+        let notes = notes.path(cx);
         // A verdict for HTTP/3 stands only while HTTP/3 keeps up half of what earned it.
         let settled = notes.settled.holds(cx.now) && baseline * 2.0 >= notes.quic_rate as f64;
-        if settled || self.conns.values().any(|conn| conn.suspicion.is_some() && conn.active > 0) {
+        if settled {
             return None;
         }
-        let backlog = self.backlog(Leg::Quic);
+        let backlog = backlog(traffic, Leg::Quic);
         let stake = meter.waited.as_secs_f64() + backlog as f64 / baseline.max(1.0);
         let lost_before = notes.tcp_faster.since > notes.settled.since;
-        let needed =
-            if self.switching.stock_under_loss || lost_before { STAKE_UNDER_LOSS } else { STAKE };
+        let needed = if self.stock_under_loss || lost_before { STAKE_UNDER_LOSS } else { STAKE };
         if backlog == 0 || stake < needed * if cx.data_saver { 4.0 } else { 1.0 } {
             return None;
         }
         let budget =
-            (baseline * 2.0 * self.window().as_secs_f64()).clamp(BUDGET.0, BUDGET.1) as u64;
+            (baseline * 2.0 * window(traffic).as_secs_f64()).clamp(BUDGET.0, BUDGET.1) as u64;
         let ends = cx.now + LONGEST_COMPARISON;
         let unspent = budget.min(FIRST_PART);
         Some(Comparison { ends, baseline, budget, unspent, held: budget - unspent, start: None })
     }
 
     /// The verdict, from what each leg has delivered since TCP was ready.
-    fn tcp_wins(&self, comparison: &Comparison, quic: Reading, tcp: Reading) -> Option<bool> {
-        let margin = if self.switching.loss_tolerant { MARGIN_TOLERANT } else { MARGIN };
+    fn tcp_wins(
+        &self,
+        comparison: &Comparison,
+        rtt: Duration,
+        quic: Reading,
+        tcp: Reading,
+    ) -> Option<bool> {
+        let margin = if self.loss_tolerant { MARGIN_TOLERANT } else { MARGIN };
         // If HTTP/3 does better beside TCP than it did alone, the baseline caught a bad moment.
-        let beside = if quic.time >= self.rtt * 2 { quic.rate() } else { 0.0 };
+        let beside = if quic.time >= rtt * 2 { quic.rate() } else { 0.0 };
         let bar = comparison.baseline.max(beside).max(1e3) * margin;
         if tcp.bytes >= comparison.budget / 2 && tcp.rate() >= bar {
             return Some(true);
         }
         let allowed = Duration::from_secs_f64(comparison.budget as f64 / bar);
         // When the two only share what HTTP/3 had alone, the link is the limit.
-        let shared = (comparison.rest_is_due(tcp) || tcp.time >= (allowed / 2).max(self.rtt * 4))
+        let shared = (comparison.rest_is_due(tcp) || tcp.time >= (allowed / 2).max(rtt * 4))
             && tcp.rate() + beside < comparison.baseline * 1.2;
         (shared || tcp.time >= allowed || tcp.bytes >= comparison.budget).then_some(false)
     }
 
-    fn allow_new_shadows(&mut self) {
-        let flights = self.requests.values_mut().filter_map(|request| request.flight.as_mut());
-        flights.for_each(|flight| flight.shadowed = false);
-    }
-
-    fn cast_shadows(&mut self, cx: &mut Context, plan: &Plan, unspent: &mut u64) {
-        for (original, remaining) in self.resumable_on_quic() {
-            let Some(conn) = self.free_connection(Leg::Tcp, false).filter(|_| *unspent > 0) else {
+    fn cast_shadows(
+        &mut self,
+        cx: &mut Context,
+        traffic: &mut Traffic,
+        plan: &Plan,
+        unspent: &mut u64,
+    ) {
+        for (original, remaining) in resumable_on_quic(traffic) {
+            let Some(conn) = traffic.pool.free_connection(Leg::Tcp, false).filter(|_| *unspent > 0)
+            else {
                 return;
             };
-            let Some(Request { flight: Some(flight), body: Some(body), .. }) =
-                self.requests.get_mut(&original)
-            else {
+            let Some(Request { attempts, body: Some(body), .. }) = traffic.get(original) else {
                 continue;
             };
-            let fresh = !std::mem::replace(&mut flight.shadowed, true);
+            let fresh = self.shadowed.insert((original, *attempts));
             let Some(version) = body.version.as_ref().filter(|_| fresh) else { continue };
             let bytes = remaining.min(*unspent);
             let part = version.rest(body.received).limited(bytes);
             *unspent -= bytes;
 
             let serial = cx.next_serial();
-            self.requests.insert(serial, Request::new(cx.now, Kind::Shadow));
-            let mut dispatch = self.dispatch(cx, serial, conn, Why::Trial, plan.arm);
+            traffic.submit(serial, Request::new(cx.now, Kind::Shadow));
+            let mut dispatch = traffic.dispatch(cx.now, serial, conn, Why::Trial, plan.arm);
             dispatch.resume = Some(part);
-            cx.act(Action::Shadow { of: self.request_id(original), dispatch });
+            cx.act(Action::Shadow { of: traffic.id(original), dispatch });
         }
     }
 
-    /// With no validator there is no "rest" to ask for, so whole requests stand in for shadows.
-    pub(super) fn diverts(&self, request: &Request) -> bool {
-        let running =
-            self.switching.comparison.is_some_and(|comparison| comparison.start.is_some());
-        running && !self.switching.resumable && request.is_plain_get()
-    }
-
-    fn conclude(&mut self, cx: &mut Context, tcp_wins: bool, quic_rate: f64) {
-        self.end_comparison(cx);
-        self.meters[Leg::Quic as usize].waited = Duration::ZERO;
+    fn conclude(
+        &mut self,
+        cx: &mut Context,
+        traffic: &mut Traffic,
+        notes: &Notes,
+        tcp_wins: bool,
+        quic_rate: f64,
+    ) {
+        self.end(cx, traffic);
+        traffic.meters[Leg::Quic as usize].waited = Duration::ZERO;
         let now = cx.now;
         cx.save(tcp_wins);
-        let notes = self.edit_notes(cx);
+        let notes = notes.edit_path(cx);
         notes.quic_rate = quic_rate as u64;
         if tcp_wins {
             notes.tcp_faster.strike(now, LONGEST_ON_TCP);
             notes.settled = Default::default();
             // The plan that the rest of this pass works from is out of date.
-            self.due(cx, now + Duration::from_micros(1));
+            cx.due(now + Duration::from_micros(1));
         } else {
             notes.settled.strike(now, LONGEST_SETTLED);
         }
     }
 
-    fn leave_quic(&mut self, cx: &mut Context) {
-        for (serial, _) in self.resumable_on_quic() {
-            // One that TCP has failed stays where it is.
-            if self.requests.get(&serial).is_some_and(|request| request.setback.is_none()) {
-                self.requeue(cx, serial);
-            }
-        }
-    }
-
     /// Stops a comparison that has run its course, and rests before the next.
-    pub(super) fn end_comparison(&mut self, cx: &mut Context) {
-        if self.switching.comparison.is_some() {
-            self.switching.not_before = cx.now + DWELL;
+    pub(super) fn end(&mut self, cx: &mut Context, traffic: &mut Traffic) {
+        if self.comparison.is_some() {
+            self.not_before = cx.now + DWELL;
         }
-        self.abandon_comparison(cx);
+        self.abandon(cx, traffic);
     }
 
     /// Stops a comparison that was disturbed. The next starts as soon as there is a new baseline.
-    pub(super) fn abandon_comparison(&mut self, cx: &mut Context) {
-        if self.switching.comparison.take().is_none() {
+    pub(super) fn abandon(&mut self, cx: &mut Context, traffic: &mut Traffic) {
+        if self.comparison.take().is_none() {
             return;
         }
+        traffic.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
+        self.shadowed.clear();
+        let shadows = traffic.iter().filter(|(_, request)| request.kind == Kind::Shadow);
+        for serial in shadows.map(|(serial, _)| serial).collect::<Vec<_>>() {
+            traffic.abort(cx, serial);
+            traffic.remove(cx.now, serial);
+        }
+    }
+}
 
-        self.meters.iter_mut().for_each(|meter| meter.restart(cx.now));
-        self.allow_new_shadows();
-        let shadows = self.requests.iter().filter(|(_, request)| request.kind == Kind::Shadow);
-        for serial in shadows.map(|(&serial, _)| serial).collect::<Vec<_>>() {
-            self.abort(cx, serial);
-            self.remove(cx, serial);
+fn window(traffic: &Traffic) -> Duration {
+    (traffic.rtt * 6).max(Duration::from_secs(1))
+}
+
+/// Gives HTTP/3 its next turn early if TCP, with plenty to fetch, no longer beats it.
+fn review_tcp(cx: &mut Context, traffic: &Traffic, notes: &Notes) {
+    let (known, now) = (notes.path(cx), cx.now);
+    let Some(rate) = traffic.meters[Leg::Tcp as usize].recent_rate() else { return };
+    if known.tcp_faster.holds(now)
+        && now - known.tcp_faster.since >= DWELL
+        && rate < known.quic_rate as f64
+        && backlog(traffic, Leg::Tcp) as f64 > rate * 2.0
+    {
+        let notes = notes.edit_path(cx);
+        notes.tcp_faster.lift(now);
+        notes.settled.strike(now, LONGEST_SETTLED);
+    }
+}
+
+/// The callers' metered bodies on a leg, and how much of each is to come.
+fn bodies(traffic: &Traffic, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
+    traffic.iter().filter_map(move |(serial, request)| {
+        request.awaited_flight().filter(|f| f.leg == leg && f.metered && request.has_caller())?;
+        Some((serial, request, request.remaining()?))
+    })
+}
+
+fn backlog(traffic: &Traffic, leg: Leg) -> u64 {
+    bodies(traffic, leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
+}
+
+fn resumable_on_quic(traffic: &Traffic) -> Vec<(u64, u64)> {
+    let resumable = bodies(traffic, Leg::Quic)
+        .filter(|(_, request, remaining)| *remaining >= WORTH_MOVING && request.is_resumable());
+    resumable.map(|(serial, _, remaining)| (serial, remaining)).collect()
+}
+
+fn leave_quic(cx: &mut Context, traffic: &mut Traffic) {
+    for (serial, _) in resumable_on_quic(traffic) {
+        // One that TCP has failed stays where it is.
+        if traffic.get(serial).is_some_and(|request| request.retries.setback.is_none()) {
+            traffic.requeue(cx, serial);
         }
     }
 }

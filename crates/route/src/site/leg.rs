@@ -1,0 +1,8 @@
+//! The two ways to an origin.
+
+/// Indexes the pairs that a site's rules keep.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leg {
+    Quic,
+    Tcp,
+}
