@@ -12,13 +12,14 @@ use tokio::runtime::Handle;
 
 use crate::congestion::Congestion;
 use crate::dialer::{Dialer, Settings};
-use crate::driver::{Core, State};
-use crate::host::TcpStack;
+use crate::driver::Core;
 use crate::record::Recorder;
+use crate::state::State;
 use crate::store::{Store, Warn};
+use crate::tcp_stack::TcpStack;
 use crate::tls::Roots;
 use crate::{
-    Client, Error, Mode, Network, Options, Origin, Record, Resolver, Verifier, lock, resolver,
+    Client, Error, Mode, Network, Options, Origin, Record, Resolver, Verifier, call, lock, resolver,
 };
 
 /// Makes a [`Client`]. A bad argument is reported by [`build`](Self::build).
@@ -39,6 +40,13 @@ pub struct Builder {
     warn: Option<Warn>,
     runtime: Option<Handle>,
     error: Option<Error>,
+}
+
+impl Client {
+    /// Starts to set up a client.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 /// Protocols.
@@ -240,7 +248,7 @@ impl Builder {
         let install_id = memory.install_id().into();
         let core = Arc::new(Core {
             runtime,
-            settings: self.settings,
+            shadow: |core, id, head, dialer| Box::pin(call::shadow(core, id, head, dialer)),
             defaults: self.defaults,
             install_id,
             recorder: self.recorder,
@@ -254,7 +262,7 @@ impl Builder {
             state.router.set_policy(now, self.policy);
             state.router.network_changed(now, self.network);
         });
-        Ok(Client::new(core, Dialer::new(resolver, verifier, self.stack)))
+        Ok(Client::new(core, Dialer::new(self.settings.into(), resolver, verifier, self.stack)))
     }
 
     /// Keeps the first error for `build`.

@@ -6,13 +6,10 @@ use std::time::Duration;
 use fulmar_route::Policy;
 use http::{Request, Response};
 
+use crate::call::{self, Caller, Started};
 use crate::dialer::Dialer;
 use crate::driver::Core;
-use crate::host::Started;
-use crate::{
-    Arm, Body, Builder, Error, ErrorKind, Network, Options, Quality, Record, ResponseBody, call,
-    lock,
-};
+use crate::{Arm, Body, Error, ErrorKind, Network, Options, Quality, Record, ResponseBody, lock};
 
 /// How long [`Client::close`] waits for its goodbyes to leave.
 const GOODBYE: Duration = Duration::from_millis(200);
@@ -20,24 +17,13 @@ const GOODBYE: Duration = Duration::from_millis(200);
 /// Sends requests over HTTP/3 or TCP, whichever serves better. Clones share everything.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) core: Arc<Core>,
-    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) caller: Caller,
 }
 
 /// Requests.
 impl Client {
     pub(crate) fn new(core: Arc<Core>, dialer: Dialer) -> Self {
-        let dialer = Arc::new(dialer);
-        core.with(|state, _| {
-            state.dialers.retain(|_, dialer| dialer.strong_count() > 0);
-            state.dialers.insert(dialer.scope, Arc::downgrade(&dialer));
-        });
-        Self { core, dialer }
-    }
-
-    /// Starts to set up a client.
-    pub fn builder() -> Builder {
-        Builder::default()
+        Self { caller: Caller::new(core, dialer) }
     }
 
     /// Sends a GET, and returns when the response's head has come. Any status is success.
@@ -63,7 +49,7 @@ impl Client {
         request: Request<impl Into<Body>>,
         options: Options,
     ) -> Result<Response<ResponseBody>, Error> {
-        match self.start(request, options).await? {
+        match call::start(&self.caller, request.map(Into::into), options).await? {
             Started::Response(response) => Ok(response),
             Started::Tcp(handover) => Err(handover.decline()),
         }
@@ -71,29 +57,29 @@ impl Client {
 
     /// The default options, to start a request's own from.
     pub fn defaults(&self) -> Options {
-        self.core.defaults.clone()
+        self.caller.core.defaults.clone()
     }
 
     /// Opens the connection that a request to `url` would use, and waits until it is ready.
     pub async fn preconnect(&self, url: &str) -> Result<(), Error> {
-        call::preconnect(self, parse_url(url)?).await
+        call::preconnect(&self.caller, parse_url(url)?).await
     }
 
     /// A client with connections of its own. It shares all else with this one, session tickets too.
     pub fn unpooled(&self) -> Self {
-        Self::new(self.core.clone(), self.dialer.twin())
+        Self::new(self.caller.core.clone(), self.caller.dialer.twin())
     }
 
     /// Fails every request in flight with [`ErrorKind::Cancelled`].
     pub fn cancel_all(&self) {
         let error = Error::new(ErrorKind::Cancelled, "the request was cancelled");
-        self.core.with(|state, now| state.fail_all(now, &error));
+        self.caller.core.with(|state, now| state.fail_all(now, &error));
     }
 
     /// Closes each connection once its requests are over. Later requests open new ones, resumed
     /// where they can be.
     pub fn retire_connections(&self) {
-        self.core.with(|state, now| state.router.retire_connections(now));
+        self.caller.core.with(|state, now| state.router.retire_connections(now));
     }
 
     /// Fails what is in flight, closes the connections and writes the state. Later requests fail
@@ -102,12 +88,12 @@ impl Client {
     /// Dropping the last clone and the last body does the same, but can't wait for the servers to
     /// be told.
     pub async fn close(&self) {
-        let links = self.core.with(|state, now| {
+        let links = self.caller.core.with(|state, now| {
             state.fail_all(now, &Error::closed());
             state.shut_down()
         });
-        let core = self.core.clone();
-        let finish = self.core.runtime.spawn(async move {
+        let core = self.caller.core.clone();
+        let finish = self.caller.core.runtime.spawn(async move {
             let saved =
                 core.store.is_some().then(|| tokio::task::spawn_blocking(move || core.save()));
             let told = async {
@@ -131,25 +117,25 @@ impl Client {
     /// Says that the device is now on `network`, or has a new address on it. HTTP/3 connections
     /// move over, and downloads on TCP go on over a new connection where they can.
     pub fn network_changed(&self, network: Network) {
-        self.core.with(|state, now| state.router.network_changed(now, network));
+        self.caller.core.with(|state, now| state.router.network_changed(now, network));
     }
 
     /// While off, every later request goes over TCP, whatever the mode and the policy say.
     pub fn set_enabled(&self, enabled: bool) {
-        self.core.with(|state, now| state.router.set_enabled(now, enabled));
+        self.caller.core.with(|state, now| state.router.set_enabled(now, enabled));
     }
 
     /// While on, later requests use no copies and no repair, in either direction.
     pub fn set_data_saver(&self, on: bool) {
-        self.core.with(|state, now| state.router.set_data_saver(now, on));
+        self.caller.core.with(|state, now| state.router.set_data_saver(now, on));
     }
 
     /// Replaces the policy from the next request on. A bad document is refused, and the old one
     /// stays. With a state folder this blocks while the document is written.
     pub fn set_policy(&self, json: &[u8]) -> Result<(), Error> {
         let policy = Policy::parse(json).map_err(|error| Error::invalid(error.to_string()))?;
-        let apply = || self.core.with(|state, now| state.router.set_policy(now, policy));
-        match &self.core.store {
+        let apply = || self.caller.core.with(|state, now| state.router.set_policy(now, policy));
+        match &self.caller.core.store {
             Some(store) => store.in_turn(|| {
                 apply();
                 store.save_policy(json);
@@ -165,22 +151,22 @@ impl Client {
     /// The arm that a request to `host` would be in now.
     pub fn arm(&self, host: &str) -> Arm {
         let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-        lock(&self.core.state).router.arm(&host)
+        lock(&self.caller.core.state).router.arm(&host)
     }
 
     /// The random name of this install. It lasts as long as the state folder.
     pub fn install_id(&self) -> &str {
-        &self.core.install_id
+        &self.caller.core.install_id
     }
 
     /// How good the current network is.
     pub fn quality(&self) -> Quality {
-        lock(&self.core.state).router.quality()
+        lock(&self.caller.core.state).router.quality()
     }
 
     /// The records of the last 128 requests, oldest first.
     pub fn recent_records(&self) -> Vec<Record> {
-        self.core.recorder.recent()
+        self.caller.core.recorder.recent()
     }
 }
 

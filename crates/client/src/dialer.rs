@@ -1,20 +1,19 @@
-//! Making connections: one scope's resolver, trust and TCP stack, and the task behind each
-//! connection.
+//! Making connections with one scope's resolver, trust and TCP stack.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
-use fulmar_route::{
-    ConnId, Failure, FailureKind, LookupId, Origin, PathHint, Protocol, Resolution, Scope,
-};
+use fulmar_route::{Failure, FailureKind, Origin, PathHint, Resolution, Scope};
 use fulmar_transport::Rate;
 
-use crate::driver::{Core, report};
-use crate::host::TcpStack;
-use crate::leg::{CONNECTION_WINDOW, Link, STREAMS, quic};
+use crate::leg::limits::CONNECTION_WINDOW;
+use crate::leg::quic;
+use crate::tcp_stack::TcpStack;
 use crate::tls::Tls;
 use crate::{Resolver, Verifier};
+#[cfg(feature = "tcp")]
+use crate::{leg::tcp, task::Boxed};
 
 /// How connections are made, in every scope.
 #[derive(Default)]
@@ -54,6 +53,7 @@ impl Settings {
 #[derive(Clone)]
 pub(crate) struct Dialer {
     pub(crate) scope: Scope,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) resolver: Arc<dyn Resolver>,
     pub(crate) verifier: Arc<dyn Verifier>,
     pub(crate) stack: Option<Arc<dyn TcpStack>>,
@@ -64,12 +64,14 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) fn new(
+        settings: Arc<Settings>,
         resolver: Arc<dyn Resolver>,
         verifier: Arc<dyn Verifier>,
         stack: Option<Arc<dyn TcpStack>>,
     ) -> Self {
         Self {
             scope: new_scope(),
+            settings,
             resolver,
             stack,
             quic_tls: Tls::new(verifier.clone(), &["h3"]),
@@ -84,20 +86,12 @@ impl Dialer {
         Self { scope: new_scope(), ..self.clone() }
     }
 
-    async fn look_up(
-        &self,
-        core: &Weak<Core>,
-        host: &str,
-        port: u16,
-    ) -> Result<Resolution, String> {
-        let fixed = core.upgrade().map_or_else(Vec::new, |core| {
-            let for_host =
-                || core.settings.fixed.iter().filter(|(origin, _)| origin.host() == host);
-            // An alternative on another port of the same host is the same machine.
-            let exact = for_host().any(|(origin, _)| origin.port() == port);
-            let fitting = for_host().filter(|(origin, _)| !exact || origin.port() == port);
-            fitting.map(|&(_, address)| address).collect()
-        });
+    pub(crate) async fn look_up(&self, host: &str, port: u16) -> Result<Resolution, String> {
+        let for_host = || self.settings.fixed.iter().filter(|(origin, _)| origin.host() == host);
+        // An alternative on another port of the same host is the same machine.
+        let exact = for_host().any(|(origin, _)| origin.port() == port);
+        let fitting = for_host().filter(|(origin, _)| !exact || origin.port() == port);
+        let fixed: Vec<_> = fitting.map(|&(_, address)| address).collect();
         match host.parse() {
             _ if !fixed.is_empty() => Ok(fixed.into()),
             Ok(address) => Ok(vec![address].into()),
@@ -105,87 +99,38 @@ impl Dialer {
         }
     }
 
-    pub(crate) async fn resolve(
-        self: Arc<Self>,
-        core: Weak<Core>,
-        lookup: LookupId,
-        host: String,
-        port: u16,
-    ) {
-        let answer = self.look_up(&core, &host, port).await;
-        report(&core, |state, now| state.router.resolved(now, lookup, answer));
-    }
-
-    /// The whole life of a QUIC connection.
-    pub(crate) async fn run_quic(
-        self: Arc<Self>,
-        core: Weak<Core>,
-        id: ConnId,
+    pub(crate) async fn connect_quic(
+        &self,
         origin: Origin,
         address: SocketAddr,
-        config: fulmar_transport::Config,
-    ) {
-        let life = async {
-            let conn = quic::Conn::connect(origin, address, &self.quic_tls, &config).await?;
-            publish(&core, id, Link::Quic(conn.clone()));
-            if conn.has_early_data() {
-                report(&core, |state, now| state.router.early_data_ready(now, id));
-            }
-            conn.handshake().await?;
-            report(&core, |state, now| state.router.connected(now, id, Protocol::Http3, STREAMS));
-            conn.going_away().await;
-            report(&core, |state, now| state.router.going_away(now, id));
-            Ok(conn.closed().await)
-        };
-        let (Ok(failure) | Err(failure)) = life.await;
-        bury(&core, id, failure);
+        config: &fulmar_transport::Config,
+    ) -> Result<quic::Conn, Failure> {
+        quic::Conn::connect(origin, address, &self.quic_tls, config).await
     }
 
-    /// The whole life of a TCP connection, or with no `address` the host's attempt at one.
-    pub(crate) async fn run_tcp(
-        self: Arc<Self>,
-        core: Weak<Core>,
-        id: ConnId,
-        origin: Origin,
-        address: Option<SocketAddr>,
-    ) {
-        #[cfg(feature = "tcp")]
-        if let Some(address) = address {
-            let congestion = core.upgrade().and_then(|core| core.settings.tcp_congestion.clone());
-            let tls = &self.tcp_tls;
-            let failure = match crate::leg::tcp::connect(&origin, address, tls, congestion).await {
-                Ok((conn, life)) => {
-                    let protocol = conn.protocol();
-                    let streams = if protocol == Protocol::Http1 { 1 } else { STREAMS };
-                    publish(&core, id, Link::Tcp(conn));
-                    report(&core, |state, now| state.router.connected(now, id, protocol, streams));
-                    life.await;
-                    Failure::new(FailureKind::Lost, "the connection closed")
-                }
-                Err(failure) => failure,
-            };
-            return bury(&core, id, failure);
-        }
-        debug_assert!(address.is_none(), "without a TCP leg of our own the host is the TCP leg");
-        let asked = self.stack.as_ref().and_then(|stack| stack.connect(&origin));
-        let outcome = match asked {
+    #[cfg(feature = "tcp")]
+    pub(crate) async fn connect_tcp(
+        &self,
+        origin: &Origin,
+        address: SocketAddr,
+    ) -> Result<(tcp::Conn, Boxed<()>), Failure> {
+        tcp::connect(origin, address, &self.tcp_tls, self.settings.tcp_congestion.clone()).await
+    }
+
+    /// Has the host's stack connect, or else shows that it could.
+    pub(crate) async fn connect_host(&self, origin: &Origin) -> Result<(), Failure> {
+        let outcome = match self.stack.as_ref().and_then(|stack| stack.connect(origin)) {
             Some(connecting) => connecting.await.map_err(|error| error.to_string()),
-            None => self.knock(&core, &origin).await,
+            None => self.knock(origin).await,
         };
-        match outcome {
-            Ok(()) => report(&core, |state, now| {
-                state.router.connected(now, id, Protocol::Http2, usize::MAX)
-            }),
-            Err(cause) => {
-                let detail = format!("cannot connect to {origin}: {cause}");
-                bury(&core, id, Failure::new(FailureKind::Connect, detail));
-            }
-        }
+        outcome.map_err(|cause| {
+            Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {cause}"))
+        })
     }
 
     /// Shows that TCP gets through, by opening a connection and dropping it.
-    async fn knock(&self, core: &Weak<Core>, origin: &Origin) -> Result<(), String> {
-        let addresses = self.look_up(core, origin.host(), origin.port()).await?.addresses;
+    async fn knock(&self, origin: &Origin) -> Result<(), String> {
+        let addresses = self.look_up(origin.host(), origin.port()).await?.addresses;
         let mut knocks = Vec::new();
         for v6 in [true, false] {
             let family = addresses.iter().filter(|address| address.is_ipv6() == v6);
@@ -215,19 +160,4 @@ impl Dialer {
 fn new_scope() -> Scope {
     static SCOPES: AtomicU64 = AtomicU64::new(0);
     Scope(SCOPES.fetch_add(1, Ordering::Relaxed))
-}
-
-/// Makes a connection known to requests, unless the router has given up on it meanwhile.
-fn publish(core: &Weak<Core>, id: ConnId, link: Link) {
-    report(core, |state, _| match state.conns.get_mut(&id) {
-        Some(conn) => conn.link = Some(link),
-        None => link.close(),
-    });
-}
-
-fn bury(core: &Weak<Core>, id: ConnId, failure: Failure) {
-    report(core, |state, now| {
-        state.conns.remove(&id);
-        state.router.closed(now, id, failure);
-    });
 }

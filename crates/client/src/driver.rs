@@ -1,148 +1,41 @@
-//! The router behind a lock, and the carrying out of its actions.
+//! The carrying out of the router's actions.
 //!
-//! A request's own future moves its bytes. The router reaches it by leaving an [`Order`] in its
-//! slot. Lookups, handshakes and the timer run as tasks that hold the core only weakly.
+//! Lookups, connections and the timer run as tasks that hold the core only weakly.
 
-use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
-use std::task::Waker;
 use std::time::Duration;
 
-use fulmar_route::{
-    Action, ConnId, Dispatch, Failure, FailureKind, RequestId, Router, Scope, Time,
-};
+use fulmar_route::{Action, ConnId, Failure, FailureKind, Origin, Protocol, RequestId, Time};
 use tokio::runtime::Handle;
-use tokio::task::AbortHandle;
 
-use crate::clock::Clock;
-use crate::dialer::{Dialer, Settings};
+use crate::dialer::Dialer;
+use crate::leg::limits::STREAMS;
 use crate::leg::{Link, Stream};
 use crate::record::Recorder;
+use crate::state::{Conn, Order, Slot, State};
 use crate::store::Store;
-use crate::{Error, Options, call, lock};
+use crate::task::{Boxed, Task};
+use crate::{Error, Options, lock};
 
 /// Measurements change with every request, so writes are gathered.
 const SAVE_DELAY: Duration = Duration::from_secs(5);
 /// The same for news that the next launch needs, since a process may be killed at any moment.
 const URGENT_SAVE_DELAY: Duration = Duration::from_millis(200);
 
+/// Runs a request that has a slot and no caller, and only measures TCP.
+pub(crate) type Shadow =
+    fn(Weak<Core>, RequestId, Arc<http::Request<()>>, Arc<Dialer>) -> Boxed<()>;
+
 /// What the clones and scopes of one client share.
 pub(crate) struct Core {
     pub(crate) runtime: Handle,
-    pub(crate) settings: Settings,
+    pub(crate) shadow: Shadow,
     pub(crate) defaults: Options,
     pub(crate) install_id: Arc<str>,
     pub(crate) recorder: Recorder,
     pub(crate) store: Option<Store>,
     pub(crate) state: Mutex<State>,
-}
-
-pub(crate) struct State {
-    pub(crate) router: Router,
-    pub(crate) slots: BTreeMap<RequestId, Slot>,
-    pub(crate) dialers: BTreeMap<Scope, Weak<Dialer>>,
-    pub(crate) conns: BTreeMap<ConnId, Conn>,
-    pub(crate) closed: bool,
-    clock: Clock,
-    timer: Option<(Time, Task)>,
-    saver: Option<Task>,
-    to_wake: Vec<Waker>,
-    /// Streams to act on once the lock is free, since dropping one may run a host's code.
-    to_touch: Vec<(Weak<Mutex<Stream>>, Touch)>,
-}
-
-type Touch = fn(&mut Stream);
-
-/// A task that ends with its owner.
-pub(crate) struct Task(AbortHandle);
-
-impl Task {
-    pub(crate) fn spawn(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(runtime.spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-pub(crate) struct Conn {
-    /// Set once the connection can carry requests.
-    pub(crate) link: Option<Link>,
-    _task: Task,
-}
-
-/// Where a request finds the router's latest word.
-#[derive(Default)]
-pub(crate) struct Slot {
-    pub(crate) order: Option<Order>,
-    pub(crate) waker: Option<Waker>,
-    /// The attempt's stream, which must be reached even while its caller does not poll.
-    pub(crate) stream: Weak<Mutex<Stream>>,
-    /// What a shadow of this request would need.
-    pub(crate) original: Option<(Arc<http::Request<()>>, Arc<Dialer>)>,
-}
-
-/// Each order ends the current attempt.
-pub(crate) enum Order {
-    /// No link means the host's stack, or a connection that has gone since.
-    Send(Box<Dispatch>, Option<Link>),
-    Wait,
-    Finish,
-    Fail(Error),
-}
-
-impl State {
-    pub(crate) fn new(router: Router) -> Self {
-        Self {
-            router,
-            slots: BTreeMap::new(),
-            dialers: BTreeMap::new(),
-            conns: BTreeMap::new(),
-            closed: false,
-            clock: Clock::new(),
-            timer: None,
-            saver: None,
-            to_wake: Vec::new(),
-            to_touch: Vec::new(),
-        }
-    }
-
-    fn order(&mut self, id: RequestId, order: Order) {
-        if let Some(slot) = self.slots.get_mut(&id) {
-            slot.order = Some(order);
-            self.to_wake.extend(slot.waker.take());
-        }
-    }
-
-    fn touch(&mut self, id: RequestId, touch: Touch) {
-        self.to_touch.extend(self.slots.get(&id).map(|slot| (slot.stream.clone(), touch)));
-    }
-
-    fn link(&self, conn: ConnId) -> Option<&Link> {
-        self.conns.get(&conn)?.link.as_ref()
-    }
-
-    /// Fails every request with `error`.
-    pub(crate) fn fail_all(&mut self, now: Time, error: &Error) {
-        // The newest go first, so that no waiting request takes the place of a cancelled one.
-        for id in self.slots.keys().rev().copied().collect::<Vec<_>>() {
-            self.router.cancel(now, id);
-            self.order(id, Order::Fail(error.clone()));
-            self.touch(id, Stream::abort);
-        }
-    }
-
-    /// Stops the timers, and gives up the connections.
-    pub(crate) fn shut_down(&mut self) -> Vec<Link> {
-        (self.closed, self.timer, self.saver) = (true, None, None);
-        let links: Vec<_> =
-            std::mem::take(&mut self.conns).into_values().filter_map(|c| c.link).collect();
-        links.iter().for_each(Link::close);
-        links
-    }
 }
 
 impl Core {
@@ -157,13 +50,9 @@ impl Core {
             }
         }
         self.set_timer(&mut state, now);
-        let to_wake = std::mem::take(&mut state.to_wake);
-        let to_touch = std::mem::take(&mut state.to_touch);
+        let deferred = std::mem::take(&mut state.deferred);
         drop(state);
-        for (stream, touch) in to_touch {
-            stream.upgrade().inspect(|stream| touch(&mut lock(stream)));
-        }
-        to_wake.into_iter().for_each(Waker::wake);
+        deferred.run();
         result
     }
 
@@ -172,7 +61,10 @@ impl Core {
         let (core, gone) = (Arc::downgrade(self), "its client was dropped");
         match action {
             Action::Resolve { lookup, scope, host, port } => match dialer(scope) {
-                Some(dialer) => drop(self.runtime.spawn(dialer.resolve(core, lookup, host, port))),
+                Some(dialer) => drop(self.runtime.spawn(async move {
+                    let answer = dialer.look_up(&host, port).await;
+                    report(&core, |state, now| state.router.resolved(now, lookup, answer));
+                })),
                 None => state.router.resolved(now, lookup, Err(gone.into())),
             },
             Action::ConnectQuic { conn, scope, origin, address, repair, hint } => {
@@ -183,12 +75,12 @@ impl Core {
                         Failure::new(FailureKind::Connect, gone),
                     );
                 };
-                let config = self.settings.quic(repair, state.router.data_saver(), hint);
-                self.adopt(state, conn, dialer.run_quic(core, conn, origin, address, config));
+                let config = dialer.settings.quic(repair, state.router.data_saver(), hint);
+                self.adopt(state, conn, run_quic(dialer, core, conn, origin, address, config));
             }
             Action::ConnectTcp { conn, scope, origin, address } => match dialer(scope) {
                 Some(dialer) => {
-                    self.adopt(state, conn, dialer.run_tcp(core, conn, origin, address))
+                    self.adopt(state, conn, run_tcp(dialer, core, conn, origin, address))
                 }
                 None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
             },
@@ -206,7 +98,7 @@ impl Core {
                 let link = state.link(dispatch.conn).cloned();
                 let order = Some(Order::Send(Box::new(dispatch), link));
                 state.slots.insert(id, Slot { order, ..Slot::default() });
-                self.runtime.spawn(call::shadow(core, id, head, dialer));
+                self.runtime.spawn((self.shadow)(core, id, head, dialer));
             }
             Action::Abort(attempt) => {
                 state.order(attempt.request, Order::Wait);
@@ -289,8 +181,80 @@ impl Drop for Core {
 }
 
 /// Tells the router something, if the client still exists.
-pub(crate) fn report(core: &Weak<Core>, event: impl FnOnce(&mut State, Time)) {
+fn report(core: &Weak<Core>, event: impl FnOnce(&mut State, Time)) {
     if let Some(core) = core.upgrade() {
         core.with(event);
     }
+}
+
+/// The whole life of a QUIC connection.
+async fn run_quic(
+    dialer: Arc<Dialer>,
+    core: Weak<Core>,
+    id: ConnId,
+    origin: Origin,
+    address: SocketAddr,
+    config: fulmar_transport::Config,
+) {
+    let life = async {
+        let conn = dialer.connect_quic(origin, address, &config).await?;
+        publish(&core, id, Link::Quic(conn.clone()));
+        if conn.has_early_data() {
+            report(&core, |state, now| state.router.early_data_ready(now, id));
+        }
+        conn.handshake().await?;
+        report(&core, |state, now| state.router.connected(now, id, Protocol::Http3, STREAMS));
+        conn.going_away().await;
+        report(&core, |state, now| state.router.going_away(now, id));
+        Ok(conn.closed().await)
+    };
+    let (Ok(failure) | Err(failure)) = life.await;
+    bury(&core, id, failure);
+}
+
+/// The whole life of a TCP connection, or with no `address` the host's attempt at one.
+async fn run_tcp(
+    dialer: Arc<Dialer>,
+    core: Weak<Core>,
+    id: ConnId,
+    origin: Origin,
+    address: Option<SocketAddr>,
+) {
+    #[cfg(feature = "tcp")]
+    if let Some(address) = address {
+        let failure = match dialer.connect_tcp(&origin, address).await {
+            Ok((conn, life)) => {
+                let protocol = conn.protocol();
+                let streams = if protocol == Protocol::Http1 { 1 } else { STREAMS };
+                publish(&core, id, Link::Tcp(conn));
+                report(&core, |state, now| state.router.connected(now, id, protocol, streams));
+                life.await;
+                Failure::new(FailureKind::Lost, "the connection closed")
+            }
+            Err(failure) => failure,
+        };
+        return bury(&core, id, failure);
+    }
+    debug_assert!(address.is_none(), "without a TCP leg of our own the host is the TCP leg");
+    match dialer.connect_host(&origin).await {
+        Ok(()) => {
+            report(&core, |state, now| state.router.connected(now, id, Protocol::Http2, usize::MAX))
+        }
+        Err(failure) => bury(&core, id, failure),
+    }
+}
+
+/// Makes a connection known to requests, unless the router has given up on it meanwhile.
+fn publish(core: &Weak<Core>, id: ConnId, link: Link) {
+    report(core, |state, _| match state.conns.get_mut(&id) {
+        Some(conn) => conn.link = Some(link),
+        None => link.close(),
+    });
+}
+
+fn bury(core: &Weak<Core>, id: ConnId, failure: Failure) {
+    report(core, |state, now| {
+        state.conns.remove(&id);
+        state.router.closed(now, id, failure);
+    });
 }

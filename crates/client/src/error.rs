@@ -93,6 +93,10 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client is closed")
     }
 
+    pub(crate) fn over() -> Self {
+        Self::new(ErrorKind::Cancelled, "the request is over")
+    }
+
     pub(crate) fn from_failure(failure: Failure) -> Self {
         let kind = match failure.kind {
             FailureKind::Invalid => ErrorKind::Invalid,

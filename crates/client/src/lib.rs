@@ -24,23 +24,29 @@ mod clock;
 mod dialer;
 mod driver;
 mod error;
+mod handover;
 pub mod host;
 mod leg;
 mod options;
+mod peer;
 mod record;
 mod resolver;
+mod state;
 mod store;
+mod task;
+mod tcp_stack;
 mod tls;
 
 pub use body::Body;
 pub use builder::Builder;
-pub use call::{Peer, ResponseBody};
+pub use call::ResponseBody;
 pub use client::Client;
 pub use error::{Error, ErrorKind};
 pub use fulmar_route::{
     Arm, HttpsRecord, Mode, Network, NetworkKind, Origin, Protocol, Quality, Resolution, Retry, Why,
 };
 pub use options::{Options, Priority};
+pub use peer::Peer;
 pub use record::Record;
 pub use resolver::{Resolver, Resolving};
 pub use tls::Verifier;

@@ -1,8 +1,7 @@
 //! One request and its response, over as many attempts as the router orders.
 
-mod host;
-
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
@@ -11,11 +10,23 @@ use fulmar_route::{Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, T
 use http::{HeaderMap, HeaderValue, Request, StatusCode, response};
 use tokio::time::Instant;
 
-use super::{Outgoing, Patience};
+use super::caller::Caller;
+use super::outgoing::Outgoing;
+use super::patience::Patience;
 use crate::body::Progress;
-use crate::driver::{Order, Slot, State};
 use crate::leg::{Link, Stream};
-use crate::{Body, Client, Error, ErrorKind, Options, Origin, Priority, Protocol, Record, lock};
+use crate::state::{Order, Slot, State};
+use crate::{Body, Error, ErrorKind, Options, Origin, Priority, Protocol, Record, lock};
+
+/// An HTTP/3 connection that is ready for a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The server's address.
+    pub address: SocketAddr,
+    /// Whether the request waited for a new connection.
+    pub fresh: bool,
+}
 
 pub(super) enum Step {
     Head(response::Parts),
@@ -25,8 +36,8 @@ pub(super) enum Step {
     Tcp(Box<Dispatch>),
 }
 
-pub(crate) struct Exchange {
-    client: Client,
+pub(super) struct Exchange {
+    caller: Caller,
     id: RequestId,
     head: Arc<Request<()>>,
     body: (Body, Option<u64>),
@@ -38,7 +49,7 @@ pub(crate) struct Exchange {
     /// It has a caller, and so a record to give out.
     recorded: bool,
     ended: bool,
-    pub(crate) record: Record,
+    pub(super) record: Record,
     pub(super) trailers: Option<HeaderMap>,
 }
 
@@ -55,51 +66,51 @@ struct Current {
 
 impl Exchange {
     pub(super) fn submit(
-        client: &Client,
+        caller: &Caller,
         request: &Outgoing,
         options: &Options,
         patience: Patience,
     ) -> Result<Box<Self>, Error> {
         let length = request.length()?;
         let head = Arc::new(request.head(length));
-        let info = request.info(client, options);
-        let mut exchange = Self::enter(client, head, |state, now| state.router.submit(now, &info))?;
+        let info = request.info(caller, options);
+        let mut exchange = Self::enter(caller, head, |state, now| state.router.submit(now, &info))?;
         exchange.body = (request.body.share(), length);
         (exchange.priority, exchange.patience) = (options.priority.clone(), patience);
         (exchange.recorded, exchange.record.tags) = (true, options.tags.clone());
         exchange.record.host = request.origin.host().to_owned();
-        let state = lock(&client.core.state);
+        let state = lock(&caller.core.state);
         exchange.record.arm = state.router.arm(request.origin.host());
         exchange.record.network = state.router.network().kind();
         Ok(exchange)
     }
 
-    pub(super) fn preconnect(client: &Client, origin: &Origin) -> Result<Box<Self>, Error> {
-        let scope = client.dialer.scope;
-        Self::enter(client, Arc::default(), |state, now| {
+    pub(super) fn preconnect(caller: &Caller, origin: &Origin) -> Result<Box<Self>, Error> {
+        let scope = caller.dialer.scope;
+        Self::enter(caller, Arc::default(), |state, now| {
             state.router.preconnect(now, origin, scope)
         })
     }
 
     fn enter(
-        client: &Client,
+        caller: &Caller,
         head: Arc<Request<()>>,
         submit: impl FnOnce(&mut State, Time) -> RequestId,
     ) -> Result<Box<Self>, Error> {
-        let original = Some((head.clone(), client.dialer.clone()));
-        let id = client.core.with(|state, now| {
+        let original = Some((head.clone(), caller.dialer.clone()));
+        let id = caller.core.with(|state, now| {
             let id = (!state.closed).then(|| submit(state, now))?;
             state.slots.insert(id, Slot { original, ..Slot::default() });
             Some(id)
         });
-        Ok(Self::unrecorded(client.clone(), id.ok_or_else(Error::closed)?, head))
+        Ok(Self::unrecorded(caller.clone(), id.ok_or_else(Error::closed)?, head))
     }
 
     /// Takes charge of a request that has a slot.
-    pub(super) fn unrecorded(client: Client, id: RequestId, head: Arc<Request<()>>) -> Box<Self> {
+    pub(super) fn unrecorded(caller: Caller, id: RequestId, head: Arc<Request<()>>) -> Box<Self> {
         Box::new(Self {
-            record: Record::new(client.core.install_id.clone(), head.method().clone()),
-            client,
+            record: Record::new(caller.core.install_id.clone(), head.method().clone()),
+            caller,
             id,
             head,
             body: (Body::empty(), None),
@@ -112,6 +123,47 @@ impl Exchange {
             ended: false,
             trailers: None,
         })
+    }
+
+    /// Waits for an order to send, and leaves it in the slot.
+    pub(super) fn poll_route(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Route>, Error>> {
+        let route = self.with_slot(Some(cx), |slot| match slot.order.as_ref()? {
+            Order::Send(dispatch, link) => {
+                let fresh = dispatch.setup.is_some();
+                match link.as_ref().and_then(Link::quic) {
+                    Some(quic) => Some(Ok(Some(Route { address: quic.address(), fresh }))),
+                    None => Some(Ok(None)),
+                }
+            }
+            Order::Fail(error) => Some(Err(error.clone())),
+            Order::Wait | Order::Finish => None,
+        });
+        match route {
+            Some(route) => Poll::Ready(route),
+            None => {
+                self.wait(cx)?;
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Replaces a request that has not been sent with one that is routed alike.
+    pub(super) fn amend(&mut self, request: &Outgoing) -> Result<(), Error> {
+        let length = request.length()?;
+        (self.head, self.body) = (Arc::new(request.head(length)), (request.body.share(), length));
+        let original = (self.head.clone(), self.caller.dialer.clone());
+        self.with_slot(None, |slot| slot.original.replace(original));
+        Ok(())
+    }
+
+    /// Becomes `next`, which inherits the start time. The caller made one request, so it gets one record.
+    pub(super) fn give_way_to(&mut self, mut next: Box<Self>) {
+        (next.started, next.record.time) = (self.started, self.record.time);
+        self.recorded = false;
+        std::mem::swap(self, &mut next);
     }
 
     /// The next step. Not to be called again after an error, `End` or `Tcp`.
@@ -138,7 +190,7 @@ impl Exchange {
                 match order {
                     Order::Send(dispatch, Some(link)) => self.begin(&dispatch, link),
                     Order::Send(dispatch, None)
-                        if !dispatch.quic && self.client.core.settings.host_tcp =>
+                        if !dispatch.quic && self.caller.dialer.settings.host_tcp =>
                     {
                         return Poll::Ready(Ok(Step::Tcp(dispatch)));
                     }
@@ -184,22 +236,22 @@ impl Exchange {
         {
             self.patience.progress_at(at.into());
         }
-        let waited = self.patience.wait(cx, &self.client.core.runtime, uploaded);
+        let waited = self.patience.wait(cx, &self.caller.core.runtime, uploaded);
         match &self.current {
             // The connection may be dead, and the next request must not wait on it too.
             Some(current) if waited.is_err() && self.patience.is_stalled() => {
-                self.client.core.with(|state, now| state.router.going_away(now, current.conn));
+                self.caller.core.with(|state, now| state.router.going_away(now, current.conn));
             }
             Some(current) if self.record.status.is_some() => self.waiting(current.attempt),
             None if self.record.status.is_some() => {
-                self.client.core.with(|state, now| state.router.wanted(now, self.id));
+                self.caller.core.with(|state, now| state.router.wanted(now, self.id));
             }
             _ => {}
         }
         waited
     }
 
-    fn take_order(&self, cx: Option<&Context<'_>>) -> Option<Order> {
+    pub(super) fn take_order(&self, cx: Option<&Context<'_>>) -> Option<Order> {
         self.with_slot(cx, |slot| slot.order.take())
     }
 
@@ -209,7 +261,7 @@ impl Exchange {
         cx: Option<&Context<'_>>,
         look: impl FnOnce(&mut Slot) -> Option<T>,
     ) -> Option<T> {
-        let mut state = lock(&self.client.core.state);
+        let mut state = lock(&self.caller.core.state);
         let slot = state.slots.get_mut(&self.id)?;
         let stale =
             cx.filter(|cx| !slot.waker.as_ref().is_some_and(|set| set.will_wake(cx.waker())));
@@ -220,7 +272,7 @@ impl Exchange {
     }
 
     /// The request for this attempt.
-    fn request_for(&mut self, dispatch: &Dispatch) -> Request<()> {
+    pub(super) fn request_for(&mut self, dispatch: &Dispatch) -> Request<()> {
         self.record.attempts += 1;
         (self.record.why, self.record.arm) = (Some(dispatch.why), dispatch.arm);
         if let Some(setup) = dispatch.setup.filter(|_| self.record.status.is_none()) {
@@ -244,14 +296,14 @@ impl Exchange {
         let request = self.request_for(dispatch);
         let upload = self.body.0.upload(self.body.1, self.upload.clone());
         let recovered_before = link.quic().map_or(0, |quic| quic.stats().packets_recovered);
-        let stream = link.send(request, upload, priority, &self.client.core.runtime);
+        let stream = link.send(request, upload, priority, &self.caller.core.runtime);
         let stream = Arc::new(Mutex::new(stream));
         self.with_slot(None, |slot| {
             Some(std::mem::replace(&mut slot.stream, Arc::downgrade(&stream)))
         });
         let Dispatch { attempt, conn, .. } = *dispatch;
         if link.quic().is_some_and(|quic| quic.is_full()) {
-            self.client.core.with(|state, now| state.router.out_of_streams(now, attempt));
+            self.caller.core.with(|state, now| state.router.out_of_streams(now, attempt));
         }
         self.patience.progress();
         self.current = Some(Current { attempt, conn, link, stream, skip: None, recovered_before });
@@ -278,7 +330,7 @@ impl Exchange {
         })
     }
 
-    fn judge(
+    pub(super) fn judge(
         &mut self,
         attempt: Attempt,
         protocol: Protocol,
@@ -286,7 +338,7 @@ impl Exchange {
         headers: &HeaderMap,
     ) -> Verdict {
         let verdict = self
-            .client
+            .caller
             .core
             .with(|state, now| state.router.response(now, attempt, status, headers));
         if verdict == Verdict::Deliver {
@@ -312,8 +364,7 @@ impl Exchange {
             }
             None => {
                 self.stop_attempt();
-                let whole = self.client.core.with(|state, now| state.router.finished(now, attempt));
-                return whole.then_some(Step::End);
+                return self.is_whole(attempt).then_some(Step::End);
             }
         };
         let skip = self.current.as_mut()?.skip.as_mut()?;
@@ -332,20 +383,29 @@ impl Exchange {
     }
 
     /// Whether these bytes still belong to the body.
-    fn count(&mut self, attempt: Attempt, bytes: u64) -> bool {
-        let current = self.client.core.with(|state, now| state.router.data(now, attempt, bytes));
+    pub(super) fn count(&mut self, attempt: Attempt, bytes: u64) -> bool {
+        let current = self.caller.core.with(|state, now| state.router.data(now, attempt, bytes));
         self.record.bytes_received += if current { bytes } else { 0 };
         current
     }
 
-    pub(crate) fn waiting(&self, attempt: Attempt) {
-        self.client.core.with(|state, now| state.router.waiting(now, attempt));
+    /// Reports the body's end, and says whether it came in full.
+    pub(super) fn is_whole(&self, attempt: Attempt) -> bool {
+        self.caller.core.with(|state, now| state.router.finished(now, attempt))
+    }
+
+    pub(super) fn set_bytes_sent(&self, bytes: u64) {
+        lock(&self.upload).bytes = bytes;
+    }
+
+    pub(super) fn waiting(&self, attempt: Attempt) {
+        self.caller.core.with(|state, now| state.router.waiting(now, attempt));
     }
 
     fn failed(&mut self, attempt: Attempt, failure: Failure) -> Result<(), Error> {
         self.stop_attempt();
         lock(&self.upload).error.clone().map_or(Ok(()), Err)?;
-        self.client.core.with(|state, now| state.router.failed(now, attempt, failure));
+        self.caller.core.with(|state, now| state.router.failed(now, attempt, failure));
         Ok(())
     }
 
@@ -357,7 +417,7 @@ impl Exchange {
         (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
         self.record.packets_recovered +=
             stats.packets_recovered.saturating_sub(current.recovered_before);
-        self.client.core.with(|state, now| state.router.path(now, current.conn, &report));
+        self.caller.core.with(|state, now| state.router.path(now, current.conn, &report));
     }
 
     /// Ends a redirect. Its body is read if it has already come, which keeps an HTTP/1.1
@@ -377,12 +437,12 @@ impl Exchange {
     }
 
     /// Frees everything, and gives out the record. Only the first call counts.
-    pub(crate) fn end(&mut self, error: Option<ErrorKind>) {
+    pub(super) fn end(&mut self, error: Option<ErrorKind>) {
         if std::mem::replace(&mut self.ended, true) {
             return;
         }
         self.stop_attempt();
-        let slot = self.client.core.with(|state, now| {
+        let slot = self.caller.core.with(|state, now| {
             state.router.cancel(now, self.id);
             state.slots.remove(&self.id)
         });
@@ -391,7 +451,7 @@ impl Exchange {
         self.record.bytes_sent = lock(&self.upload).bytes;
         (self.record.last_byte, self.record.error) = (Some(self.started.elapsed()), error);
         if self.recorded {
-            self.client.core.recorder.add(&self.record);
+            self.caller.core.recorder.add(&self.record);
         }
     }
 }

@@ -3,7 +3,7 @@
 use http::header::{self, HeaderName};
 use http::{HeaderMap, Method, StatusCode, Uri};
 
-use super::Outgoing;
+use super::outgoing::Outgoing;
 use crate::{Body, Error, ErrorKind, Origin};
 
 /// What only the origin that the caller named may see.

@@ -1,29 +1,36 @@
-//! A response's body, and who sent it.
+//! A response's body.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 use http_body::Frame;
 
 use super::exchange::{Exchange, Step};
-use crate::host::Next;
+use super::hosted::hand_over;
+use crate::handover::Handover;
 use crate::{Error, ErrorKind, Record};
 
-/// The server that sent a response's head. Found in the response's extensions.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Peer {
-    /// Its address.
-    pub address: SocketAddr,
-    /// Its certificates in DER, its own first. Empty without TLS.
-    pub certificates: Arc<[Vec<u8>]>,
-    /// The TLS cipher suite's number, such as `0x1301`. `None` without TLS.
-    pub cipher_suite: Option<u16>,
+/// How a request began.
+#[derive(Debug)]
+pub enum Started {
+    /// The client carries it.
+    Response(Response<ResponseBody>),
+    /// The host is to send it. A streamed body has not been touched.
+    Tcp(Handover),
+}
+
+/// The next part of a body.
+#[derive(Debug)]
+pub enum Next {
+    /// Bytes, never none.
+    Data(Bytes),
+    /// The body is whole. [`ResponseBody::trailers`] may now have something.
+    End,
+    /// The host is to fetch the rest.
+    Tcp(Handover),
 }
 
 /// A response's body. It ends only if it is whole, and dropping it cancels the rest.
@@ -150,7 +157,7 @@ impl ResponseBody {
             Ok(Step::Tcp(dispatch)) => {
                 let moved = Error::new(ErrorKind::NeedsTcp, "the body was handed to the host");
                 match self.close(Err(moved.clone())) {
-                    State::Reading(exchange) => Ok(Next::Tcp(exchange.hand_over(&dispatch))),
+                    State::Reading(exchange) => Ok(Next::Tcp(hand_over(exchange, &dispatch))),
                     State::Over(_) => Err(moved),
                 }
             }

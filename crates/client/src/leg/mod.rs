@@ -1,5 +1,6 @@
 //! The two ways to a server, behind one face. Their errors become the router's `Failure`s here.
 
+pub(crate) mod limits;
 pub(crate) mod quic;
 #[cfg(feature = "tcp")]
 pub(crate) mod tcp;
@@ -7,7 +8,7 @@ pub(crate) mod tcp;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
+use fulmar_route::{Failure, FailureKind};
 use http::uri::Authority;
 use http::{Request, Uri, header, response};
 use http_body::Frame;
@@ -15,12 +16,6 @@ use tokio::runtime::Handle;
 
 use crate::body::Upload;
 use crate::{Peer, Priority, Protocol};
-
-/// RFC 9113 and RFC 9114 both ask servers to allow this many requests at once.
-pub(crate) const STREAMS: usize = 100;
-/// Twice what all streams can hold, since credit is returned late. So paused bodies never use it
-/// up, and it is the router that limits their memory.
-pub(crate) const CONNECTION_WINDOW: u32 = 2 * STREAMS as u32 * STREAM_WINDOW;
 
 /// A connection.
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use http_body::{Body as _, Frame};
 use tokio::runtime::Handle;
 
 use crate::body::Upload;
-use crate::driver::Task;
+use crate::task::Task;
 use crate::tls::Tls;
 use crate::{Origin, Peer, Priority, lock, tls};
 

@@ -18,14 +18,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
-use super::CONNECTION_WINDOW;
+use super::limits::CONNECTION_WINDOW;
 use crate::body::Upload;
+use crate::task::Boxed;
 use crate::tls::Tls;
 use crate::{Origin, Peer, Protocol, tls};
 
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
-
-type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 #[derive(Clone)]
 pub(crate) struct Conn {

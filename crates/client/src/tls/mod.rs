@@ -1,5 +1,6 @@
 //! TLS for both legs. One verifier judges both, so they can't disagree about a certificate.
 
+mod provider;
 mod roots;
 mod sessions;
 mod signatures;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 
 use fulmar_route::{Failure, FailureKind};
 use rustls::client::Resumption;
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::ServerName;
-use rustls::{CertificateError, CipherSuite, ClientConfig};
+use rustls::{CertificateError, ClientConfig};
 
+use self::provider::provider;
 pub(crate) use self::roots::Roots;
 use self::sessions::Sessions;
 use self::signatures::Signatures;
@@ -60,27 +61,6 @@ impl Tls {
         config.resumption = Resumption::store(visit.clone());
         Ok((Arc::new(config), visit))
     }
-}
-
-/// Puts the fastest cipher for this CPU first.
-fn provider() -> CryptoProvider {
-    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    let has_aes = std::arch::is_x86_feature_detected!("aes");
-    #[cfg(target_arch = "aarch64")]
-    let has_aes = std::arch::is_aarch64_feature_detected!("aes");
-    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
-    let has_aes = false;
-
-    let best = match has_aes {
-        true => CipherSuite::TLS13_AES_128_GCM_SHA256,
-        false => CipherSuite::TLS13_CHACHA20_POLY1305_SHA256,
-    };
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but fits a phone")]
-    let mut provider = ring::default_provider();
-    if let Some(index) = provider.cipher_suites.iter().position(|suite| suite.suite() == best) {
-        provider.cipher_suites[..=index].rotate_right(1);
-    }
-    provider
 }
 
 /// A failed handshake with `host`, in the same words for both legs.

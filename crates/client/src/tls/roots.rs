@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, RootCertStore};
 
+use super::provider::provider;
 use super::verifier::Verifier;
 use crate::Error;
 
@@ -66,7 +67,7 @@ impl Roots {
     ) -> Result<(), rustls::Error> {
         let (own, issuers) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
         let parsed = ParsedCertificate::try_from(own)?;
-        let algorithms = super::provider().signature_verification_algorithms.all;
+        let algorithms = provider().signature_verification_algorithms.all;
         let (roots, now) = (self.store(), UnixTime::now());
         match verify_server_cert_signed_by_trust_anchor(&parsed, roots, issuers, now, algorithms) {
             // `openssl req -x509` marks its certificate as a CA. Given as a root, it may serve, as

@@ -1,0 +1,121 @@
+//! What is behind the client's lock: the router, its connections, and a slot for each request.
+//!
+//! A request's own future moves its bytes. The router reaches it by leaving an [`Order`] in its slot.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::Waker;
+
+use fulmar_route::{ConnId, Dispatch, RequestId, Router, Scope, Time};
+
+use crate::clock::Clock;
+use crate::dialer::Dialer;
+use crate::leg::{Link, Stream};
+use crate::task::Task;
+use crate::{Error, lock};
+
+pub(crate) struct State {
+    pub(crate) router: Router,
+    pub(crate) slots: BTreeMap<RequestId, Slot>,
+    pub(crate) dialers: BTreeMap<Scope, Weak<Dialer>>,
+    pub(crate) conns: BTreeMap<ConnId, Conn>,
+    pub(crate) closed: bool,
+    pub(crate) clock: Clock,
+    pub(crate) timer: Option<(Time, Task)>,
+    pub(crate) saver: Option<Task>,
+    pub(crate) deferred: Deferred,
+}
+
+/// What waits until the lock is free, since it may run a host's code.
+#[derive(Default)]
+pub(crate) struct Deferred {
+    wakers: Vec<Waker>,
+    touches: Vec<(Weak<Mutex<Stream>>, Touch)>,
+}
+
+impl Deferred {
+    pub(crate) fn run(self) {
+        for (stream, touch) in self.touches {
+            stream.upgrade().inspect(|stream| touch(&mut lock(stream)));
+        }
+        self.wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+type Touch = fn(&mut Stream);
+
+pub(crate) struct Conn {
+    /// Set once the connection can carry requests.
+    pub(crate) link: Option<Link>,
+    pub(crate) _task: Task,
+}
+
+/// Where a request finds the router's latest word.
+#[derive(Default)]
+pub(crate) struct Slot {
+    pub(crate) order: Option<Order>,
+    pub(crate) waker: Option<Waker>,
+    /// The attempt's stream, which must be reached even while its caller does not poll.
+    pub(crate) stream: Weak<Mutex<Stream>>,
+    /// What a shadow of this request would need.
+    pub(crate) original: Option<(Arc<http::Request<()>>, Arc<Dialer>)>,
+}
+
+/// Each order ends the current attempt.
+pub(crate) enum Order {
+    /// No link means the host's stack, or a connection that has gone since.
+    Send(Box<Dispatch>, Option<Link>),
+    Wait,
+    Finish,
+    Fail(Error),
+}
+
+impl State {
+    pub(crate) fn new(router: Router) -> Self {
+        Self {
+            router,
+            slots: BTreeMap::new(),
+            dialers: BTreeMap::new(),
+            conns: BTreeMap::new(),
+            closed: false,
+            clock: Clock::new(),
+            timer: None,
+            saver: None,
+            deferred: Deferred::default(),
+        }
+    }
+
+    pub(crate) fn order(&mut self, id: RequestId, order: Order) {
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.order = Some(order);
+            self.deferred.wakers.extend(slot.waker.take());
+        }
+    }
+
+    pub(crate) fn touch(&mut self, id: RequestId, touch: Touch) {
+        self.deferred.touches.extend(self.slots.get(&id).map(|slot| (slot.stream.clone(), touch)));
+    }
+
+    pub(crate) fn link(&self, conn: ConnId) -> Option<&Link> {
+        self.conns.get(&conn)?.link.as_ref()
+    }
+
+    /// Fails every request with `error`.
+    pub(crate) fn fail_all(&mut self, now: Time, error: &Error) {
+        // The newest go first, so that no waiting request takes the place of a cancelled one.
+        for id in self.slots.keys().rev().copied().collect::<Vec<_>>() {
+            self.router.cancel(now, id);
+            self.order(id, Order::Fail(error.clone()));
+            self.touch(id, Stream::abort);
+        }
+    }
+
+    /// Stops the timers, and gives up the connections.
+    pub(crate) fn shut_down(&mut self) -> Vec<Link> {
+        (self.closed, self.timer, self.saver) = (true, None, None);
+        let links: Vec<_> =
+            std::mem::take(&mut self.conns).into_values().filter_map(|c| c.link).collect();
+        links.iter().for_each(Link::close);
+        links
+    }
+}
