@@ -114,9 +114,9 @@ impl Watch {
                 Stage::Listening(_) | Stage::Condemned(_) => {}
             }
         }
-        if look {
-            self.next_look = cx.now + interval;
-        }
+        // A new request does not wait out the long interval of a quiet stream beside it.
+        let next = cx.now + interval;
+        self.next_look = if look { next } else { self.next_look.min(next) };
         cx.due(self.next_look);
         wants.tcp_now = wants.tcp_now && cx.due(self.next_witness);
         wants

@@ -2,7 +2,7 @@
 
 use fulmar_route::*;
 
-use crate::server::{get, post};
+use crate::server::{Spec, get, post};
 use crate::world::{RTT, World};
 
 #[test]
@@ -59,5 +59,19 @@ fn on_a_network_with_only_ipv6_the_name_is_looked_up_again_and_http3_goes_on() {
         assert!(call.took() <= undisturbed + 6 * RTT, "{call:?}");
         assert!(call.sends.iter().all(|(quic, _)| *quic), "{call:?}");
         assert!(world.fetch(post()).sends[0].0);
+    }
+}
+
+#[test]
+fn a_call_beside_a_long_poll_fails_as_soon() {
+    for millis in [20_100, 20_600] {
+        let mut world = World::new(Mode::Http3);
+        world.submit(Spec { think: std::time::Duration::from_secs(60), ..get(100) });
+        world.pass(millis);
+        world.net.no_route = [true; 2];
+        world.pass(5);
+        let began = world.elapsed;
+        world.fetch(post()).failure();
+        assert!((world.elapsed - began).as_millis() <= 150);
     }
 }
