@@ -275,5 +275,5 @@ fn a_loss_frees_its_room_and_one_that_turns_up_teaches_patience() {
     let (start, mut log) = (Instant::now(), SendLog::default());
     assert_eq!((overtake(&mut log, start, 0), log.in_flight()), (vec![2], 0));
     log.learn_reordering(Space::Data, &ack(vec![0..=9]), ms(40));
-    assert_eq!(overtake(&mut log, start + ms(100), 10), []);
+    assert!(overtake(&mut log, start + ms(100), 10).is_empty());
 }
