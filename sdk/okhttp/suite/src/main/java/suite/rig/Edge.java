@@ -5,9 +5,6 @@ import java.io.UncheckedIOException;
 import java.net.DatagramSocket;
 import java.net.InetAddress;
 import java.net.ServerSocket;
-import java.net.Socket;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import okhttp3.tls.HeldCertificate;
 
 /** A real {@code fulmar edge} in front of an {@link Origin}. One serves the whole run. */
@@ -30,38 +27,9 @@ public final class Edge {
 
   private static int start() {
     try {
-      int port = freePort();
-      Path cert = Files.writeString(temporary(), LEAF.certificatePem());
-      Path key = Files.writeString(temporary(), LEAF.privateKeyPkcs8Pem());
-      Path log = temporary();
-      Process edge =
-          new ProcessBuilder(
-                  System.getProperty("fulmar.binary", "fulmar"), "edge",
-                  "--listen", "127.0.0.1:" + port, "--cert", cert.toString(), "--key", key.toString(),
-                  "--upstream", "http://127.0.0.1:" + ORIGIN.port())
-              .redirectErrorStream(true)
-              .redirectOutput(log.toFile())
-              .start();
-      Runtime.getRuntime().addShutdownHook(new Thread(edge::destroyForcibly));
-      Wait.until("the edge listens", () -> !edge.isAlive() || accepts(port));
-      if (!edge.isAlive()) throw new IOException("the edge ended: " + Files.readString(log));
-      return port;
+      return new Server(Server.Kind.EDGE, LEAF, ORIGIN).port;
     } catch (IOException e) {
       throw new UncheckedIOException(e);
-    }
-  }
-
-  private static Path temporary() throws IOException {
-    Path file = Files.createTempFile("fulmar-suite", null);
-    file.toFile().deleteOnExit();
-    return file;
-  }
-
-  private static boolean accepts(int port) {
-    try (Socket socket = new Socket(LOOPBACK, port)) {
-      return socket.isConnected();
-    } catch (IOException e) {
-      return false;
     }
   }
 
