@@ -11,7 +11,7 @@ use fulmar::{Body, ErrorKind, Options, Priority, Protocol};
 use http::{Request, StatusCode};
 
 use crate::fault::{Fault, Result};
-use crate::inbox::{self, Inbox, Last};
+use crate::inbox::{self, Inbox, Last, Stage};
 use crate::lock;
 use crate::message::{Reader, Writer};
 use crate::scope::Scope;
@@ -115,6 +115,13 @@ impl Exchange {
             (None, Some(Last::Failed(fault))) => Err(fault.clone()),
             (None, Some(Last::End(_))) => Err(Fault::closed()),
         }
+    }
+
+    /// While the head is awaited, how long ago the server last acknowledged some of the body.
+    pub(crate) fn since_uptake(&self) -> Option<Duration> {
+        let stage = lock(&self.inbox).stage.upgrade()?;
+        let Stage::Head(staged) = &*lock(&stage) else { return None };
+        Some(staged.last_uptake()?.elapsed())
     }
 
     /// Gives `copy` up to `room` bytes in pieces, each with its offset.

@@ -103,6 +103,11 @@ exports! {
         Ok(get::<Exchange>(exchange)?.head()?.map(|head| env.array(&head)).unwrap_or_default())
     }
 
+    "nanosSinceUptake" fn since_uptake(env, exchange: Handle) -> jlong {
+        let span = get::<Exchange>(exchange)?.since_uptake();
+        Ok(span.map_or(jlong::MAX, |span| span.as_nanos() as jlong))
+    }
+
     "read" fn read(env, exchange: Handle, to: Array, offset: jint, length: jint) -> jint {
         let copy = |at: usize, piece: &[u8]| env.write(&to, offset as usize + at, piece);
         get::<Exchange>(exchange)?.read(length as usize, copy)

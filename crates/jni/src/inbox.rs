@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
@@ -38,6 +38,8 @@ pub(crate) struct Inbox {
     pub(crate) wanted: bool,
     aborted: Option<ErrorKind>,
     pump: Option<Waker>,
+    /// The task's own, which is never locked with the inbox held.
+    pub(crate) stage: Weak<Mutex<Stage>>,
 }
 
 impl Inbox {
@@ -70,16 +72,17 @@ impl Inbox {
     }
 }
 
-enum Stage {
+pub(crate) enum Stage {
     Head(Box<Staged>),
     Body(ResponseBody),
 }
 
 /// Sends the request, and fills `inbox` until the response is over or unwanted.
 pub(crate) async fn pump(staged: Staged, inbox: Arc<Mutex<Inbox>>, app: Waker) {
-    let mut stage = Stage::Head(Box::new(staged));
+    let stage = Arc::new(Mutex::new(Stage::Head(Box::new(staged))));
+    lock(&inbox).stage = Arc::downgrade(&stage);
     let last = poll_fn(|cx| {
-        let polled = fault::contain(|| Ok(fill(&mut stage, &inbox, cx)));
+        let polled = fault::contain(|| Ok(fill(&mut lock(&stage), &inbox, cx)));
         let polled = polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)));
         let mut inbox = lock(&inbox);
         if polled.is_pending() && inbox.wanted && (inbox.head.is_some() || inbox.bytes > 0) {

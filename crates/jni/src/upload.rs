@@ -12,7 +12,7 @@ use http_body::Frame;
 use crate::lock;
 
 /// A longer queue means fewer thread switches, and upload progress that runs further ahead.
-const CAPACITY: usize = 64 * 1024;
+const CAPACITY: usize = 32 * 1024;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Room {

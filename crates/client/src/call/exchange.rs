@@ -224,6 +224,10 @@ impl Exchange {
         }
     }
 
+    pub(super) fn last_uptake(&self) -> Option<std::time::Instant> {
+        lock(&self.current.as_ref()?.stream).last_uptake()
+    }
+
     fn wait(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         let mut upload = lock(&self.upload);
         upload.error.clone().map_or(Ok(()), Err)?;
@@ -231,8 +235,8 @@ impl Exchange {
         let uploaded = (self.current.is_some() && !upload.starved).then_some(upload.bytes);
         drop(upload);
         // The end of an upload is still crossing a slow link long after it was handed over.
-        if let Some(current) = self.current.as_ref().filter(|_| self.patience.is_stalled())
-            && let Some(at) = lock(&current.stream).last_uptake()
+        if self.patience.is_stalled()
+            && let Some(at) = self.last_uptake()
         {
             self.patience.progress_at(at.into());
         }

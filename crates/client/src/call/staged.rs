@@ -72,6 +72,12 @@ impl Staged {
         }))
     }
 
+    /// When the server last acknowledged some of the request's body over HTTP/3. A host that keeps
+    /// its own timeouts asks when one runs out, since a body may still be crossing a slow link.
+    pub fn last_uptake(&self) -> Option<std::time::Instant> {
+        self.exchange.as_ref()?.last_uptake()
+    }
+
     /// Ends the request, and records `kind` as the reason.
     pub fn abort(&mut self, kind: ErrorKind) {
         if let Some(mut exchange) = self.exchange.take() {

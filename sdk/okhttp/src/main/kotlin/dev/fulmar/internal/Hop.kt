@@ -249,7 +249,7 @@ internal class Hop(
         var head: ByteArray? = null
         var refused = !sent
         try {
-            if (sent) awaitResponse(timeout(chain.readTimeoutMillis())) { Native.head(exchange.handle).also { head = it } != null }
+            if (sent) head = awaitHead()
         } catch (e: NativeFailure) {
             // The server did nothing, but the core can't write a streamed body twice. OkHttp can.
             refused = e.kind == "refused" || e.kind == "invalid"
@@ -267,6 +267,24 @@ internal class Hop(
         val suite = fields.number()
         response.handshake(scope.trust.handshake(request.url.host, fields.readByteString(fields.readLong()), suite))
         return response.headers(fields.headers())
+    }
+
+    /** The end of an upload crosses a slow link long after it was written, and the read timeout waits for it. */
+    private fun awaitHead(): ByteArray? {
+        val timeout = timeout(chain.readTimeoutMillis())
+        val whole = timeout.timeoutNanos()
+        var head: ByteArray? = null
+        while (head == null) {
+            try {
+                awaitResponse(timeout) { Native.head(exchange.handle).also { head = it } != null }
+            } catch (e: SocketTimeoutException) {
+                var left = 0L
+                quietly { left = whole - Native.nanosSinceUptake(exchange.handle) }
+                if (left <= 0) throw e
+                timeout.timeout(left, TimeUnit.NANOSECONDS)
+            }
+        }
+        return head
     }
 
     private fun withBody(head: Response): Response {

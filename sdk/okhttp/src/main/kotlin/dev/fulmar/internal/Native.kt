@@ -75,6 +75,9 @@ internal object Native {
     /** Null while it is awaited, and empty for TCP. */
     @JvmStatic external fun head(exchange: Long): ByteArray?
 
+    /** Since the server last acknowledged some of the request's body, or `Long.MAX_VALUE`. */
+    @JvmStatic external fun nanosSinceUptake(exchange: Long): Long
+
     @JvmStatic external fun read(exchange: Long, to: ByteArray, offset: Int, length: Int): Int
 
     @JvmStatic external fun trailers(exchange: Long): ByteArray

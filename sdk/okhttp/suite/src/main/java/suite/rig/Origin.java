@@ -11,6 +11,7 @@ import okhttp3.Headers;
 import okio.Buffer;
 import okio.BufferedSink;
 import okio.BufferedSource;
+import okio.ByteString;
 import okio.Okio;
 import okio.Sink;
 
@@ -154,6 +155,10 @@ public final class Origin {
 
     public void write(String bytes) throws IOException {
       out.writeUtf8(bytes).flush();
+    }
+
+    public void write(ByteString bytes) throws IOException {
+      out.write(bytes).flush();
     }
 
     /** An empty chunk ends the body. */

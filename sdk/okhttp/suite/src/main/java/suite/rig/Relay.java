@@ -13,12 +13,15 @@ import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.locks.LockSupport;
 
 /** Another port for the edge, on which UDP can be made to vanish. */
 public final class Relay implements Closeable {
   public final int port = Edge.freePort();
   /** How many more bytes of UDP pass, both ways together. */
   public final AtomicLong udpAllowance = new AtomicLong(Long.MAX_VALUE);
+  /** How long each datagram to the server holds up the next. Those that wait too long overflow the socket. */
+  public volatile int udpUpMillis;
   public final AtomicInteger datagrams = new AtomicInteger();
   public final AtomicInteger tcpConnections = new AtomicInteger();
   private final List<Closeable> open = new CopyOnWriteArrayList<>();
@@ -58,6 +61,7 @@ public final class Relay implements Closeable {
             });
       }
       flows.get(client).send(new DatagramPacket(up.getData(), up.getLength()));
+      LockSupport.parkNanos(udpUpMillis * 1_000_000L);
     }
   }
 

@@ -1,0 +1,90 @@
+package suite;
+
+import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertThrows;
+import static org.junit.Assert.assertTrue;
+
+import dev.fulmar.Fulmar;
+import java.io.IOException;
+import java.net.SocketTimeoutException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicLong;
+import okhttp3.RequestBody;
+import okhttp3.Response;
+import okio.Buffer;
+import okio.ByteString;
+import org.junit.Test;
+import suite.rig.Relay;
+import suite.rig.Rig;
+import suite.rig.Wait;
+
+/** What an app does over many calls, and on slow links. */
+public class EverydayTest extends Rig {
+  @Test
+  public void fiftyPausedDownloadsHoldUpNoOtherCallAndGoOnLater() throws IOException {
+    use(hinted());
+    ByteString video = noise(4_000_000);
+    String url = serve(visit -> {
+      visit.head(200, "Content-Length: " + video.size(), "ETag: \"v1\"");
+      visit.write(video);
+    });
+    List<Response> paused = new ArrayList<>();
+    for (int i = 0; i < 50; i++) {
+      paused.add(send(to(url)));
+      paused.get(i).body().source().skip(100_000);
+    }
+    assertEquals("POST 1", text(to(echo()).post(body("1"))));
+    assertEquals(video.substring(100_000).sha256(), paused.get(49).body().source().readByteString().sha256());
+    paused.forEach(Response::close);
+  }
+
+  @Test
+  public void aSlowUploadShowsItsProgressAndOutlastsTheReadTimeout() throws IOException {
+    try (Relay relay = new Relay()) {
+      use(new Fulmar.Builder().hint("edge.test", relay.port));
+      AtomicLong arrived = new AtomicLong();
+      String url = serve(relay.port, visit -> {
+        for (Buffer part; (part = visit.readPart()) != null; ) arrived.addAndGet(part.size());
+        visit.reply(200, "");
+      });
+      relay.udpUpMillis = 25;
+      get(url);
+      change(client.newBuilder().readTimeout(Duration.ofSeconds(1)));
+      AtomicLong arrivedWhenWritten = new AtomicLong();
+      RequestBody body = streamed(Kind.REPEATABLE, 300_000, sink -> {
+        sink.write(noise(300_000)).flush();
+        arrivedWhenWritten.set(arrived.get());
+      });
+      text(to(url).post(body));
+      assertEquals(300_000, arrived.get());
+      assertTrue("" + arrivedWhenWritten, arrivedWhenWritten.get() > 100_000);
+      assertEquals("h3", events.protocols.get(1));
+      assertThrows(SocketTimeoutException.class, () -> text(to(serve(relay.port, visit -> over.await())).post(body("1"))));
+    }
+  }
+
+  @Test
+  public void aSlowCertificateCheckHoldsUpNoOtherTransfer() throws Exception {
+    use(hinted());
+    CountDownLatch checking = new CountDownLatch(1);
+    CountDownLatch otherIsDone = new CountDownLatch(1);
+    change(client.newBuilder().hostnameVerifier((host, session) -> {
+      if (host.equals("other.test")) {
+        checking.countDown();
+        Wait.until("the other call is done", () -> otherIsDone.getCount() == 0);
+      }
+      return true;
+    }));
+    get(hello());
+    Future<String> slow = Wait.background(() -> get(hello().replace("edge.test", "other.test")));
+    checking.await();
+    assertEquals("hello", text(to(serve(visit -> visit.reply(200, visit.body()))).post(body("hello"))));
+    assertEquals(List.of("h3", "h3"), events.protocols);
+    otherIsDone.countDown();
+    assertEquals("hello", slow.get());
+  }
+}
