@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fulmar::host::{Handover, Staged, Started};
-use fulmar::{Body, ErrorKind, Options, Priority, Protocol};
+use fulmar::{Body, ErrorKind, Options, Priority, Protocol, Retry};
 use http::{Request, StatusCode};
 
 use crate::fault::{Fault, Result};
@@ -46,6 +46,9 @@ impl Exchange {
         if let Some(priority) = &priority {
             options = options.priority(priority.clone());
         }
+        let retries = [Retry::IfIdempotent, Retry::IfUnacknowledged, Retry::Always];
+        let retry = retries.get(message.number::<usize>()?).copied();
+        options = options.retry(retry.unwrap_or_default());
         let request = request(&mut message, &Upload::default())?;
         while !message.is_empty() {
             options = options.tag(message.text()?, message.text()?);

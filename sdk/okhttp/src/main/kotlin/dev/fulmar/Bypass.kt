@@ -31,6 +31,9 @@ public enum class Bypass {
     /** The interceptor was given to `addNetworkInterceptor`. */
     NETWORK_INTERCEPTOR,
 
+    /** The request is tagged [Delivery.TCP_ONLY]. */
+    TCP_ONLY,
+
     CLEARTEXT,
 
     /** There is a proxy, or the `ProxySelector` threw. */

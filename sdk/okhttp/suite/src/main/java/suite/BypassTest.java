@@ -5,6 +5,7 @@ import static org.junit.Assert.assertNull;
 import static org.junit.Assert.assertThrows;
 
 import dev.fulmar.Bypass;
+import dev.fulmar.Delivery;
 import dev.fulmar.Fulmar;
 import java.io.IOException;
 import java.net.InetAddress;
@@ -37,12 +38,14 @@ public class BypassTest extends Rig {
   @Test
   public void theRequestOrItsClientMayBeTheReason() throws IOException {
     use(listening());
+    text(to(hello()).tag(Delivery.class, Delivery.TCP_ONLY));
+    assertEquals(List.of("h2"), events.protocols);
     get("http://edge.test:" + Edge.ORIGIN.port());
     send(to(hello()).header("Connection", "Upgrade")).close();
     plain().addNetworkInterceptor(fulmar.interceptor()).build().newCall(to(hello()).build()).execute().close();
     change(client.newBuilder().proxy(new Proxy(Proxy.Type.HTTP, new InetSocketAddress(Edge.LOOPBACK, Edge.ORIGIN.port()))));
     assertThrows(IOException.class, () -> get(hello()));
-    assertEquals(List.of(Bypass.CLEARTEXT, Bypass.UNSUPPORTED, Bypass.NETWORK_INTERCEPTOR, Bypass.PROXY), heard);
+    assertEquals(List.of(Bypass.TCP_ONLY, Bypass.CLEARTEXT, Bypass.UNSUPPORTED, Bypass.NETWORK_INTERCEPTOR, Bypass.PROXY), heard);
     assertNull(fulmar.whyOff());
   }
 

@@ -18,8 +18,10 @@ import okhttp3.Response;
 import okio.Buffer;
 import okio.ByteString;
 import org.junit.Test;
+import suite.rig.Edge;
 import suite.rig.Relay;
 import suite.rig.Rig;
+import suite.rig.Server;
 import suite.rig.Wait;
 
 /** What an app does over many calls, and on slow links. */
@@ -64,6 +66,26 @@ public class EverydayTest extends Rig {
       assertTrue("" + arrivedWhenWritten, arrivedWhenWritten.get() > 100_000);
       assertEquals("h3", events.protocols.get(1));
       assertThrows(SocketTimeoutException.class, () -> text(to(serve(relay.port, visit -> over.await())).post(body("1"))));
+    }
+  }
+
+  @Test
+  public void aPostAfterTheServerRestartsDoesAsRetryOnConnectionFailureSays() throws Exception {
+    RequestBody streamed = streamed(Kind.REPEATABLE, -1, sink -> sink.writeUtf8("pay"));
+    assertEquals("1 pay", postAfterRestart(true, body("pay")));
+    assertEquals("1 pay", postAfterRestart(true, streamed));
+    assertThrows(IOException.class, () -> postAfterRestart(false, body("pay")));
+  }
+
+  private String postAfterRestart(boolean retry, RequestBody body) throws Exception {
+    try (Server server = new Server(Server.Kind.EDGE, Edge.LEAF, Edge.ORIGIN);
+        Fulmar own = new Fulmar.Builder().hint("edge.test", server.port).build()) {
+      change(plain().retryOnConnectionFailure(retry).eventListener(events).addInterceptor(own.interceptor()));
+      get(serve(server.port, visit -> visit.reply(200, "")));
+      assertEquals("h3", events.protocols.get(events.protocols.size() - 1));
+      server.restart();
+      AtomicLong visits = new AtomicLong();
+      return text(to(serve(server.port, visit -> visit.reply(200, visits.incrementAndGet() + " " + visit.body().readUtf8()))).post(body));
     }
   }
 

@@ -5,6 +5,7 @@ import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
+import dev.fulmar.Delivery;
 import dev.fulmar.Fulmar;
 import java.io.IOException;
 import java.util.Collections;
@@ -79,12 +80,29 @@ public class FallbackTest extends Rig {
 
   @Test
   public void aPostThatMayHaveBeenProcessedIsNotSentAgain() {
-    String url = serve(relay.port, visit -> {
+    assertThrows(IOException.class, () -> send(to(losingItsAnswer()).post(body("pay"))));
+    assertEquals(1, visits.get());
+  }
+
+  @Test
+  public void aPostThatIsMarkedSafeIsSentAgain() throws IOException {
+    assertEquals("2", text(to(losingItsAnswer()).post(body("pay")).tag(Delivery.class, Delivery.SAFE_TO_RESEND)));
+  }
+
+  @Test
+  public void aStreamedPostThatIsMarkedSafeIsWrittenAgain() throws IOException {
+    RequestBody body = streamed(Kind.REPEATABLE, -1, sink -> sink.writeUtf8("pay"));
+    assertEquals("2", text(to(losingItsAnswer()).post(body).tag(Delivery.class, Delivery.SAFE_TO_RESEND)));
+  }
+
+  private String losingItsAnswer() {
+    return serve(relay.port, visit -> {
+      assertEquals("pay", visit.body().readUtf8());
+      // Time enough for the request to be acknowledged.
+      Thread.sleep(200);
       relay.udpAllowance.set(0);
       visit.reply(200, "" + visits.incrementAndGet());
     });
-    assertThrows(IOException.class, () -> send(to(url).post(body("pay"))));
-    assertEquals(1, visits.get());
   }
 
   @Test

@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import dev.fulmar.Bypass
+import dev.fulmar.Delivery
 import dev.fulmar.Labels
 import dev.fulmar.Priority
 import okhttp3.Call
@@ -78,7 +79,7 @@ internal class Hop(
         val length = request.body?.contentLength() ?: 0
         val outline =
             message {
-                number(priority?.urgency ?: -1).flag(priority?.isIncremental == true)
+                number(priority?.urgency ?: -1).flag(priority?.isIncremental == true).number(retry(request))
                 // The route depends only on whether there is a body, so one byte stands for it.
                 start(request, isStreamed(request.body)).bytes(ByteArray(if (length > 0) 1 else 0))
                 request.tag(Labels::class.java)?.values?.forEach { text(it.key).text(it.value) }
@@ -92,6 +93,12 @@ internal class Hop(
         standIn = insides.hold(call, this)
         if (call.isCanceled()) cancel()
         return true
+    }
+
+    private fun retry(request: Request) = when {
+        request.tag(Delivery::class.java) == Delivery.SAFE_TO_RESEND -> Native.ALWAYS
+        insides.retriesOnConnectionFailure(chain) -> Native.IF_UNACKNOWLEDGED
+        else -> Native.IF_IDEMPOTENT
     }
 
     private fun Buffer.start(request: Request, streamed: Boolean) =
@@ -251,8 +258,8 @@ internal class Hop(
         try {
             if (sent) head = awaitHead()
         } catch (e: NativeFailure) {
-            // The server did nothing, but the core can't write a streamed body twice. OkHttp can.
-            refused = e.kind == "refused" || e.kind == "invalid"
+            // It may be sent again, but the core can't write a streamed body twice. OkHttp can.
+            refused = e.kind == "refused" || e.kind == "invalid" || (e.kind == "connection-lost" && retry(request) == Native.ALWAYS)
             if (!refused) throw e
         }
         val fields = reader(head)

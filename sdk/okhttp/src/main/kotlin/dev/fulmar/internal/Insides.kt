@@ -83,6 +83,9 @@ internal class Insides private constructor() {
 
     fun client(call: Call) = client.get(call) as OkHttpClient
 
+    fun retriesOnConnectionFailure(chain: Interceptor.Chain) =
+        if (hasChainSettings) chain.retryOnConnectionFailure else client(chain.call()).retryOnConnectionFailure
+
     fun listener(call: Call) = eventListener.get(call) as EventListener
 
     /** Whether OkHttp itself refuses these certificates, whoever trusts them. */

@@ -28,6 +28,11 @@ internal object Native {
     const val NO_TLS = 6
     const val BAD_BODY = 7
 
+    // When a request whose connection is lost is sent again.
+    const val IF_IDEMPOTENT = 0
+    const val IF_UNACKNOWLEDGED = 1
+    const val ALWAYS = 2
+
     // Figures for the record of a request that OkHttp carries.
     const val LOOKUP_NANOS = 0
     const val HANDSHAKE_NANOS = 1

@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import dev.fulmar.Bypass
+import dev.fulmar.Delivery
 import okhttp3.Interceptor
 import okhttp3.Request
 import okhttp3.Response
@@ -23,6 +24,7 @@ internal class Transport(private val engine: Engine, private val events: TcpEven
     }
 
     private fun obstacle(request: Request, access: Access): Bypass? = when {
+        request.tag(Delivery::class.java) == Delivery.TCP_ONLY -> Bypass.TCP_ONLY
         "upgrade".equals(request.header("Connection"), ignoreCase = true) -> Bypass.UNSUPPORTED
         else -> access.obstacle(request.url, engine.settings.socketFactories)
     }
