@@ -10,10 +10,13 @@ use crate::fault::{Fault, Result};
 use crate::java::{self, Host, Upcall};
 use crate::message::{Reader, Writer};
 use crate::scope::Callbacks;
-use crate::{lock, trial};
+use crate::{lock, record, trial};
 
 /// The longest that `Fulmar.close` waits for the state to be written.
 const CLOSE_LIMIT: Duration = Duration::from_secs(3);
+
+/// As in the core by default.
+const MAX_IDLE: usize = 16;
 
 /// Scopes and exchanges hold it too, so a request in flight outlives `Fulmar.close`.
 pub(crate) struct Engine {
@@ -28,10 +31,9 @@ impl Engine {
             return Err(Fault::invalid(format!("it is version {ours}, and {theirs} is needed")));
         }
         let (runtime, host) = (runtime()?, Arc::new(host));
-        let tell = |what| {
-            let host = host.clone();
-            move |text: &str| drop(host.call(what, 0, &Writer::default().bytes(text)))
-        };
+        let told = host.clone();
+        let warn =
+            move |text: &str| drop(told.call(Upcall::Warning, 0, &Writer::default().bytes(text)));
         // Requests are made in scopes, which bring their own callbacks. These refuse everything.
         let callbacks = Arc::new(Callbacks { host: host.clone(), https_records: config.flag()? });
         let mut builder = Client::builder()
@@ -39,10 +41,13 @@ impl Engine {
             .verifier(callbacks.clone())
             .resolver(callbacks.clone())
             .tcp_stack(callbacks)
-            .on_warning(tell(Upcall::Warning));
+            .on_warning(warn);
         if config.flag()? {
-            let tell = tell(Upcall::Record);
-            builder = builder.on_record(move |record| tell(&record.to_json()));
+            builder = builder
+                .on_record(move |it| drop(host.call(Upcall::Record, 0, &record::message(it))));
+        }
+        if let millis @ 1.. = config.number()? {
+            builder = builder.idle_connections(Duration::from_millis(millis), MAX_IDLE);
         }
         let (state_dir, policy) = (config.text()?, config.bytes()?);
         if !state_dir.is_empty() {

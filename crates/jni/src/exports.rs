@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmar::{ErrorKind, Record};
+use fulmar::ErrorKind;
 use jni_sys::{jboolean, jint, jlong};
 
 use crate::engine::Engine;
@@ -12,7 +12,7 @@ use crate::handles::{self, Handle, get};
 use crate::java::{self, Array, Env, Object};
 use crate::message::Writer;
 use crate::scope::{Question, Scope};
-use crate::trial;
+use crate::{record, trial};
 
 /// Exports each function under its JNI name, with panics caught and faults thrown.
 macro_rules! exports {
@@ -50,6 +50,10 @@ exports! {
         get::<Engine>(engine)?.network_changed(env.message(&network))
     }
 
+    "retireConnections" fn retire_connections(env, engine: Handle) {
+        get::<Engine>(engine).map(|engine| engine.client.retire_connections())
+    }
+
     "quality" fn quality(env, engine: Handle) -> Array {
         Ok(env.array(&get::<Engine>(engine)?.quality()))
     }
@@ -61,7 +65,7 @@ exports! {
 
     "recentRecords" fn recent_records(env, engine: Handle) -> Array {
         let records = get::<Engine>(engine)?.client.recent_records();
-        Ok(env.array(&Writer::default().each(records.iter().map(Record::to_json))))
+        Ok(env.array(&Writer::default().each(records.iter().map(record::json))))
     }
 
     "openScope" fn open_scope(env, engine: Handle, host: Object) -> Handle {

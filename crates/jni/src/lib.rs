@@ -15,6 +15,7 @@ mod inbox;
 #[allow(unsafe_code, reason = "calls into the virtual machine")]
 mod java;
 mod message;
+mod record;
 mod scope;
 mod trial;
 mod upload;

@@ -16,6 +16,7 @@ import java.io.InputStream
 import java.util.Locale
 import java.util.concurrent.Callable
 import java.util.concurrent.Future
+import java.util.concurrent.TimeUnit
 import javax.net.SocketFactory
 
 /**
@@ -65,6 +66,12 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     /** Opens the connection that [client] would use for [url], in the background. */
     public fun preconnect(client: OkHttpClient, url: HttpUrl): Unit = engine.preconnect(client, url)
 
+    /**
+     * Closes each HTTP/3 connection once its calls are over, and forgets the session tickets, as at a logout.
+     * For TCP, call `ConnectionPool.evictAll` too.
+     */
+    public fun evictConnections(): Unit = engine.evictConnections()
+
     /** How good the current network is. */
     public fun networkQuality(): NetworkQuality = engine.quality()
 
@@ -91,6 +98,11 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     public fun interface RecordListener {
         /** [json] is one object, with no query string, header or body in it. */
         public fun onRecord(json: String)
+    }
+
+    /** Like [RecordListener], but the record is typed and has its call's request. */
+    public fun interface RequestListener {
+        public fun onRequest(record: RequestRecord)
     }
 
     /** Told of each call that is left to OkHttp untouched, on the call's own thread, before it is sent. */
@@ -124,6 +136,15 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
         public fun initialPolicy(json: String): Builder = apply { settings.policy = json }
 
         public fun recordListener(listener: RecordListener): Builder = apply { settings.listener = listener }
+
+        public fun requestListener(listener: RequestListener): Builder = apply { settings.requestListener = listener }
+
+        /** How long an unused HTTP/3 connection is kept. QUIC's own idle timeout ends it after 30 s at most. */
+        public fun idleTimeout(timeout: Long, unit: TimeUnit): Builder {
+            val millis = unit.toMillis(timeout)
+            require(millis in 1..Int.MAX_VALUE) { "the idle timeout is not from 1 ms to 24 days: $timeout $unit" }
+            return apply { settings.idleMillis = millis.toInt() }
+        }
 
         public fun bypassListener(listener: BypassListener): Builder = apply { settings.bypassListener = listener }
 

@@ -2,24 +2,31 @@ package suite;
 
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
+import static org.junit.Assert.assertSame;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import dev.fulmar.Fulmar;
+import dev.fulmar.Http3Exception;
 import dev.fulmar.Labels;
 import dev.fulmar.Priority;
+import dev.fulmar.RequestRecord;
 import java.io.IOException;
 import java.net.SocketTimeoutException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import javax.net.ssl.SSLPeerUnverifiedException;
+import okhttp3.Call;
 import okhttp3.Response;
 import org.junit.Test;
 import suite.rig.Origin;
@@ -112,6 +119,63 @@ public class ControlTest extends Rig {
     }
     assertFalse(record.contains("secret"));
     assertEquals(List.of(record), fulmar.recentRecords());
+  }
+
+  @Test
+  public void aTypedRecordHasItsCallsRequestAtEachHop() throws Exception {
+    BlockingQueue<RequestRecord> records = new LinkedBlockingQueue<>();
+    use(hinted().requestListener(records::add));
+    String target = echo();
+    Call call = client.newCall(to(serve(visit -> visit.reply(303, "", "Location: " + target))).post(body("123")).build());
+    call.execute().body().string();
+    List<RequestRecord> hops = new ArrayList<>(List.of(records.take(), records.take()));
+    hops.sort(Comparator.comparing(RequestRecord::getStatus));
+    for (RequestRecord hop : hops) {
+      assertSame(call.request(), hop.getRequest());
+      assertEquals("http3 h3 hint null 1", String.join(" ", hop.getArm(), hop.getProtocol(), hop.getWhy(), hop.getError(), "" + hop.getAttempts()));
+      assertTrue(0 < hop.getFirstByteNanos() && hop.getFirstByteNanos() <= hop.getLastByteNanos());
+      assertTrue(hop.toJson(), hop.toJson().contains("\"tags\":{}") && fulmar.recentRecords().contains(hop.toJson()));
+    }
+    RequestRecord last = hops.get(0);
+    assertEquals(List.of(200L, 4L, -1L, -1L), List.of((long) last.getStatus(), last.getBytesReceived(), last.getDnsNanos(), last.getHandshakeNanos()));
+    assertEquals(3, hops.get(1).getBytesSent());
+    assertTrue(hops.get(1).getHandshakeNanos() > 0);
+  }
+
+  @Test
+  public void aFailureHasItsKind() throws IOException {
+    use(hinted());
+    CountDownLatch headCame = new CountDownLatch(1);
+    try (Response response = send(to(serve(visit -> {
+      visit.head(200, "Content-Length: 1");
+      headCame.await();
+      throw new IOException("the origin dies");
+    })))) {
+      headCame.countDown();
+      assertEquals("reset", assertThrows(Http3Exception.class, response.body()::string).getKind());
+    }
+  }
+
+  @Test
+  public void evictingSparesACallInFlightAndLeavesNoSessionToResume() throws IOException {
+    use(hinted());
+    get(hello());
+    try (Response response = send(to(serve(file(noise(3_000_000)))))) {
+      fulmar.evictConnections();
+      assertEquals(noise(3_000_000).sha256(), response.body().byteString().sha256());
+    }
+    get(hello());
+    assertEquals(2, Collections.frequency(events.names, "connectEnd"));
+    assertFalse(String.join("", fulmar.recentRecords()).contains("\"zero_rtt\":true"));
+  }
+
+  @Test
+  public void anIdleConnectionIsKeptForTheTimeThatTheAppSays() throws Exception {
+    use(hinted().idleTimeout(100, TimeUnit.MILLISECONDS));
+    get(hello());
+    Thread.sleep(1000);
+    get(hello());
+    assertEquals(2, Collections.frequency(events.names, "connectEnd"));
   }
 
   @Test
@@ -219,6 +283,7 @@ public class ControlTest extends Rig {
     assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().hint("a b", 443));
     assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().hint("a.test", 0));
     assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().libraryDigests("abc"));
+    assertThrows(IllegalArgumentException.class, () -> new Fulmar.Builder().idleTimeout(0, TimeUnit.SECONDS));
     assertThrows(IllegalArgumentException.class, () -> new Priority(8, false));
   }
 }

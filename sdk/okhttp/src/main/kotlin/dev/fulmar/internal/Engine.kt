@@ -16,6 +16,7 @@ import java.util.concurrent.atomic.AtomicInteger
 
 /** The life of one native client: loading, switching on and off, and what it was told meanwhile. */
 internal class Engine(val settings: Settings) : Host() {
+    val records = Records(settings)
     val bypasses = Bypasses(settings.bypassListener)
     private val directory by lazy { settings.directory ?: settings.platform?.stateDirectory() }
     private val startLock = Any()
@@ -132,7 +133,7 @@ internal class Engine(val settings: Settings) : Host() {
     }
 
     private fun config(insides: Insides) = message {
-        text(Native.VERSION).flag(insides.hasDnsRecords).flag(settings.listener != null)
+        text(Native.VERSION).flag(insides.hasDnsRecords).flag(records.areWanted).number(settings.idleMillis)
         text(directory?.path.orEmpty()).text(settings.policy)
         for (hint in settings.hints) text(hint.host).number(hint.port)
     }
@@ -163,10 +164,21 @@ internal class Engine(val settings: Settings) : Host() {
             handle = 0L
             watcher?.close()
             watcher = null
-            for (scope in scopes.values) scope.close()
-            scopes.clear()
+            closeScopes()
         }
         if (old != 0L) quietly { Native.close(old) }
+    }
+
+    /** Session tickets go with the scopes. */
+    @Synchronized
+    fun evictConnections() {
+        closeScopes()
+        if (handle != 0L) quietly { Native.retireConnections(handle) }
+    }
+
+    private fun closeScopes() {
+        for (scope in scopes.values) scope.close()
+        scopes.clear()
     }
 
     /** The connections that [access] may share, or null once closed. */
@@ -244,20 +256,20 @@ internal class Engine(val settings: Settings) : Host() {
     private fun scaled(figure: Long, unit: Double) = if (figure < 0) -1.0 else figure / unit
 
     fun recentRecords(): List<String> {
-        val records = ArrayList<String>()
+        val recent = ArrayList<String>()
         if (handle != 0L) {
             quietly {
                 val all = reader(Native.recentRecords(handle))
-                while (!all.exhausted()) records.add(all.text())
+                while (!all.exhausted()) recent.add(all.text())
             }
         }
-        return records
+        return recent
     }
 
     override fun call(what: Int, handle: Long, message: ByteArray?): ByteArray? {
         when (what) {
             WARNING -> warn("Fulmar is ${reader(message).text()}")
-            RECORD -> Background.records.execute { settings.listener?.onRecord(reader(message).text()) }
+            RECORD -> records.deliver(reader(message))
         }
         return null
     }

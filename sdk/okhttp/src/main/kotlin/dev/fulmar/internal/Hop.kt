@@ -2,6 +2,7 @@ package dev.fulmar.internal
 
 import dev.fulmar.Bypass
 import dev.fulmar.Delivery
+import dev.fulmar.Http3Exception
 import dev.fulmar.Labels
 import dev.fulmar.Priority
 import okhttp3.Call
@@ -77,16 +78,19 @@ internal class Hop(
     private fun stage(request: Request): Boolean {
         val priority = request.tag(Priority::class.java)
         val length = request.body?.contentLength() ?: 0
+        val key = engine.records.expect(call.request())
         val outline =
             message {
                 number(priority?.urgency ?: -1).flag(priority?.isIncremental == true).number(retry(request))
                 // The route depends only on whether there is a body, so one byte stands for it.
                 start(request, isStreamed(request.body)).bytes(ByteArray(if (length > 0) 1 else 0))
                 request.tag(Labels::class.java)?.values?.forEach { text(it.key).text(it.value) }
+                if (key != null) text(Records.KEY).text(key)
             }
         try {
             exchange = Exchange(Native.stage(scope.handle, outline, signal), priority, call)
         } catch (e: IOException) {
+            engine.records.forget(key)
             translate(e)
             return false
         }
@@ -257,7 +261,7 @@ internal class Hop(
         var refused = !sent
         try {
             if (sent) head = awaitHead()
-        } catch (e: NativeFailure) {
+        } catch (e: Http3Exception) {
             // It may be sent again, but the core can't write a streamed body twice. OkHttp can.
             refused = e.kind == "refused" || e.kind == "invalid" || (e.kind == "connection-lost" && retry(request) == Native.ALWAYS)
             if (!refused) throw e
@@ -363,7 +367,7 @@ internal class Hop(
         return when {
             canceled -> IOException("Canceled")
             e.kind == "protocol" || e.kind == "body" -> ProtocolException(e.message)
-            else -> NativeFailure(e.message)
+            else -> Http3Exception(e.kind, e.message)
         }
     }
 
@@ -383,8 +387,6 @@ internal class Hop(
         "equals" -> proxy === arguments!![0]
         else -> null
     }
-
-    private class NativeFailure(message: String?) : IOException(message)
 
     private companion object {
         const val WHOLE_BODY = 64 * 1024L

@@ -51,6 +51,8 @@ internal object Native {
 
     @JvmStatic external fun networkChanged(engine: Long, network: ByteArray)
 
+    @JvmStatic external fun retireConnections(engine: Long)
+
     @JvmStatic external fun quality(engine: Long): ByteArray
 
     @JvmStatic external fun arm(engine: Long, host: ByteArray): ByteArray

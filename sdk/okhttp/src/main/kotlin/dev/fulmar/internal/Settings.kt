@@ -13,6 +13,8 @@ internal class Settings : Cloneable {
     var directory: File? = null
     var policy = ""
     var listener: Fulmar.RecordListener? = null
+    var requestListener: Fulmar.RequestListener? = null
+    var idleMillis = 0
     var bypassListener: Fulmar.BypassListener? = null
     var socketFactories = listOf(SocketFactory.getDefault())
     var digests = emptyList<String>()
