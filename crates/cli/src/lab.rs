@@ -76,6 +76,9 @@ fn run_behind(run: Run) -> Result<ExitCode, Failure> {
         tcp_controller: run.tcp_controller.map(|name| name.to_lowercase()),
         command: run.command,
     };
+    for warning in job.network.warnings() {
+        eprintln!("fulmar: {warning}");
+    }
     let live = Live::enter().map_err(|why| {
         Failure::runtime(format_args!("no live link here: {why}; use a privileged Linux container"))
     })?;

@@ -85,7 +85,7 @@ pub fn run(
     stop: &AtomicBool,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Result<Results, BenchError> {
-    let mut notes = experiment.notes.clone();
+    let mut notes = [experiment.notes.clone(), experiment.warnings()].concat();
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
         Venue::Namespaces(live) => live.obstacle(contender, experiment),

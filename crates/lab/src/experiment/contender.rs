@@ -68,6 +68,7 @@ pub(crate) enum Client {
 /// A contender as users write it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as { name = \"Cubic\", controller = \"cubic\" }")]
 pub(super) struct ContenderSpec {
     name: String,
     #[serde(default, deserialize_with = "keyword")]

@@ -137,6 +137,7 @@ pub(super) fn contenders(
 /// Networks drawn at random, so that nothing can be tuned to them.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as { count = 40, max-loss = \"20%\" }")]
 pub(super) struct Draw {
     count: u16,
     max_loss: Share,

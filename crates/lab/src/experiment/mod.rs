@@ -5,7 +5,7 @@ mod file;
 mod workload;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
@@ -245,6 +245,24 @@ impl Experiment {
     /// Runs no more than this many live trials at a time. It never raises the experiment's limit.
     pub fn at_most_at_once(self, trials: NonZeroU32) -> Self {
         Self { at_once: self.at_once.min(trials.get() as usize), ..self }
+    }
+
+    /// A sentence for each setting that has no effect on some network, at any point of its sweeps.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut by_name = BTreeMap::new();
+        for Cell { network, .. } in &self.cells {
+            let common = by_name.entry(&network.name).or_insert(network.warnings().to_vec());
+            common.retain(|warning| network.warnings().contains(warning));
+        }
+        let sentence = |warning: &&str| {
+            let mut names = by_name.iter().filter(|(_, all)| all.contains(warning));
+            let first = names.next().map_or("", |(name, _)| name.as_str());
+            match names.count() {
+                0 => format!("On {first}, {warning}."),
+                more => format!("On {first} and {more} more, {warning}."),
+            }
+        };
+        by_name.values().flatten().collect::<BTreeSet<_>>().into_iter().map(sentence).collect()
     }
 
     /// Whether live trials need an emulated link, and so namespaces.

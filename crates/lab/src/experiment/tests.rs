@@ -15,6 +15,7 @@ fn every_built_in_experiment_loads_and_its_published_figures_name_its_cells() {
     // `urls` waits for its list.
     for (name, title) in Experiment::builtin().filter(|&(name, _)| name != "urls") {
         let experiment = builtin(name, "");
+        assert_eq!(experiment.warnings(), [""; 0], "{name}");
         assert!(!title.is_empty() && !experiment.about.is_empty(), "{name}");
         for figure in experiment.published.iter().flat_map(|published| &published.figures) {
             let named = |cell: &Cell| figure.is_about(&cell.network.name, cell.network.down.loss);
@@ -70,6 +71,21 @@ fn flags_narrow_a_sweep_or_replace_the_networks() {
 }
 
 #[test]
+fn a_setting_without_effect_gets_a_warning() {
+    let warnings = |link| builtin("feed", link).warnings().concat();
+    assert_eq!(
+        warnings("policer-burst = '9KB'"),
+        "On dtac-4g and 2 more, policer-burst does nothing without policer, up-policer or udp-limit."
+    );
+    assert_eq!(
+        warnings("like = 'lte'\nburst = '9ms'\nloss = '0%'"),
+        "On lte, burst does nothing without loss."
+    );
+    // The sweep has losses beside its 0%.
+    assert_eq!(warnings("burst = '9ms'\npolicer-burst = '9KB'\nup-policer = '1mbit'"), "");
+}
+
+#[test]
 fn names_pick_cells_and_contenders() {
     let only = |names: &[&str]| {
         builtin("crowds", "").only(&names.iter().map(ToString::to_string).collect::<Vec<_>>())
@@ -105,6 +121,14 @@ fn a_mistake_is_named_with_its_file_and_line() {
     let cases = [
         ("loss = 5", "line 6: \"5\" needs a unit"),
         ("los = '5%'", "line 6: unknown field `los`"),
+        (
+            "[[workload]]\nbulk = { duration = '9s', beside = ['Cubic'] }",
+            "line 7: invalid type: string \"Cubic\", expected a table such as { name = \"Cubic\"",
+        ),
+        (
+            "[[workload]]\nrequests = 3",
+            "line 7: invalid type: integer `3`, expected a table such as",
+        ),
         ("mtu = 100", "line 4: an mtu of 100"),
         ("[[network]]\nlike = 'LTE'", "1 × 1 KB on lte at 70 ms and 0% comes twice"),
         ("[[contender]]\nname = 'a'\nprotocol = 'h4'", "line 8: \"h4\" is not one of h2, h3, auto"),

@@ -42,6 +42,7 @@ pub(crate) struct Workload {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[serde(expecting = "a table such as { requests = { size = \"20KB\" } }")]
 pub(super) struct WorkloadSpec {
     name: Option<String>,
     #[serde(default)]
@@ -54,6 +55,7 @@ pub(super) struct WorkloadSpec {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as { count = 16, size = \"20KB\" }")]
 struct Requests {
     count: Option<NonZeroUsize>,
     size: Size,
@@ -69,6 +71,7 @@ struct Requests {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[serde(expecting = "a table with bitrate, length, segment and ahead")]
 struct Video {
     bitrate: Speed,
     length: Time,
@@ -78,6 +81,7 @@ struct Video {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[serde(expecting = "a table such as { duration = \"30s\" }")]
 struct Bulk {
     duration: Time,
     flows: Option<NonZeroUsize>,

@@ -4,6 +4,7 @@ mod describe;
 mod spec;
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -25,6 +26,9 @@ const DEFAULT_BUCKET: Size = Size(30_000);
 /// A modelled radio is one long trace, and each trial starts at another place in it.
 const RADIO_LENGTH: Duration = Duration::from_secs(600);
 
+const IDLE_BUCKET: &str = "policer-burst does nothing without policer, up-policer or udp-limit";
+const IDLE_BURST: &str = "burst does nothing without loss";
+
 /// A checked network, with its traces loaded.
 #[derive(Debug, Clone)]
 pub struct Network {
@@ -38,6 +42,7 @@ pub struct Network {
     pub faults: Faults,
     /// The depths down and up as they were given, since they may depend on the RTT.
     buffers: [Option<Buffer>; 2],
+    warnings: Vec<&'static str>,
 }
 
 /// What firewalls, NATs and handovers do. Times count from the first packet.
@@ -90,6 +95,18 @@ impl Network {
         if spec.radio && [spec.down, spec.up].iter().flatten().all(|speed| speed.0.is_none()) {
             return Err(InputError::new("a radio needs its mean rate; give down or up"));
         }
+        one_at_a_time("down-step", &spec.down_step)?;
+        one_at_a_time("up-step", &spec.up_step)?;
+        one_at_a_time("rtt-step", &spec.rtt_step)?;
+        one_at_a_time("mtu-step", &spec.mtu_step)?;
+        let policed = [spec.policer, spec.up_policer, spec.udp_limit]
+            .iter()
+            .flatten()
+            .any(|speed| speed.0.is_some());
+        let warnings = [
+            spec.policer_burst.filter(|_| !policed).map(|_| IDLE_BUCKET),
+            spec.burst.map(|_| IDLE_BURST),
+        ];
         let policer = |speed: Speed| Some(Policer { rate: speed.0?, burst: bucket });
         let down = Config {
             capacity: capacity(&spec, spec.down, &spec.down_trace)?.unwrap_or(down.capacity),
@@ -123,6 +140,7 @@ impl Network {
                 change_address: spec.change_address.map(|time| time.0),
             },
             buffers: buffers.map(|buffer| spec.buffer.or(buffer)),
+            warnings: warnings.into_iter().flatten().collect(),
         };
         Ok(network.varied(spec.rtt, spec.loss))
     }
@@ -138,7 +156,15 @@ impl Network {
                 buffer.map_or(usual.buffer, |depth| packets(depth, link.capacity.mean_rate(), rtt));
             link.loss = loss.map_or(link.loss, |share| share.0);
         }
+        if network.down.loss > 0.0 {
+            network.warnings.retain(|&warning| warning != IDLE_BURST);
+        }
         network
+    }
+
+    /// A sentence for each setting that was given and has no effect.
+    pub fn warnings(&self) -> &[&'static str] {
+        &self.warnings
     }
 
     /// The network as one trial meets it: `rng` picks where its traces start.
@@ -219,6 +245,14 @@ fn capacity(
     }))
 }
 
+fn one_at_a_time<T>(key: &str, steps: &[Step<T>]) -> Result<(), InputError> {
+    let mut seen = BTreeSet::new();
+    match steps.iter().find(|step| !seen.insert(step.0)) {
+        Some(step) => Err(InputError::new(format_args!("{key} has two steps at {}", Time(step.0)))),
+        None => Ok(()),
+    }
+}
+
 fn rate_steps(steps: &[Step<Speed>]) -> Result<Vec<(Duration, Rate)>, InputError> {
     let steps = steps.iter().map(|&Step(at, Speed(rate))| Some((at, rate?)));
     steps.collect::<Option<_>>().ok_or_else(|| InputError::new("a step's rate can't be unlimited"))
@@ -275,6 +309,13 @@ mod tests {
             ("down = '1mbit'\nradio-stalls = 3", "need radio"),
             ("mtu-step = ['1s=100']", "an mtu of 100"),
             ("up-step = ['1s=unlimited']", "can't be unlimited"),
+            (
+                "down-step = ['1s=1mbit', '2s=2mbit', '1000ms=3mbit']",
+                "down-step has two steps at 1 s",
+            ),
+            ("up-step = ['1s=1mbit', '1s=2mbit']", "up-step has two"),
+            ("rtt-step = ['1s=10ms', '1s=20ms']", "rtt-step has two"),
+            ("mtu-step = ['1s=1280', '1s=1400']", "mtu-step has two"),
         ] {
             assert!(network(settings).unwrap_err().to_string().contains(cause), "{settings}");
         }

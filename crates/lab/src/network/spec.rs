@@ -18,6 +18,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[command(next_help_heading = "Link")]
+#[serde(expecting = "a table such as { like = \"lte\" }")]
 pub struct NetworkSpec {
     /// What reports call it.
     #[arg(skip)]
@@ -100,22 +101,22 @@ pub struct NetworkSpec {
     /// Other people's packets in the queue towards the client, at this mean rate
     #[arg(long, value_name = "RATE")]
     pub cross_traffic: Option<Speed>,
-    /// Lose everything in this period, such as 1s..3s (repeats). Times count from the first packet
+    /// Lose everything in this period, such as 1s..3s (may be given again). Times count from the first packet
     #[arg(long, value_name = "FROM..TO")]
     pub outage: Vec<Period>,
-    /// Let nothing leave the queues in this period (repeats)
+    /// Let nothing leave the queues in this period (may be given again)
     #[arg(long, value_name = "FROM..TO")]
     pub stall: Vec<Period>,
-    /// A steady rate towards the client from a time on, such as 2s=1mbit (repeats)
+    /// A steady rate towards the client from a time on, such as 2s=1mbit (may be given again)
     #[arg(long, value_name = "TIME=RATE")]
     pub down_step: Vec<Step<Speed>>,
     /// The same towards the server
     #[arg(long, value_name = "TIME=RATE")]
     pub up_step: Vec<Step<Speed>>,
-    /// Another round-trip time from a time on, such as 2s=200ms (repeats)
+    /// Another round-trip time from a time on, such as 2s=200ms (may be given again)
     #[arg(long, value_name = "TIME=TIME")]
     pub rtt_step: Vec<Step<Time>>,
-    /// Another MTU from a time on, such as 2s=1280 (repeats)
+    /// Another MTU from a time on, such as 2s=1280 (may be given again)
     #[arg(long, value_name = "TIME=BYTES")]
     pub mtu_step: Vec<Step<u16>>,
     /// Drop all UDP

@@ -15,7 +15,7 @@ use std::{
 pub(crate) use table::Table;
 pub use table::plain;
 
-use crate::results::Results;
+use crate::results::{Results, Standing};
 
 impl Results {
     /// Writes `results.json`, `results.csv`, `chart.svg` and `report.html`, and gives their paths.
@@ -50,6 +50,17 @@ pub(crate) fn number(value: f64) -> String {
         10.0.. => format!("{value:.1}"),
         size if size > 0.0 && size < 0.1 => format!("{value:.3}"),
         _ => format!("{value:.2}"),
+    }
+}
+
+/// A standing in words, or else its ratio after `turn`.
+fn standing(standing: Standing, turn: fn(f64) -> f64) -> String {
+    match standing {
+        Standing::Unknown => "-".to_owned(),
+        Standing::Failed => "failed".to_owned(),
+        Standing::PeersFailed => "peers failed".to_owned(),
+        Standing::Ratio(ratio) if turn(ratio).is_infinite() => "∞".to_owned(),
+        Standing::Ratio(ratio) => number(turn(ratio)),
     }
 }
 

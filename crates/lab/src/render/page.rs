@@ -3,7 +3,7 @@
 use super::{
     Escaped, Table,
     charts::{self, Sweep},
-    number,
+    standing,
     svg::{Svg, WIDTH},
 };
 use crate::{
@@ -110,13 +110,10 @@ fn heat_maps(results: &Results) -> String {
         return String::new();
     }
     let shaded = |cell: &&CellResult| {
-        let gain = cell.against_best_peer(measure).map_or(f64::NAN, f64::recip);
+        let against = cell.against_best_peer(measure);
+        let gain = against.cost().map_or(f64::NAN, f64::recip);
         let depth = if gain > 1.0 { (gain.log2() / 3.0).min(1.0) } else { 0.0 };
-        let text = match gain {
-            f64::INFINITY => "only".to_owned(),
-            0.0 => "failed".to_owned(),
-            gain => number(gain),
-        };
+        let text = standing(against, f64::recip);
         let class = if gain < 0.995 { "n behind" } else { "n" };
         format!(
             "<td class=\"{class}\" style=\"background:hsl(203 75% {:.0}%)\">{text}</td>",

@@ -1,6 +1,6 @@
 //! The tables of a run, and the sentence that sums it up.
 
-use super::{Table, number};
+use super::{Table, number, standing};
 use crate::{
     measure::Measure,
     results::{CellResult, Mode, Results, Series},
@@ -91,7 +91,7 @@ impl Results {
                 (false, true) => number(series.mean(measure)),
                 (false, false) => number(series.median(measure)),
             };
-            let ratio = ratio.then(|| number(cell.against_best_peer(measure).unwrap_or(f64::NAN)));
+            let ratio = ratio.then(|| standing(cell.against_best_peer(measure), |ratio| ratio));
             table.push(
                 labels
                     .iter()
@@ -148,9 +148,9 @@ impl Results {
                 let reductions =
                     statistics(ours).zip(statistics(peer)).map(|(ours, theirs)| {
                         match (ours, theirs) {
-                            (f64::INFINITY, _) => "failed".to_owned(),
-                            (_, f64::INFINITY) => "peer failed".to_owned(),
-                            _ if (ours / theirs).is_nan() => "-".to_owned(),
+                            _ if ours.is_infinite() => "failed".to_owned(),
+                            _ if theirs.is_infinite() => "peer failed".to_owned(),
+                            _ if !(ours / theirs).is_finite() => "-".to_owned(),
                             _ => format!("{:.1}", 100.0 * (1.0 - ours / theirs)),
                         }
                     });
@@ -189,18 +189,25 @@ impl Results {
         };
         let ours = || self.cells.iter().filter_map(|cell| cell.series.last());
         let range = |measure| {
-            let medians = || ours().map(|series| series.median(measure));
+            let medians =
+                || ours().map(|series| series.median(measure)).filter(|median| median.is_finite());
             let [low, high] =
                 [f64::min, f64::max].map(|pick| number(medians().fold(f64::NAN, pick)));
             (low != "-").then(|| if low == high { low } else { format!("{low} to {high}") })
         };
+        let trials: usize = ours().map(|series| series.trials.len()).sum();
+        let tally = match ours().map(|series| series.failures).sum() {
+            failures if failures == trials => return format!("No trial of {subject} finished."),
+            0usize => format!("None of its {trials} trials failed."),
+            failures => format!("{failures} of its {trials} trials failed."),
+        };
         let Some(headline) = range(measure) else {
-            return format!("No trial of {subject} finished.");
+            return format!("{}: {subject} had no median in any cell. {tally}", measure.label());
         };
         let mut ratios: Vec<_> = self
             .cells
             .iter()
-            .filter_map(|cell| Some((cell.against_best_peer(measure)?, cell)))
+            .filter_map(|cell| Some((cell.against_best_peer(measure).cost()?, cell)))
             .collect();
         ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
         let timed = matches!(measure, Measure::Time | Measure::OverFloor);
@@ -209,6 +216,10 @@ impl Results {
             Some(multiples) => format!("{subject} took {multiples} times the floor"),
             None => format!("{}: {subject} had medians of {headline}", measure.label()),
         };
+        let failed = ours().filter(|series| series.failed()).count();
+        if failed > 0 {
+            text += &format!(", and failed in {failed} of {} cells", self.cells.len());
+        }
         // A ratio of figures near zero says nothing.
         let near_zero = matches!(measure, Measure::Setup | Measure::Dropped | Measure::AllDropped);
         if let Some(&(worst, cell)) =
@@ -226,11 +237,7 @@ impl Results {
                     &format!(" (by {:.0}% at worst: {})", 100.0 * (worst - 1.0), self.label(cell));
             }
         }
-        let trials: usize = ours().map(|series| series.trials.len()).sum();
-        match ours().map(|series| series.failures).sum() {
-            0usize => format!("{text}. None of its {trials} trials failed."),
-            failures => format!("{text}. {failures} of its {trials} trials failed."),
-        }
+        format!("{text}. {tally}")
     }
 }
 
@@ -245,5 +252,67 @@ fn in_full(series: &Series, measure: Measure) -> String {
             format!("{} ({}), {failures} failed", figure(median), figure(p90))
         }
         failures => format!("{failures} failed"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each cell has one trial of a peer and one of the subject. `None` is a failure.
+    fn results(measure: &str, cells: &[[Option<f64>; 2]]) -> Results {
+        let series = |value: Option<f64>| {
+            let trial = match value {
+                Some(value) => json!({ "number": 1, "values": { measure: value } }),
+                None => json!({ "number": 1, "values": {}, "error": "timed out" }),
+            };
+            json!({ "contender": "", "failures": u8::from(value.is_none()), "trials": [trial] })
+        };
+        let cell = |values: &[Option<f64>; 2]| {
+            json!({
+                "network": "n", "workload": "w", "rtt_ms": 1, "loss": 0, "settings": "",
+                "series": values.map(series),
+            })
+        };
+        serde_json::from_value(json!({
+            "version": 1, "mode": "sim", "experiment": "", "title": "", "about": "", "host": "",
+            "seed": 1, "trials": 1, "timeout_s": 1, "interrupted": false, "notes": [],
+            "measures": [measure], "reductions": true, "contenders": ["Peer", "Ours"],
+            "cells": cells.iter().map(cell).collect::<Value>(),
+        }))
+        .unwrap()
+    }
+
+    const CELLS: [[Option<f64>; 2]; 5] = [
+        [Some(4.0), Some(2.0)],
+        [Some(0.0), Some(3.0)],
+        [Some(1.0), None],
+        [None, Some(1.0)],
+        [None, None],
+    ];
+
+    #[test]
+    fn only_a_failure_is_shown_as_one() {
+        for measure in ["queue-delay", "goodput"] {
+            let last_column = |table: &Table| {
+                let last = |row: &str| row.rsplit('|').nth(1).unwrap().trim().to_owned();
+                table.to_string().lines().skip(4).map(last).collect::<Vec<_>>()
+            };
+            let tables = results(measure, &CELLS).tables();
+            assert_eq!(last_column(&tables[0]), ["0.50", "∞", "failed", "peers failed", "-"]);
+            assert_eq!(last_column(&tables[1]), ["50.0", "-", "failed", "peer failed", "failed"]);
+        }
+    }
+
+    #[test]
+    fn a_finding_counts_failed_cells_apart_from_its_range() {
+        assert_eq!(
+            results("time", &CELLS).finding(),
+            "Time, s: Ours had medians of 1.00 to 3.00, and failed in 2 of 5 cells. It beat its \
+             best peer in 2 of 4 cells, was level in 0 and behind in 2. 2 of its 5 trials failed."
+        );
+        assert_eq!(results("time", &CELLS[4..]).finding(), "No trial of Ours finished.");
     }
 }

@@ -94,6 +94,7 @@ pub(crate) struct Trial {
 /// Someone else's figures, shown beside ours for context.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[serde(expecting = "a table such as { source = \"A paper\", figures = [] }")]
 pub(crate) struct Published {
     pub(crate) source: String,
     pub(crate) figures: Vec<Figure>,
@@ -101,6 +102,7 @@ pub(crate) struct Published {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[serde(expecting = "a table such as { text = \"8% faster\" }")]
 pub(crate) struct Figure {
     pub(crate) network: Option<String>,
     pub(crate) loss: Option<Share>,
@@ -149,6 +151,11 @@ impl Series {
         self.quantile(measure, 0.5)
     }
 
+    /// Whether its median trial is a failure.
+    pub(crate) fn failed(&self) -> bool {
+        self.failures > 0 && 2 * self.failures >= self.trials.len()
+    }
+
     /// Over the trials that finished.
     pub(crate) fn mean(&self, measure: Measure) -> f64 {
         let values = self.trials.iter().filter_map(|trial| trial.values.get(&measure));
@@ -169,17 +176,47 @@ impl Series {
     }
 }
 
+/// How the subject did in a cell, beside its peers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Standing {
+    /// There is no peer or no value, or everyone failed.
+    Unknown,
+    /// It failed, and some peer didn't.
+    Failed,
+    /// Every peer failed, and it didn't.
+    PeersFailed,
+    /// Its [ratio](Series::over) to the peer that it compares worst with. Infinite over a zero.
+    Ratio(f64),
+}
+
+impl Standing {
+    /// The ratio of a measure of which less is better, with failures at its extremes.
+    pub(crate) fn cost(self) -> Option<f64> {
+        match self {
+            Self::Unknown => None,
+            Self::Failed => Some(f64::INFINITY),
+            Self::PeersFailed => Some(0.0),
+            Self::Ratio(ratio) => Some(ratio),
+        }
+    }
+}
+
 impl CellResult {
     pub(crate) fn rtt(&self) -> String {
         Time(std::time::Duration::from_micros((self.rtt_ms * 1e3).round() as u64)).to_string()
     }
 
-    /// The subject's [ratio](Series::over) to the peer that it compares worst with.
-    pub(crate) fn against_best_peer(&self, measure: Measure) -> Option<f64> {
-        let (subject, peers) = self.series.split_last()?;
+    pub(crate) fn against_best_peer(&self, measure: Measure) -> Standing {
+        let Some((subject, peers)) = self.series.split_last() else { return Standing::Unknown };
         let worse = if measure.less_is_better() { f64::max } else { f64::min };
         let ratios = peers.iter().map(|peer| subject.over(peer, measure));
-        ratios.reduce(worse).filter(|ratio| !ratio.is_nan())
+        let ratio = ratios.reduce(worse).filter(|ratio| !ratio.is_nan());
+        match (ratio, subject.failed(), peers.iter().all(Series::failed)) {
+            (None, ..) | (_, true, true) => Standing::Unknown,
+            (_, true, false) => Standing::Failed,
+            (_, false, true) => Standing::PeersFailed,
+            (Some(ratio), false, false) => Standing::Ratio(ratio),
+        }
     }
 }
 

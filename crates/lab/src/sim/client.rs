@@ -39,6 +39,8 @@ pub(super) struct Client<'a> {
     tls: Arc<ClientConfig>,
     config: Config,
     connection: Option<Handle>,
+    /// Its handshake is complete.
+    connected: bool,
     /// The next request gets a new connection.
     retired: bool,
     phase: Phase,
@@ -68,6 +70,7 @@ impl<'a> Client<'a> {
             tls: tls::client(roots).map_err(text)?,
             config: flow.contender.transport(),
             connection: None,
+            connected: false,
             retired: false,
             phase: if flow.contender.start == Start::Cold {
                 Phase::Plan(flow.delay)
@@ -85,14 +88,23 @@ impl<'a> Client<'a> {
     pub(super) fn advance(&mut self, clock: Clock) -> Result<(), String> {
         self.endpoint.handle_timeout(clock.instant());
         self.note_repairs(clock.now);
+        // A connection that closes fails its requests first, and only then tells why.
+        let mut outcome = Ok(());
         while let Some((handle, event)) = self.endpoint.poll_event() {
             match event {
-                Event::Readable(id) => self.read(handle, id, clock.now)?,
-                Event::Closed(reason) if !self.pending.is_empty() => return Err(text(reason)),
+                Event::Readable(id) if outcome.is_ok() => {
+                    outcome = self.read(handle, id, clock.now)
+                }
+                Event::Connected => self.connected = true,
+                Event::Closed(reason) if !self.pending.is_empty() => {
+                    let what = if self.connected { "connection" } else { "handshake" };
+                    return Err(format!("the {what} failed: {reason}"));
+                }
                 Event::Closed(_) => self.retired = true,
                 _ => {}
             }
         }
+        outcome?;
         match self.phase {
             Phase::WarmingUp if self.pending.is_empty() => self.send(Fetch::warm_up(), clock)?,
             Phase::Plan(start) if clock.now >= start => {
@@ -173,7 +185,7 @@ impl<'a> Client<'a> {
             self.tls.clone(),
             &self.config,
         );
-        (self.retired, self.recovered) = (false, 0);
+        (self.connected, self.retired, self.recovered) = (false, false, 0);
         Ok(*self.connection.insert(handle.map_err(text)?))
     }
 

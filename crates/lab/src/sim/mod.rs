@@ -89,7 +89,10 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
 
         let mut wake = Duration::MAX;
         for (number, (client, server)) in ends.iter_mut().enumerate() {
-            client.advance(clock)?;
+            client.advance(clock).map_err(|error| match flows.len() {
+                1 => error,
+                all => format!("flow {} of {all}: {error}", number + 1),
+            })?;
             server.advance(clock)?;
             let senders = [
                 (
@@ -139,4 +142,31 @@ fn transmit(
 
 fn text(error: impl ToString) -> String {
     error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::{
+        Experiment, Overrides,
+        bench::{self, Venue},
+        input::Source,
+    };
+
+    #[test]
+    fn a_failure_names_its_flow_and_why_the_connection_closed() {
+        let text = "version = 1\ntrials = 1\ncontender = [{ name = 'a' }]\n\
+            network = [{ like = 'lte', udp-blocked = true }]\n\
+            workload = [{ bulk = { duration = '60s', flows = 2, stagger = '1s', last = true } }]";
+        let source = Source { path: Path::new("mine.toml"), text };
+        let experiment = Experiment::parse(&source, Overrides::default()).unwrap();
+        let stop = AtomicBool::new(false);
+        let results = bench::run(&experiment, &Venue::Simulator, &stop, &|_, _| {}).unwrap();
+        assert_eq!(
+            results.notes(),
+            ["a failed 1 ×: flow 2 of 2: the handshake failed: timed out."]
+        );
+    }
 }
