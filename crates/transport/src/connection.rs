@@ -246,7 +246,12 @@ impl Connection {
             let in_order = fresh && lane.sender.inbound.on_packet(packet.number);
             // Out of order, even a bare answer may come from a peer that had more to say.
             let busy = packet.contents.awaited || packet.contents.challenges || !in_order;
-            self.events.extend(self.liveness.on_arrival(now, busy).then_some(Event::Heard));
+            // A peer that only probes may not be hearing us, so that is no answer to a PING.
+            let probe = packet.contents.is_bare_probe();
+            if !(probe && self.liveness.is_asking()) {
+                let heard = self.liveness.on_arrival(now, busy || probe);
+                self.events.extend(heard.then_some(Event::Heard));
+            }
             packet.contents.ends.iter().for_each(|&id| self.liveness.on_end(StreamId(id)));
             let marked = wire.ecn == Some(Ecn::Ce);
             self.acks.on_packet(in_order && !marked && packet.contents.is_routine());

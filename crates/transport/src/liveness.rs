@@ -141,6 +141,11 @@ impl Liveness {
         std::mem::take(&mut self.unanswered) > 0
     }
 
+    /// Whether a client's PING has yet to be answered.
+    pub(crate) fn is_asking(&self) -> bool {
+        self.side == Side::Client && self.last_ping.is_some()
+    }
+
     /// Whether a PING is to be sent now.
     pub(crate) fn poll_ping(&mut self, now: Instant, rtt: Duration) -> bool {
         if !self.stream_wanted && self.responses.values().all(|it| *it == Response::Ended) {

@@ -53,6 +53,10 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
+    pub(crate) fn is_bare_probe(&self) -> bool {
+        self.pings && !self.awaited && self.acks.is_empty()
+    }
+
     pub(crate) fn scan(payload: &[u8]) -> Self {
         let mut contents = Self::default();
         for frame in frame::frames(payload) {

@@ -23,11 +23,20 @@ struct Dip {
     mark: Duration,
 }
 
+/// A round trip that has stayed within a fiftieth of this since then, when the window was this.
+#[derive(Debug, Clone, Copy)]
+struct Plateau {
+    rtt: Duration,
+    since: Instant,
+    window: f64,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Base {
     rtt: Duration,
     seen: Option<Instant>,
     dip: Option<Dip>,
+    plateau: Option<Plateau>,
     /// What the last dip found, if the queue stayed.
     stayed: Option<Duration>,
 }
@@ -37,8 +46,18 @@ impl Base {
         Self { rtt: guess, ..Self::default() }
     }
 
-    pub(super) fn sample(&mut self, feedback: &Feedback) {
-        let Feedback { now, least_rtt, queued, rtt: Some(rtt), .. } = *feedback else { return };
+    /// Says whether the route has proved to be longer.
+    pub(super) fn sample(&mut self, feedback: &Feedback, window: f64) -> bool {
+        let Feedback { now, least_rtt, queued, rtt: Some(rtt), .. } = *feedback else {
+            return false;
+        };
+        let level = self.plateau.filter(|plateau| plateau.rtt.abs_diff(rtt) < rtt / 50);
+        let plateau = *self.plateau.insert(level.unwrap_or(Plateau { rtt, since: now, window }));
+        if window < 0.7 * plateau.window && feedback.sent > plateau.since + rtt && queued {
+            // Giving way has been as good as a dip, and has changed nothing.
+            *self = Self { rtt, seen: Some(now), stayed: Some(rtt), dip: None, plateau: None };
+            return true;
+        }
         if let Some(dip) = &mut self.dip {
             dip.least = dip.least.min(rtt);
             if feedback.sent >= dip.until || !queued {
@@ -63,6 +82,7 @@ impl Base {
             let mark = rtt.mul_f64(0.4 + 0.6 * share);
             self.dip = Some(Dip { share, until: now + rtt, least: rtt, mark });
         }
+        false
     }
 
     /// A second opinion is sought sooner. Either way the window has three rounds to be steered in.

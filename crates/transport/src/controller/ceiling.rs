@@ -27,7 +27,7 @@ const QUICK_GROWTH: f64 = 0.2;
 const NOISE: f64 = 0.2;
 
 /// How much faster it grows where all of the round trip is a rival's queue, and rounds are long.
-const RIVALRY: f64 = 3.0;
+const RIVALRY: f64 = 2.0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Cause {
@@ -49,17 +49,17 @@ pub(super) struct Ceiling {
 }
 
 impl Ceiling {
-    /// Congestion was called with this many bytes in flight.
-    pub(super) fn under(bytes: f64, cause: Cause) -> Self {
+    /// Congestion was called with this many bytes in flight. It falls no lower than `least` bytes.
+    pub(super) fn under(bytes: f64, least: f64, cause: Cause) -> Self {
         let (peak, beta) = (bytes / PACKET, if cause == Cause::Mark { MARKED_BETA } else { BETA });
         let seconds = -(peak * (1.0 - beta) / C).cbrt();
-        Self { level: (peak * beta).max(1.0), peak, seconds, cause }
+        Self { level: (peak * beta).max(least / PACKET), peak, seconds, cause }
     }
 
     /// Makes room for this many bytes.
     pub(super) fn lift(&mut self, bytes: f64) {
         if bytes > self.bytes() {
-            *self = Self::under(bytes / BETA, Cause::Overflow);
+            *self = Self::under(bytes / BETA, bytes, Cause::Overflow);
         }
     }
 
@@ -73,7 +73,7 @@ impl Ceiling {
         } else {
             self.peak -= cut;
         }
-        self.level = (self.level - cut).max(1.0);
+        self.level = (self.level - cut).max(self.level.min(1.0));
     }
 
     /// It has held the sender back for this part of a round, with no queue for `clear_rounds`.

@@ -35,6 +35,9 @@ const EARNINGS: (f64, f64) = (10.0, 1.5);
 /// Credit to spare, so that a fade of ten packets leaves the window alone.
 const RESERVE: f64 = 200.0 * PACKET;
 
+/// Congestion may take the window below a packet, and so the pace down to this many bytes a second.
+const SLOWEST: f64 = 8.0 * PACKET;
+
 #[derive(Debug)]
 pub(crate) struct Goodput {
     /// In bytes, as are the next four.
@@ -108,7 +111,9 @@ impl Goodput {
         let stalls = SHORT_HEADROOM.1 * (1.0 - long) + LONG_HEADROOM.1 * long;
         let rival =
             self.ceiling.map_or(Duration::ZERO, |_| base.saturating_sub(feedback.least_rtt));
-        base + own.max(Duration::from_millis(4)) + feedback.jitter.mul_f64(stalls) + rival
+        let headroom = own.max(Duration::from_millis(4)) + feedback.jitter.mul_f64(stalls);
+        // Jitter raises the round trip with no queue at all, so to yield to it would never end.
+        base + headroom.max(feedback.frequent_stall * 2) + rival
     }
 
     /// Each round closes half the gap and adds a packet, which evens out flows that share a queue.
@@ -122,7 +127,9 @@ impl Goodput {
         let shown = feedback.link_rate.map_or(0.0, |rate| rate.bytes_in(target) as f64);
         // A first flight makes a short queue of its own. Most of it must land before it is believed.
         let first = self.landed / self.first_window;
-        if self.clear_rounds >= 2 || (first < 1.25 && gap > -0.5) {
+        // The queue takes some rounds to return after a dip.
+        let clear = self.clear_rounds >= 2 && feedback.sent > self.upset + 2 * self.base.rtt();
+        if clear || (first < 1.25 && gap > -0.5) {
             let most = if first < 0.75 { self.window + landed } else { self.credit };
             // In a crowd, others' bursts pass for stalls. So their headroom is reached by steps.
             let shown = shown * (2.0 * self.base.rtt().div_duration_f64(target)).min(1.0);
@@ -133,14 +140,16 @@ impl Goodput {
         self.window = window.min(most.max(self.window)).max(2.0 * PACKET);
     }
 
-    /// The base has grown by `stretch`. The queue wasn't ours, so neither was the need to give way.
-    /// If it has overflowed it is a rival's, and we claim the rate that we had.
-    fn take_back(&mut self, stretch: f64) {
+    /// The base has grown by `stretch`. The queue wasn't ours, so neither was the need to give way,
+    /// and we take back the rate that we had. But a queue that hasn't overflowed may be other Fulmar
+    /// flows', which would outbid us in turn, so there we take a part.
+    fn take_back(&mut self, stretch: f64, longer: bool) {
+        self.held *=
+            if longer || self.ceiling.is_some() { stretch } else { (stretch / 3.0).max(0.7) };
         if let Some(ceiling) = &mut self.ceiling {
-            self.held *= stretch;
             ceiling.lift(self.held);
         }
-        self.window = self.held;
+        self.window = self.window.max(self.held);
     }
 
     /// What arrived is about all that the path will take, however much more we offered. A few
@@ -158,7 +167,8 @@ impl Goodput {
             (_, 0..2) => Cause::Overflow,
             _ => Cause::Policer,
         };
-        self.ceiling = Some(Ceiling::under(peak, cause));
+        let slowest = SLOWEST * feedback.least_rtt.as_secs_f64();
+        self.ceiling = Some(Ceiling::under(peak, slowest.min(PACKET), cause));
         self.upset = feedback.now;
     }
 }
@@ -167,9 +177,9 @@ impl Controller for Goodput {
     fn on_feedback(&mut self, feedback: &Feedback) {
         let Feedback { now, sent, delivered, lost, .. } = *feedback;
         let before = self.base.rtt();
-        self.base.sample(feedback);
+        let longer = self.base.sample(feedback, self.window);
         if self.base.rtt() > before * 5 / 4 && self.held > self.window {
-            self.take_back(self.base.rtt().div_duration_f64(before));
+            self.take_back(self.base.rtt().div_duration_f64(before), longer);
         }
         let landed = (delivered + lost) as f64;
         self.landed += landed;
@@ -186,13 +196,14 @@ impl Controller for Goodput {
         }
         if self.base.dip().is_some() {
             self.upset = now;
-        } else if sent >= self.upset {
+        } else if sent >= self.upset && !feedback.congested {
             if let Some(ceiling) = &mut self.ceiling
                 && self.window >= 0.95 * ceiling.bytes()
                 && feedback.limit != Limit::Application
             {
                 let foreign = 1.0 - feedback.least_rtt.div_duration_f64(self.base.rtt()).min(1.0);
-                ceiling.rise(landed / self.window, self.standing_rtt, self.clear_rounds, foreign);
+                let rounds = landed / self.window.max(PACKET);
+                ceiling.rise(rounds, self.standing_rtt, self.clear_rounds, foreign);
                 self.window = self.window.max(0.95 * ceiling.bytes());
             }
             self.steer(landed, feedback);

@@ -70,6 +70,8 @@ pub struct Feedback {
     pub(crate) least_rtt: Duration,
     /// The round trip is clearly above that.
     pub(crate) queued: bool,
+    /// A stall of a length that every round meets.
+    pub(crate) frequent_stall: Duration,
 }
 
 /// What held a sender back.

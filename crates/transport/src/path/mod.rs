@@ -182,6 +182,7 @@ impl Path {
             goodput: rates.map(|rates| rates.delivered),
             least_rtt: self.rtt.min(),
             queued,
+            frequent_stall: self.rtt.stalls.frequent(),
         })
     }
 }

@@ -15,11 +15,16 @@ const MAX_STALL: Duration = Duration::from_millis(200);
 /// host's are rarer, and a queue would win back less than it costs.
 const STALLED_SHARE: f64 = 0.05;
 
+/// The frequent stall fades by a factor of e in this time, and each longer one raises it by at most
+/// this factor. So it settles where about eight a second are longer.
+const FREQUENT: (Duration, f64) = (Duration::from_millis(500), 1.3);
+
 #[derive(Debug, Default)]
 pub(super) struct Stalls {
     /// The last sample: when it was taken, of what, and its round trip.
     last: Option<(Instant, Packet, Duration)>,
     longest: Duration,
+    frequent: Duration,
     /// The fading sum of the stalls' squares, and of the time in which they fell, in seconds.
     squares: f64,
     time: f64,
@@ -36,11 +41,18 @@ impl Stalls {
         let kept = (-(now - then).div_duration_f64(MEMORY.max(rtt.min(previous) * 8))).exp();
         self.longest = self.longest.mul_f64(kept).max(leap);
         self.squares = self.squares * kept + leap.as_secs_f64().powi(2);
+        let level = self.frequent.mul_f64((-(now - then).div_duration_f64(FREQUENT.0)).exp());
+        self.frequent = level.max(leap.min(level.mul_f64(FREQUENT.1) + Duration::from_millis(1)));
         self.time = self.time * kept + (now - then).as_secs_f64();
     }
 
     pub(super) fn longest(&self) -> Duration {
         self.longest
+    }
+
+    /// A stall so common that every round meets one. That is jitter, which no round rides out.
+    pub(super) fn frequent(&self) -> Duration {
+        self.frequent
     }
 
     /// The longest recent stall, or less if such stalls are rare.

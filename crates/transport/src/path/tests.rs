@@ -77,7 +77,7 @@ fn a_peers_delay_is_taken_off_but_never_below_the_floor() {
 }
 
 /// The usual stall and the longest, after 4 s of a packet every `gap` milliseconds.
-fn stalls(gap: f64, arrival: impl Fn(u64, f64) -> f64) -> (u128, u128) {
+fn stalls(gap: f64, arrival: impl Fn(u64, f64) -> f64) -> (u128, u128, u128) {
     let (start, mut stalls) = (Instant::now(), Stalls::default());
     let at = |milliseconds: f64| start + Duration::from_secs_f64(milliseconds / 1e3);
     for number in 0..(4000.0 / gap) as u64 {
@@ -85,21 +85,21 @@ fn stalls(gap: f64, arrival: impl Fn(u64, f64) -> f64) -> (u128, u128) {
         let now = at(40.0 + arrival(number, sent));
         stalls.sample(now, &packet(number, at(sent)), now - at(sent), LINK);
     }
-    (stalls.usual().as_millis(), stalls.longest().as_millis())
+    (stalls.usual().as_millis(), stalls.longest().as_millis(), stalls.frequent().as_millis())
 }
 
 #[test]
 fn a_link_that_delivers_in_batches_stalls_for_a_batch() {
-    let (usual, _) = stalls(2.0, |_, sent| (sent / 25.0).ceil() * 25.0);
-    assert!((20..=25).contains(&usual), "{usual}");
+    let (usual, _, frequent) = stalls(2.0, |_, sent| (sent / 25.0).ceil() * 25.0);
+    assert!((20..=25).contains(&usual) && (20..=25).contains(&frequent), "{usual} {frequent}");
 }
 
 #[test]
 fn our_own_queue_is_no_stall_and_a_rare_freeze_is_not_a_usual_one() {
-    assert_eq!(stalls(0.5, |number, _| number as f64), (0, 0));
-    let (usual, longest) =
+    assert_eq!(stalls(0.5, |number, _| number as f64), (0, 0, 0));
+    let (usual, longest, frequent) =
         stalls(2.0, |_, sent| if sent > 3800.0 { sent.max(3825.0) } else { sent });
-    assert!(usual <= 5 && longest >= 18, "{usual} {longest}");
+    assert!(usual <= 5 && longest >= 18 && frequent <= 1, "{usual} {longest} {frequent}");
 }
 
 /// A flight of 30 packets that leaves at ten times the link's rate, `start` after the clock began.

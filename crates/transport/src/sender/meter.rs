@@ -132,8 +132,8 @@ impl Meter {
         if room < batch {
             // If the whole window or all its ACKs were lost, nothing will open it. The engine's own
             // timeout allows for a delayed ACK, which is many round trips on a short path.
-            let overdue =
-                self.last_sent + path.rtt.patience() * (1 << (self.unanswered / 2).min(8));
+            let wait = path.rtt.patience().max(rate.time_for(mtu));
+            let overdue = self.last_sent + wait * (1 << (self.unanswered / 2).min(8));
             self.unanswered += u32::from(!self.probe && overdue <= now);
             self.probe |= overdue <= now;
             return if self.probe {

@@ -35,7 +35,8 @@ impl Pacer {
     }
 
     /// How many datagrams may leave now, or when `batch` of them may. A sender that was `idle` is
-    /// not late, and starts with no more than two batches.
+    /// not late, and starts with no more than two batches. At low rates the rest leave in pairs, which
+    /// the smallest of buckets takes.
     pub(super) fn allow(
         &mut self,
         now: Instant,
@@ -44,8 +45,9 @@ impl Pacer {
         batch: u64,
         idle: bool,
     ) -> Result<u64, Instant> {
-        let burst = if idle { BATCH_TIME.0 } else { CATCH_UP };
-        let capacity = (rate.bytes_in(burst) + mtu).max(2 * batch * mtu) as f64;
+        let late = rate.bytes_in(if idle { BATCH_TIME.0 } else { CATCH_UP });
+        let spare = if idle { batch * mtu } else { late.min(batch * mtu) };
+        let capacity = (late + mtu).max(batch * mtu + spare) as f64;
         let earned = rate.bytes_per_second() as f64 * (now - self.filled).as_secs_f64();
         self.tokens = (self.tokens + earned).min(capacity);
         self.filled = now;

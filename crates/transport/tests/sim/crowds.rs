@@ -33,6 +33,13 @@ fn behind_a_policer() {
 }
 
 #[test]
+fn behind_a_policer_that_allows_less_than_a_packet_each_in_a_round_trip() {
+    let policer = Some(Policer { rate: Rate::from_mbit(1.5), burst: 15_000 });
+    let crowd = crowd(&Network::new(30.0, 5.0, ms(25)).down(|link| link.policer = policer), 6);
+    assert!(crowd.dropped <= 0.3 && crowd.total() >= 1.2, "{crowd:?}");
+}
+
+#[test]
 fn in_buffers_of_a_quarter_to_four_products() {
     for (buffer, flows) in [(13, 2), (32, 8), (64, 16), (200, 32)] {
         let network = Network::new(10.0, 10.0, ms(60)).down(|link| link.buffer = buffer);

@@ -64,6 +64,18 @@ fn a_download_resumes_soon_after_an_outage() {
 }
 
 #[test]
+fn a_client_that_hears_only_probes_keeps_asking() {
+    let mut network = network();
+    network.up.outages.push(ms(1000)..ms(26_000));
+    let mut world = World::start(&network, 0, &Config::stock(), download(2_000_000));
+    world.run_for(ms(6000));
+    let before = world.up.counters().sent;
+    world.run_for(ms(20_000));
+    assert!(world.up.counters().sent >= before + 38);
+    world.finish();
+}
+
+#[test]
 fn a_full_window_of_cubic_does_not_hold_up_recovery_from_an_outage() {
     let network = network().both(|link| link.outages.push(ms(1000)..ms(11_000)));
     let mut world =

@@ -91,6 +91,13 @@ fn a_policer_is_found() {
 }
 
 #[test]
+fn a_policer_whose_bucket_holds_under_three_packets_is_still_used() {
+    let policer = Some(Policer { rate: Rate::from_mbit(3.0), burst: 4000 });
+    let sharing = alone(&Network::new(20.0, 5.0, ms(100)).down(|link| link.policer = policer));
+    assert!(sharing.dropped <= 0.05 && sharing.total() >= 2.0, "{sharing:?}");
+}
+
+#[test]
 fn congestion_marks_shorten_the_queue() {
     let sharing = alone(&link(500).down(|link| link.mark_after = Some(ms(4))));
     assert!(sharing.rtt_p95 <= 1.15 && sharing.total() >= 7.5, "{sharing:?}");

@@ -90,6 +90,23 @@ fn jitter_is_not_taken_for_a_queue() {
 }
 
 #[test]
+fn nor_is_jitter_that_dwarfs_the_round_trip() {
+    for (rtt, jitter) in [(40, 30), (10, 60)] {
+        let network = Network::new(8.0, 2.0, ms(rtt))
+            .both(|link| (link.jitter, link.buffer) = (ms(jitter), 300));
+        assert!(cell(&network, &Config::default(), download(10_000_000), 3).median <= 1.35);
+    }
+}
+
+#[test]
+fn a_longer_route_is_not_taken_for_a_queue_for_long() {
+    let network = Network::new(10.0, 10.0, ms(40))
+        .both(|link| (link.buffer, link.delay_steps) = (300, vec![(ms(1000), ms(100))]));
+    let time = |config| World::start(&network, 0, &config, download(5_000_000)).finish();
+    assert!(time(Config::default()) <= time(Config::stock()) + ms(1500));
+}
+
+#[test]
 fn a_feed_opens_quickly_on_a_fat_path_and_on_wifi_that_delivers_in_batches() {
     let wifi = Network::new(20.0, 20.0, ms(40)).both(|link| link.batch = ms(25));
     for (network, most) in [(Network::new(150.0, 50.0, ms(140)), 1.9), (wifi, 1.6)] {
