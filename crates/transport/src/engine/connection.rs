@@ -48,6 +48,8 @@ pub(crate) struct Connection {
     last_urgent: Option<Instant>,
     /// The Handshake keys are gone, so a 1-RTT packet has its datagram to itself.
     confirmed: bool,
+    /// A client has its last keys, and has yet to be asked for its Finished.
+    finishing: bool,
     /// The connection ID that a client first wrote to.
     pub(super) first_id: Option<noq_proto::ConnectionId>,
     ack_delay_exponent: Option<u64>,
@@ -70,6 +72,7 @@ impl Connection {
             urgent: false,
             last_urgent: None,
             confirmed: false,
+            finishing: false,
             first_id: None,
             ack_delay_exponent: None,
             written_early: 0,
@@ -92,7 +95,9 @@ impl Connection {
 
     /// Takes in a datagram, and replaces `opened` with its authentic packets.
     pub(crate) fn receive(&mut self, delivery: Delivery, opened: &mut Vec<Opened>) {
+        let was_handshaking = self.is_handshaking();
         self.inner.handle_event(delivery.0);
+        self.finishing |= was_handshaking && !self.is_handshaking() && self.side() == Side::Client;
         opened.clear();
         mem::swap(opened, &mut self.tap.lock().opened);
         for Opened { space, contents, .. } in opened {
@@ -168,6 +173,7 @@ impl Connection {
         buf: &mut Vec<u8>,
         sealed: &mut Vec<Sealed>,
     ) -> Option<Transmit> {
+        self.finishing = false;
         let limit = NonZeroUsize::new(datagrams).unwrap_or(NonZeroUsize::MIN);
         let sent = transmit(&self.inner.poll_transmit(now, limit, buf)?);
         sealed.clear();
@@ -228,7 +234,11 @@ impl Connection {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        self.inner.handle_timeout(now);
+        // With nothing in flight the engine would now probe in the Initial space, whose keys may be
+        // gone, and panic. Sending the Finished replaces that timer.
+        if !self.finishing {
+            self.inner.handle_timeout(now);
+        }
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {

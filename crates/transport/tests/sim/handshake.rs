@@ -28,6 +28,17 @@ fn serve(network: &Network, seed: u64, listener: Listener) -> World {
     world
 }
 
+/// As when it waits for a slow check of the certificates, or for the CPU.
+#[test]
+fn a_client_may_be_held_up_at_any_point_of_the_handshake() {
+    for held_at in 95..140 {
+        let mut world = serve(&Network::new(2.0, 2.0, ms(100)), 0, listener(8));
+        world.run(ms(held_at), |_| false);
+        world.now += ms(1000);
+        world.finish();
+    }
+}
+
 #[test]
 fn heavy_loss_rarely_costs_a_round_trip() {
     for chain_len in [1, 8] {
