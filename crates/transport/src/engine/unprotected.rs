@@ -5,6 +5,8 @@
 
 use crate::varint;
 
+const VERSION: [u8; 4] = [0, 0, 0, 1];
+
 /// A long header, as far as every version has it (RFC 8999 §5.1).
 struct Long<'a> {
     first: u8,
@@ -48,20 +50,22 @@ pub(super) fn plausible_len(datagram: &[u8]) -> usize {
         if header.negotiates() || header.is_retry() {
             return datagram.len() - if rest.len() < datagram.len() { rest.len() } else { 0 };
         }
-        rest = header.next().filter(|_| header.version == [0, 0, 0, 1]).unwrap_or_default();
+        rest = header.next().filter(|_| header.version == VERSION).unwrap_or_default();
     }
     datagram.len()
 }
 
 /// Whether a datagram is a Retry that fails `is_valid_retry` (RFC 9001 §5.8), or a Version
-/// Negotiation that doesn't echo `first_id` (RFC 9000 §17.2.1), which only a client has.
+/// Negotiation that doesn't echo `first_id` (RFC 9000 §17.2.1), which only a client has, or that
+/// offers the version in use (§6.2).
 pub(super) fn is_false(
     datagram: &[u8],
     first_id: Option<&[u8]>,
     is_valid_retry: impl FnOnce() -> bool,
 ) -> bool {
     Long::parse(datagram).is_some_and(|header| {
-        header.negotiates() && first_id != Some(header.source_id)
+        let offers_ours = header.rest.chunks(4).any(|version| version == VERSION);
+        header.negotiates() && (first_id != Some(header.source_id) || offers_ours)
             || header.is_retry() && !is_valid_retry()
     })
 }
@@ -87,11 +91,14 @@ mod tests {
     }
 
     #[test]
-    fn version_negotiation_must_echo_the_id_that_the_client_wrote_to() {
+    fn version_negotiation_must_echo_the_clients_id_and_not_offer_its_version() {
         let mut packet = INITIAL;
         assert!(!is_false(&packet, None, || false));
         packet[4] = 0;
         assert!(!is_false(&packet, Some(&[8]), || false));
         assert!(is_false(&packet, Some(&[6]), || true) && is_false(&packet, None, || true));
+        let offer = |version| [&packet[..9], &[0x0a; 4], &[0, 0, 0, version]].concat();
+        assert!(is_false(&offer(1), Some(&[8]), || true));
+        assert!(!is_false(&offer(2), Some(&[8]), || true));
     }
 }

@@ -49,9 +49,11 @@ impl Copies {
         self.add(original, due);
     }
 
-    /// Copies at even steps for as long as they are not too late, whatever the round trip.
+    /// Copies at even steps for as long as they are not too late, whatever the round trip. A few
+    /// follow much later, since after a long stall the next timeout can be past the deadline.
     pub(super) fn add_spread(&mut self, original: Original) {
-        let due = [4, 3, 2, 1].map(|step| original.sent + TOO_LATE * step / 5).to_vec();
+        let steps = [120, 100, 80, 60, 40, 4, 3, 2, 1];
+        let due = steps.map(|step| original.sent + TOO_LATE * step / 5).to_vec();
         self.add(original, due);
     }
 

@@ -91,6 +91,12 @@ fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
     assert_eq!(failed.count(), 0);
 }
 
+/// A long stall before the Finished, a true Version Negotiation before a Retry, a late Finished.
+#[test]
+fn runs_with_rare_handshakes_end_whole() {
+    assert_eq!([39_473, 81_773, 95_327].map(run), [Ok(()), Ok(()), Ok(())]);
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     let run = || {
