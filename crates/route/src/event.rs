@@ -24,6 +24,8 @@ pub struct RequestInfo {
     pub has_body: bool,
     /// Whether that body can be sent only once.
     pub one_shot: bool,
+    /// Whether it may carry a signature or a token, which the server could refuse later.
+    pub may_expire: bool,
     /// When it may be sent again.
     pub retry: Retry,
 }

@@ -65,6 +65,8 @@ impl Outgoing {
             method: self.method.clone(),
             has_body: !self.body.is_empty(),
             one_shot: self.body.is_one_shot(),
+            may_expire: self.uri.query().is_some()
+                || self.headers.contains_key(http::header::AUTHORIZATION),
             retry: options.retry,
         }
     }

@@ -23,7 +23,7 @@ pub(super) fn watch_readers(cx: &mut Context, traffic: &mut Traffic) {
     let next_step = |request: &Request| {
         request.flight.filter(|flight| flight.leg == Leg::Quic || !cx.config.host_tcp)?;
         // A rest that fits the window arrives by itself, and then needs no connection.
-        let held_up = request.is_resumable() && request.remaining() > Some(STREAM_WINDOW.into());
+        let held_up = request.may_shelve() && request.remaining() > Some(STREAM_WINDOW.into());
         let ends = request.reader.paused_since().filter(|_| held_up);
         request.reader.pauses_at().or(ends.map(|since| since + LONGEST_PAUSE))
     };
@@ -61,7 +61,7 @@ pub(super) fn paused(traffic: &Traffic) -> impl Iterator<Item = Paused> {
             since: request.reader.paused_since()?,
             id: traffic.id(serial),
             bytes: request.remaining().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()),
-            may_shelve: request.is_resumable() && request.remaining() > Some(WORTH_SHELVING),
+            may_shelve: request.may_shelve() && request.remaining() > Some(WORTH_SHELVING),
         })
     })
 }

@@ -22,6 +22,7 @@ pub(super) struct Request {
     method: Method,
     has_body: bool,
     pub(super) one_shot: bool,
+    may_expire: bool,
     retry: Retry,
     pub(super) queued: Time,
     pub(super) attempts: u32,
@@ -60,6 +61,7 @@ impl Request {
             method: Method::GET,
             has_body: false,
             one_shot: false,
+            may_expire: false,
             retry: Retry::default(),
             queued: now,
             attempts: 0,
@@ -72,11 +74,12 @@ impl Request {
     }
 
     pub(super) fn of(now: Time, info: &RequestInfo) -> Self {
-        let RequestInfo { has_body, one_shot, retry, .. } = *info;
+        let RequestInfo { has_body, one_shot, may_expire, retry, .. } = *info;
         Self {
             method: info.method.clone(),
             has_body,
             one_shot,
+            may_expire,
             retry,
             ..Self::new(now, Kind::Caller)
         }
@@ -109,6 +112,11 @@ impl Request {
     /// Whether the rest of the response's body can be asked for.
     pub(super) fn is_resumable(&self) -> bool {
         self.body.as_ref().is_some_and(|body| body.version.is_some())
+    }
+
+    /// Whether a healthy stream can be given up, trusting the server to send the rest later.
+    pub(super) fn may_shelve(&self) -> bool {
+        self.is_resumable() && !self.may_expire
     }
 
     /// Whether it can start again elsewhere, though the server may have processed it.

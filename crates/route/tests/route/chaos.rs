@@ -16,6 +16,7 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 fn request(rng: &mut Rng) -> Spec {
     let method = pick(rng, &[Method::GET, Method::GET, Method::GET, Method::POST, Method::PUT]);
     Spec {
+        may_expire: false,
         host: pick(rng, &["a.example", "b.example", "c.example"]),
         size: rng.log_uniform(1.0, 2e6) as u64,
         etag: rng.chance(0.8),

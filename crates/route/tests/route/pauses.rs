@@ -77,3 +77,14 @@ fn paused_downloads_do_not_use_up_the_connections_of_http1() {
     pause(&mut world, 10, &Spec { etag: false, ..get(VIDEO) });
     assert!(world.fetch(get(100)).took() / RTT <= 3);
 }
+
+#[test]
+fn a_request_that_may_expire_keeps_its_stream() {
+    let mut world = World::new(Mode::Http3);
+    let ids = pause(&mut world, 10, &Spec { may_expire: true, ..get(VIDEO) });
+    world.pass(200_000);
+    assert_eq!(world.streams(), 10);
+    world.resume(ids[0]);
+    let call = world.wait(ids[0]);
+    assert_eq!((call.received, call.sends.len()), (VIDEO, 1));
+}

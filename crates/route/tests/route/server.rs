@@ -45,6 +45,7 @@ pub(crate) struct Spec {
     pub(crate) ranges: bool,
     pub(crate) sized: bool,
     pub(crate) one_shot: bool,
+    pub(crate) may_expire: bool,
     pub(crate) retry: Retry,
     pub(crate) think: Duration,
 }
@@ -61,6 +62,7 @@ pub(crate) fn get(size: u64) -> Spec {
         ranges: true,
         sized: true,
         one_shot: false,
+        may_expire: false,
         think,
     }
 }

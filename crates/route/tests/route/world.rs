@@ -135,6 +135,7 @@ impl World {
             method: spec.method.clone(),
             has_body: !spec.method.is_safe(),
             one_shot: spec.one_shot,
+            may_expire: spec.may_expire,
             retry: spec.retry,
         };
         let (id, began) = (self.router.submit(self.now(), &info), self.elapsed);
