@@ -8,6 +8,8 @@ use crate::Time;
 pub const STREAM_WINDOW: u32 = 4 << 20;
 /// What the paused bodies of all origins may hold before some are shelved: eight videos.
 pub(crate) const MAX_PAUSED_BYTES: u64 = 8 * STREAM_WINDOW as u64;
+/// What large paused bodies may hold even if they can't be shelved: 64 videos.
+pub(crate) const PAUSED_CEILING: u64 = 64 * STREAM_WINDOW as u64;
 /// A smaller rest is cheaper to keep than to ask for again.
 pub(crate) const WORTH_SHELVING: u64 = 256 << 10;
 /// After this long, keeping a connection alive costs more battery than a new request would.

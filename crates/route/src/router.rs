@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::{HeaderMap, StatusCode};
 
 use crate::context::Context;
-use crate::reader::MAX_PAUSED_BYTES;
+use crate::reader::{MAX_PAUSED_BYTES, PAUSED_CEILING};
 use crate::site::Site;
 use crate::{
     Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
@@ -255,22 +255,29 @@ impl Router {
         id
     }
 
-    /// Shelves the bodies that have been paused longest, down to the limit.
+    /// Evicts the bodies that have been paused longest: down to the limit those that may be shelved,
+    /// and then down to the ceiling any large one.
     fn trim_paused(&mut self) {
         if !std::mem::take(&mut self.cx.newly_paused) {
             return;
         }
         let mut paused: Vec<_> = self.sites.values().flat_map(Site::paused).collect();
-        let mut held: u64 = paused.iter().map(|body| body.bytes).sum();
-        paused.retain(|body| body.may_shelve);
-        while held > MAX_PAUSED_BYTES
-            && let Some(oldest) = (0..paused.len()).min_by_key(|&index| paused[index].since)
+        let held: u64 = paused.iter().map(|body| body.bytes).sum();
+        paused.retain(|body| body.large);
+        let (shelvable, kept): (Vec<_>, Vec<_>) = paused.into_iter().partition(|it| it.may_shelve);
+        let kept_bytes = kept.iter().map(|body| body.bytes).sum();
+        for (mut bodies, mut held, limit) in
+            [(shelvable, held, MAX_PAUSED_BYTES), (kept, kept_bytes, PAUSED_CEILING)]
         {
-            let body = paused.remove(oldest);
-            held -= body.bytes;
-            if let Some(site) = self.sites.get_mut(&body.id.site) {
-                site.shelve(&mut self.cx, body.id.serial);
-                site.advance(&mut self.cx);
+            while held > limit
+                && let Some(oldest) = (0..bodies.len()).min_by_key(|&index| bodies[index].since)
+            {
+                let body = bodies.remove(oldest);
+                held -= body.bytes;
+                if let Some(site) = self.sites.get_mut(&body.id.site) {
+                    site.evict(&mut self.cx, body.id.serial);
+                    site.advance(&mut self.cx);
+                }
             }
         }
     }

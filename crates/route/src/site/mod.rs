@@ -297,8 +297,8 @@ impl Site {
         pause::paused(&self.traffic)
     }
 
-    pub(crate) fn shelve(&mut self, cx: &mut Context, serial: u64) {
-        self.traffic.requeue(cx, serial);
+    pub(crate) fn evict(&mut self, cx: &mut Context, serial: u64) {
+        pause::evict(cx, &mut self.traffic, serial);
     }
 
     pub(crate) fn unshelve(&mut self, now: Time, serial: u64) {

@@ -5,8 +5,8 @@ use super::leg::Leg;
 use super::request::Request;
 use super::traffic::Traffic;
 use crate::context::Context;
-use crate::reader::{LONGEST_PAUSE, STREAM_WINDOW, WORTH_SHELVING};
-use crate::{Action, RequestId, Time};
+use crate::reader::{LONGEST_PAUSE, PAUSED_CEILING, STREAM_WINDOW, WORTH_SHELVING};
+use crate::{Action, Failure, FailureKind, RequestId, Time};
 
 /// A paused body that still has its stream.
 #[derive(Debug)]
@@ -16,6 +16,8 @@ pub(crate) struct Paused {
     /// The most that it can hold in memory.
     pub(crate) bytes: u64,
     pub(crate) may_shelve: bool,
+    /// Whether it counts towards the ceiling. A short answer with no length must not.
+    pub(crate) large: bool,
 }
 
 /// Notices new pauses, and ends the long ones.
@@ -55,12 +57,25 @@ fn step(cx: &mut Context, traffic: &mut Traffic, serial: u64) {
     }
 }
 
+/// Frees a paused body's memory: by shelving if its rest can be asked for, or else by failing it.
+pub(super) fn evict(cx: &mut Context, traffic: &mut Traffic, serial: u64) {
+    if traffic.get(serial).is_some_and(Request::is_resumable) {
+        return traffic.requeue(cx, serial);
+    }
+    let detail = format!(
+        "the body was dropped, since unread bodies could hold over {} MiB: read or close them sooner",
+        PAUSED_CEILING >> 20
+    );
+    traffic.give_up(cx, serial, Failure::new(FailureKind::Reset, detail));
+}
+
 pub(super) fn paused(traffic: &Traffic) -> impl Iterator<Item = Paused> {
     traffic.iter().filter_map(|(serial, request)| {
         Some(Paused {
             since: request.reader.paused_since()?,
             id: traffic.id(serial),
             bytes: request.remaining().unwrap_or(u64::MAX).min(STREAM_WINDOW.into()),
+            large: request.likely_remaining() > WORTH_SHELVING,
             may_shelve: request.may_shelve() && request.remaining() > Some(WORTH_SHELVING),
         })
     })

@@ -109,6 +109,11 @@ impl Request {
         Some(body.length?.saturating_sub(body.received))
     }
 
+    /// What is likely to be left of the body: with no length, as much again as has been read.
+    pub(super) fn likely_remaining(&self) -> u64 {
+        self.remaining().or(self.body.as_ref().map(|body| body.received)).unwrap_or(0)
+    }
+
     /// Whether the rest of the response's body can be asked for.
     pub(super) fn is_resumable(&self) -> bool {
         self.body.as_ref().is_some_and(|body| body.version.is_some())

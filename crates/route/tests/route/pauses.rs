@@ -88,3 +88,26 @@ fn a_request_that_may_expire_keeps_its_stream() {
     let call = world.wait(ids[0]);
     assert_eq!((call.received, call.sends.len()), (VIDEO, 1));
 }
+
+#[test]
+fn past_the_ceiling_the_longest_paused_fail_unless_they_can_be_resumed() {
+    let mut world = World::new(Mode::Http3);
+    let signed = pause(&mut world, 1, &Spec { may_expire: true, ..get(VIDEO) })[0];
+    let ids = pause(&mut world, 65, &Spec { etag: false, ..get(VIDEO) });
+    assert_eq!(world.streams(), 64);
+    let end = format!("{:?}", world.calls[&ids[0]].end);
+    assert!(end.contains("over 256 MiB"), "{end}");
+    for (id, sends) in [(signed, 2), (ids[1], 1)] {
+        world.resume(id);
+        let call = world.wait(id);
+        assert_eq!((call.received, call.sends.len()), (VIDEO, sends));
+    }
+}
+
+#[test]
+fn short_answers_with_no_length_can_all_be_read_late() {
+    let mut world = World::new(Mode::Http3);
+    let ids = pause(&mut world, 70, &Spec { etag: false, sized: false, ..get(1000) });
+    world.resume(ids[0]);
+    assert_eq!(world.wait(ids[0]).received, 1000);
+}
