@@ -68,7 +68,7 @@ impl Receiver {
         self.exchange.lease.act(|h3| h3.is_early(self.exchange.id))
     }
 
-    /// Whether this end's own message is written in full, and not yet acknowledged in full.
+    /// Whether this end's own message has yet to be acknowledged in full.
     pub fn is_delivering(&self) -> bool {
         self.exchange.lease.act(|h3| h3.is_delivering(self.exchange.id))
     }

@@ -111,10 +111,9 @@ impl<Q: Quic> Connection<'_, Q> {
         self.state.exchanges.get(&id).is_some_and(|exchange| exchange.early)
     }
 
-    /// Whether the transport has all of our message, and the peer does not yet.
+    /// Whether our message is still on its way: the peer has not acknowledged all of it.
     pub fn is_delivering(&mut self, id: RequestId) -> bool {
-        self.sending(id)
-            .is_ok_and(|it| it.outbox.is_finishing() && it.outbox.is_empty() && !it.delivered)
+        self.sending(id).is_ok_and(|it| !it.delivered)
     }
 
     /// Whether the transport has taken all that was sent. Fails if no more can be sent.
