@@ -32,6 +32,7 @@ public class LoadingTest extends Rig {
   private static final String KILL = "{\"version\": 1, \"kill\"\n: true}";
   private static final String LIVE = "{\"version\": 1, \"salt\": \"\\\"kill\\\": true\"}";
   private static final Logger LOGGER = Logger.getLogger("dev.fulmar");
+  private static byte[] packedLibrary;
   private final List<String> log = new CopyOnWriteArrayList<>();
   private final AtomicInteger libraryReads = new AtomicInteger();
   private volatile Runnable onLibraryRead = () -> {};
@@ -59,7 +60,7 @@ public class LoadingTest extends Rig {
   /** K10. */
   @Test
   public void aLibraryForAnotherCpuIsAsGoodAsNone() throws Exception {
-    byte[] foreign = library();
+    byte[] foreign = library().clone();
     // The CPU's field in ELF, and in Mach-O.
     foreign[NAME.endsWith(".so") ? 18 : 4] = 2;
     try (App app = launch(foreign, true)) {
@@ -112,6 +113,27 @@ public class LoadingTest extends Rig {
       try (App app = launch(library(), true)) {
         assertEquals(policy.equals(KILL) ? "h2" : "h3", app.fetch());
       }
+    }
+  }
+
+  @Test
+  public void aTruncatedKillIsObeyedAndLeavesTheAcceptedPolicy() throws Exception {
+    try (App app = launch(library(), true)) {
+      app.setPolicy(KILL);
+    }
+    try (App app = launch(library(), false)) {
+      app.setPolicy("{\"version\": 1, \"kill\": true, \"sa");
+    }
+    try (App app = launch(library(), true)) {
+      assertEquals("h2 KILLED", app.fetch() + " " + app.whyOff());
+      // This loads the library, which refuses both documents and falls back on the accepted one.
+      assertThrows(IllegalArgumentException.class, () -> app.setPolicy("{}"));
+      assertEquals("h2", app.fetch());
+    }
+    libraryReads.set(0);
+    try (App app = launch(library(), true)) {
+      assertEquals("h2 KILLED", app.fetch() + " " + app.whyOff());
+      assertEquals(0, libraryReads.get());
     }
   }
 
@@ -248,10 +270,13 @@ public class LoadingTest extends Rig {
     return folder.getRoot().toPath().resolve("lib").resolve(NAME);
   }
 
-  private static byte[] library() throws IOException {
+  /** One copy for all launches, since each one's class loader holds on to it. */
+  private static synchronized byte[] library() throws IOException {
+    if (packedLibrary != null) return packedLibrary;
     String system = (System.getProperty("os.name") + "-" + System.getProperty("os.arch")).replace(" ", "");
     try (InputStream in = Fulmar.class.getResourceAsStream("native/" + system + "/" + NAME)) {
-      return in.readAllBytes();
+      packedLibrary = in.readAllBytes();
+      return packedLibrary;
     }
   }
 

@@ -7,8 +7,8 @@ import java.io.IOException
 /**
  * The policy while there is no native code to read it. Only `kill` is understood here.
  *
- * A kill is stored at once, in the core's own file. Any other document waits in a second file until
- * the core has checked it, so that a bad one undoes nothing. The engine's lock guards all this.
+ * Only the core writes the accepted policy. A kill waits in one file and any later document in another,
+ * until the core has checked them, so that a bad one undoes nothing. The engine's lock guards all this.
  */
 internal class PolicyStore(private val directory: File?, private val initial: String) {
     private var kill: String? = null
@@ -17,9 +17,10 @@ internal class PolicyStore(private val directory: File?, private val initial: St
     fun keep(json: String) {
         require(json.toByteArray().size <= MAX_BYTES) { "bad policy: it is longer than $MAX_BYTES bytes" }
         if (KILL.containsMatchIn(json)) {
-            clear()
             kill = json
-            write(ACCEPTED, json)
+            write(KILLING, json)
+            next = null
+            delete(NEXT)
         } else {
             next = json
             write(NEXT, json)
@@ -27,15 +28,20 @@ internal class PolicyStore(private val directory: File?, private val initial: St
     }
 
     /** What the core has yet to read, oldest first. */
-    fun unread(): List<String> = listOfNotNull(kill, next ?: read(NEXT))
+    fun unread(): List<String> = listOfNotNull(kill ?: read(KILLING), next ?: read(NEXT))
 
     fun clear() {
         kill = null
         next = null
-        if (directory != null) File(directory, NEXT).delete()
+        delete(KILLING)
+        delete(NEXT)
     }
 
     fun saysKill() = KILL.containsMatchIn(unread().lastOrNull() ?: read(ACCEPTED) ?: initial)
+
+    private fun delete(name: String) {
+        if (directory != null) File(directory, name).delete()
+    }
 
     private fun read(name: String): String? {
         quietly { return File(directory ?: return null, name).takeIf { it.length() in 1..MAX_BYTES }?.readText() }
@@ -60,6 +66,7 @@ internal class PolicyStore(private val directory: File?, private val initial: St
 
     private companion object {
         const val ACCEPTED = "policy.json"
+        const val KILLING = "policy-kill.json"
         const val NEXT = "policy-next.json"
         const val MAX_BYTES = 256 * 1024
 
