@@ -122,8 +122,9 @@ impl Tap {
     }
 
     fn one_rtt_pair(&self, pair: KeyPair<Box<dyn PacketKey>>) -> KeyPair<Box<dyn PacketKey>> {
-        let KeyPair { local, remote } = self.pair(pair);
-        KeyPair { local: self.slack.key(local), remote: self.old_key.packet_key(remote) }
+        // A kept key must not hold the tap that holds it, or neither would ever be freed.
+        let remote = self.key(self.old_key.packet_key(pair.remote));
+        KeyPair { local: self.slack.key(self.key(pair.local)), remote }
     }
 
     fn keys(&self, keys: Keys) -> Keys {
