@@ -28,6 +28,7 @@ use crate::{
 pub struct Builder {
     config: Config,
     settings: Settings,
+    transport: fulmar_transport::Config,
     defaults: Options,
     roots: Roots,
     verifier: Option<Arc<dyn Verifier>>,
@@ -68,6 +69,13 @@ impl Builder {
         if let Some(origin) = self.check(Origin::https(host, port)) {
             self.config.origins.insert(origin, mode);
         }
+        self
+    }
+
+    /// Keeps HTTP/3 for Fulmar edges, and leaves every other server to TCP unless its mode is
+    /// [`Mode::Http3Only`]. Finding one out takes a handshake, which carries no request.
+    pub fn edges_only(mut self, on: bool) -> Self {
+        (self.config.edges_only, self.settings.edges_only) = (on, on);
         self
     }
 
@@ -147,14 +155,14 @@ impl Builder {
 
     /// The congestion controller for what the client sends over HTTP/3.
     pub fn controller(mut self, congestion: Congestion) -> Self {
-        self.settings.transport = self.settings.transport.controller(congestion);
+        self.transport = self.transport.controller(congestion);
         self
     }
 
     /// Replaces the transport's settings, for experiments.
     #[doc(hidden)]
     pub fn transport(mut self, config: fulmar_transport::Config) -> Self {
-        self.settings.transport = config;
+        self.transport = config;
         self
     }
 
@@ -216,7 +224,7 @@ impl Builder {
         let dir = dir.into();
         let made = std::fs::create_dir_all(&dir);
         self.check(made.map_err(|error| format!("cannot create {}: {error}", dir.display())));
-        self.settings.transport = self.settings.transport.qlog(Arc::new(move |id| {
+        self.transport = self.transport.qlog(Arc::new(move |id| {
             let file = std::fs::File::create(dir.join(format!("{id}.sqlog"))).ok()?;
             Some(Box::new(std::io::BufWriter::new(file)))
         }));
@@ -253,7 +261,7 @@ impl Builder {
             install_id,
             recorder: self.recorder,
             store,
-            state: Mutex::new(State::new(Router::new(self.config, memory))),
+            state: Mutex::new(State::new(Router::new(self.config, memory), self.transport)),
         });
         let resolver = self.resolver.unwrap_or_else(|| Arc::new(resolver::System));
         let verifier = self.verifier.unwrap_or_else(|| Arc::new(self.roots));

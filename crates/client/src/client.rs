@@ -1,6 +1,6 @@
 //! The client.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fulmar_route::Policy;
@@ -9,7 +9,9 @@ use http::{Request, Response};
 use crate::call::{self, Caller, Started};
 use crate::dialer::Dialer;
 use crate::driver::Core;
-use crate::{Arm, Body, Error, ErrorKind, Network, Options, Quality, Record, ResponseBody, lock};
+use crate::{
+    Arm, Body, Error, ErrorKind, Network, Off, Options, Origin, Quality, Record, ResponseBody, lock,
+};
 
 /// How long [`Client::close`] waits for its goodbyes to leave.
 const GOODBYE: Duration = Duration::from_millis(200);
@@ -65,6 +67,34 @@ impl Client {
         call::preconnect(&self.caller, parse_url(url)?).await
     }
 
+    /// Connects over HTTP/3 to the first four origins that the last launch used, and notes this
+    /// launch's for the next. Call it once, early, and after any switch has been set. It needs a
+    /// state folder, and blocks while it reads one small file.
+    pub fn warm_start(&self) {
+        self.warm_start_where(&|_| true);
+    }
+
+    /// Like [`warm_start`](Self::warm_start), for a host that can't let the client reach every
+    /// origin directly, as when it has a proxy. No packet goes to one that `allowed` refuses.
+    pub fn warm_start_where(&self, allowed: &dyn Fn(&Origin) -> bool) {
+        let (core, scope) = (&self.caller.core, self.caller.dialer.scope);
+        let Some(store) = &core.store else { return };
+        let mut origins = Vec::new();
+        store.in_turn(|| {
+            let file = store.load_launch();
+            core.with(|state, _| {
+                origins =
+                    state.launch.begin(scope, &file, state.router.network(), &state.transport);
+                if state.launch.is_unsaved() {
+                    state.router.save_soon();
+                }
+            });
+        });
+        for (origin, guess) in origins.iter().filter(|(origin, _)| allowed(origin)) {
+            core.with(|state, now| state.router.warm_up(now, origin, scope, *guess));
+        }
+    }
+
     /// A client with connections of its own. It shares all else with this one, session tickets too.
     pub fn unpooled(&self) -> Self {
         Self::new(self.caller.core.clone(), self.caller.dialer.twin())
@@ -80,6 +110,31 @@ impl Client {
     /// where they can be.
     pub fn retire_connections(&self) {
         self.caller.core.with(|state, now| state.router.retire_connections(now));
+    }
+
+    /// For a logout: retires the connections, and forgets all by which a server could link later
+    /// ones to them: session tickets, address tokens and the warm start. It holds for every scope.
+    /// With a state folder this blocks while a file is deleted.
+    pub fn evict_connections(&self) {
+        let core = &self.caller.core;
+        // The last reference to a host's objects must not die under the lock.
+        let mut dialers = Vec::new();
+        let mut evict = || {
+            core.with(|state, now| {
+                dialers.extend(state.dialers.values().filter_map(Weak::upgrade));
+                dialers.iter().for_each(|dialer| dialer.forget_tickets());
+                state.transport.forget_tokens();
+                state.launch.forget();
+                state.router.evict_connections(now);
+            })
+        };
+        match &core.store {
+            Some(store) => store.in_turn(|| {
+                evict();
+                store.forget_launch();
+            }),
+            None => evict(),
+        }
     }
 
     /// Fails what is in flight, closes the connections and writes the state. Later requests fail
@@ -150,8 +205,12 @@ impl Client {
 impl Client {
     /// The arm that a request to `host` would be in now.
     pub fn arm(&self, host: &str) -> Arm {
-        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-        lock(&self.caller.core.state).router.arm(&host)
+        lock(&self.caller.core.state).router.arm(&bare(host))
+    }
+
+    /// Why that arm is [`Arm::Tcp`], if it is. A record's `why` has the reason for one request.
+    pub fn why_off(&self, host: &str) -> Option<Off> {
+        lock(&self.caller.core.state).router.why_off(&bare(host))
     }
 
     /// The random name of this install. It lasts as long as the state folder.
@@ -174,6 +233,10 @@ impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Client").finish_non_exhaustive()
     }
+}
+
+fn bare(host: &str) -> String {
+    host.trim_matches(['[', ']']).to_ascii_lowercase()
 }
 
 fn parse_url(url: &str) -> Result<http::Uri, Error> {

@@ -1,8 +1,8 @@
 //! Making connections with one scope's resolver, trust and TCP stack.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use fulmar_route::{Failure, FailureKind, Origin, PathHint, Resolution, Scope};
 use fulmar_transport::Rate;
@@ -11,14 +11,14 @@ use crate::leg::limits::CONNECTION_WINDOW;
 use crate::leg::quic;
 use crate::tcp_stack::TcpStack;
 use crate::tls::Tls;
-use crate::{Resolver, Verifier};
+use crate::{Resolver, Verifier, lock};
 #[cfg(feature = "tcp")]
 use crate::{leg::tcp, task::Boxed};
 
 /// How connections are made, in every scope.
 #[derive(Default)]
 pub(crate) struct Settings {
-    pub(crate) transport: fulmar_transport::Config,
+    pub(crate) edges_only: bool,
     /// Addresses that take the place of a lookup.
     pub(crate) fixed: Vec<(Origin, IpAddr)>,
     pub(crate) host_tcp: bool,
@@ -26,27 +26,40 @@ pub(crate) struct Settings {
     pub(crate) tcp_congestion: Option<String>,
 }
 
-impl Settings {
-    pub(crate) fn quic(
-        &self,
-        repair: bool,
-        data_saver: bool,
-        hint: Option<PathHint>,
-    ) -> fulmar_transport::Config {
-        let mut config = self.transport.clone().connection_window(CONNECTION_WINDOW);
-        if !repair {
-            config = config.repair(false);
+/// The client's `base` settings, fitted to one connection.
+pub(crate) fn quic_config(
+    base: &fulmar_transport::Config,
+    repair: bool,
+    data_saver: bool,
+    hint: Option<PathHint>,
+) -> fulmar_transport::Config {
+    let mut config = base.clone().connection_window(CONNECTION_WINDOW);
+    if !repair {
+        config = config.repair(false);
+    }
+    if data_saver {
+        config = config.data_saver(true);
+    }
+    let Some(hint) = hint else { return config };
+    let rate = hint.send_rate().map(Rate::from_bytes_per_second);
+    config.path_hint(fulmar_transport::PathHint { rtt: Some(hint.rtt()), rate, loss: hint.loss() })
+}
+
+/// Each leg's TLS settings, with its session tickets.
+#[derive(Clone)]
+struct Legs {
+    quic: Tls,
+    #[cfg(feature = "tcp")]
+    tcp: Tls,
+}
+
+impl Legs {
+    fn new(verifier: &Arc<dyn Verifier>) -> Self {
+        Self {
+            quic: Tls::new(verifier.clone(), &["h3"]),
+            #[cfg(feature = "tcp")]
+            tcp: Tls::new(verifier.clone(), &["h2", "http/1.1"]),
         }
-        if data_saver {
-            config = config.data_saver(true);
-        }
-        let Some(hint) = hint else { return config };
-        let rate = hint.send_rate().map(Rate::from_bytes_per_second);
-        config.path_hint(fulmar_transport::PathHint {
-            rtt: Some(hint.rtt()),
-            rate,
-            loss: hint.loss(),
-        })
     }
 }
 
@@ -57,9 +70,7 @@ pub(crate) struct Dialer {
     pub(crate) resolver: Arc<dyn Resolver>,
     pub(crate) verifier: Arc<dyn Verifier>,
     pub(crate) stack: Option<Arc<dyn TcpStack>>,
-    quic_tls: Tls,
-    #[cfg(feature = "tcp")]
-    tcp_tls: Tls,
+    tls: Arc<Mutex<Legs>>,
 }
 
 impl Dialer {
@@ -74,9 +85,7 @@ impl Dialer {
             settings,
             resolver,
             stack,
-            quic_tls: Tls::new(verifier.clone(), &["h3"]),
-            #[cfg(feature = "tcp")]
-            tcp_tls: Tls::new(verifier.clone(), &["h2", "http/1.1"]),
+            tls: Arc::new(Mutex::new(Legs::new(&verifier))),
             verifier,
         }
     }
@@ -84,6 +93,11 @@ impl Dialer {
     /// The same in a new scope, so with the same tickets and none of the connections.
     pub(crate) fn twin(&self) -> Self {
         Self { scope: new_scope(), ..self.clone() }
+    }
+
+    /// Tickets that present connections still get go to the old store, and die with them.
+    pub(crate) fn forget_tickets(&self) {
+        *lock(&self.tls) = Legs::new(&self.verifier);
     }
 
     pub(crate) async fn look_up(&self, host: &str, port: u16) -> Result<Resolution, String> {
@@ -105,7 +119,8 @@ impl Dialer {
         address: SocketAddr,
         config: &fulmar_transport::Config,
     ) -> Result<quic::Conn, Failure> {
-        quic::Conn::connect(origin, address, &self.quic_tls, config).await
+        let tls = lock(&self.tls).quic.clone();
+        quic::Conn::connect(origin, address, &tls, config).await
     }
 
     #[cfg(feature = "tcp")]
@@ -114,7 +129,8 @@ impl Dialer {
         origin: &Origin,
         address: SocketAddr,
     ) -> Result<(tcp::Conn, Boxed<()>), Failure> {
-        tcp::connect(origin, address, &self.tcp_tls, self.settings.tcp_congestion.clone()).await
+        let tls = lock(&self.tls).tcp.clone();
+        tcp::connect(origin, address, &tls, self.settings.tcp_congestion.clone()).await
     }
 
     /// Has the host's stack connect, or else shows that it could.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fulmar_route::{Action, ConnId, Failure, FailureKind, Origin, Protocol, RequestId, Time};
 use tokio::runtime::Handle;
 
-use crate::dialer::Dialer;
+use crate::dialer::{Dialer, quic_config};
 use crate::leg::limits::STREAMS;
 use crate::leg::{Link, Stream};
 use crate::record::Recorder;
@@ -75,7 +75,7 @@ impl Core {
                         Failure::new(FailureKind::Connect, gone),
                     );
                 };
-                let config = dialer.settings.quic(repair, state.router.data_saver(), hint);
+                let config = quic_config(&state.transport, repair, state.router.data_saver(), hint);
                 self.adopt(state, conn, run_quic(dialer, core, conn, origin, address, config));
             }
             Action::ConnectTcp { conn, scope, origin, address } => match dialer(scope) {
@@ -85,6 +85,7 @@ impl Core {
                 None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
             },
             Action::Send(dispatch) => {
+                state.note_use(&dispatch);
                 let link = state.link(dispatch.conn).cloned();
                 state.order(dispatch.attempt.request, Order::Send(Box::new(dispatch), link));
             }
@@ -167,8 +168,12 @@ impl Core {
     pub(crate) fn save(&self) {
         let Some(store) = &self.store else { return };
         store.in_turn(|| {
-            let snapshot = lock(&self.state).router.snapshot();
-            snapshot.map(|memory| store.save(memory));
+            let (memory, launch) = {
+                let state = &mut *lock(&self.state);
+                (state.router.snapshot(), state.launch.snapshot(&state.transport))
+            };
+            memory.map(|memory| store.save(memory));
+            launch.inspect(|json| store.save_launch(json));
         });
     }
 }
@@ -203,6 +208,10 @@ async fn run_quic(
             report(&core, |state, now| state.router.early_data_ready(now, id));
         }
         conn.handshake().await?;
+        if dialer.settings.edges_only {
+            let is_edge = conn.is_edge().await?;
+            report(&core, |state, now| state.router.identified(now, id, is_edge));
+        }
         report(&core, |state, now| state.router.connected(now, id, Protocol::Http3, STREAMS));
         conn.going_away().await;
         report(&core, |state, now| state.router.going_away(now, id));

@@ -26,6 +26,7 @@ mod driver;
 mod error;
 mod handover;
 pub mod host;
+mod launch;
 mod leg;
 mod options;
 mod peer;
@@ -43,7 +44,8 @@ pub use call::ResponseBody;
 pub use client::Client;
 pub use error::{Error, ErrorKind};
 pub use fulmar_route::{
-    Arm, HttpsRecord, Mode, Network, NetworkKind, Origin, Protocol, Quality, Resolution, Retry, Why,
+    Arm, HttpsRecord, Mode, Network, NetworkKind, Off, Origin, Protocol, Quality, Resolution,
+    Retry, Why,
 };
 pub use options::{Options, Priority};
 pub use peer::Peer;

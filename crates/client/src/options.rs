@@ -19,6 +19,7 @@ pub struct Options {
     pub(crate) gzip: bool,
     pub(crate) priority: Option<Priority>,
     pub(crate) retry: Retry,
+    pub(crate) tcp_only: bool,
     pub(crate) tags: BTreeMap<String, String>,
 }
 
@@ -32,6 +33,7 @@ impl Default for Options {
             gzip: true,
             priority: None,
             retry: Retry::default(),
+            tcp_only: false,
             tags: BTreeMap::new(),
         }
     }
@@ -76,6 +78,12 @@ impl Options {
     /// When to send it again after a lost connection. By default only if its method is idempotent.
     pub fn retry(mut self, when: Retry) -> Self {
         self.retry = when;
+        self
+    }
+
+    /// Keeps the request and its redirects off HTTP/3, whatever the mode.
+    pub fn tcp_only(mut self, on: bool) -> Self {
+        self.tcp_only = on;
         self
     }
 

@@ -10,12 +10,16 @@ use fulmar_route::{ConnId, Dispatch, RequestId, Router, Scope, Time};
 
 use crate::clock::Clock;
 use crate::dialer::Dialer;
+use crate::launch::Launch;
 use crate::leg::{Link, Stream};
 use crate::task::Task;
 use crate::{Error, lock};
 
 pub(crate) struct State {
     pub(crate) router: Router,
+    /// What QUIC connections start from, with the address tokens.
+    pub(crate) transport: fulmar_transport::Config,
+    pub(crate) launch: Launch,
     pub(crate) slots: BTreeMap<RequestId, Slot>,
     pub(crate) dialers: BTreeMap<Scope, Weak<Dialer>>,
     pub(crate) conns: BTreeMap<ConnId, Conn>,
@@ -71,9 +75,11 @@ pub(crate) enum Order {
 }
 
 impl State {
-    pub(crate) fn new(router: Router) -> Self {
+    pub(crate) fn new(router: Router, transport: fulmar_transport::Config) -> Self {
         Self {
             router,
+            transport,
+            launch: Launch::default(),
             slots: BTreeMap::new(),
             dialers: BTreeMap::new(),
             conns: BTreeMap::new(),
@@ -98,6 +104,18 @@ impl State {
 
     pub(crate) fn link(&self, conn: ConnId) -> Option<&Link> {
         self.conns.get(&conn)?.link.as_ref()
+    }
+
+    /// Tells the next launch of a request that goes over HTTP/3.
+    pub(crate) fn note_use(&mut self, dispatch: &Dispatch) {
+        let request = self.slots.get(&dispatch.attempt.request);
+        if let Some((_, dialer)) = request.and_then(|slot| slot.original.as_ref())
+            && let Some(quic) =
+                self.conns.get(&dispatch.conn).and_then(|it| it.link.as_ref()?.quic())
+            && self.launch.note(dialer.scope, quic.origin(), self.router.network(), quic.address())
+        {
+            self.router.save_soon();
+        }
     }
 
     /// Fails every request with `error`.

@@ -1,4 +1,4 @@
-//! The state folder: `state.json` for what was learnt, and `policy.json`.
+//! The state folder: `state.json` for what was learnt, `policy.json` and `launch.json`.
 //!
 //! Files are replaced whole, so a reader needs no lock. Writers take one, and merge what another
 //! process wrote. Trouble here costs one warning, and never a request.
@@ -17,6 +17,7 @@ use rustix::io::Errno;
 
 const STATE: &str = "state.json";
 const POLICY: &str = "policy.json";
+const LAUNCH: &str = "launch.json";
 
 pub(crate) type Warn = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -83,6 +84,26 @@ impl Store {
     pub(crate) fn save_policy(&self, json: &[u8]) {
         if let Err(error) = self.locked(|suffix| self.replace(POLICY, suffix, json)) {
             self.warn("not keeping the policy in", POLICY, &error);
+        }
+    }
+
+    /// Empty if there is none.
+    pub(crate) fn load_launch(&self) -> Vec<u8> {
+        self.read(LAUNCH, crate::launch::MAX_LEN).unwrap_or_default()
+    }
+
+    pub(crate) fn save_launch(&self, json: &[u8]) {
+        if let Err(error) = self.locked(|suffix| self.replace(LAUNCH, suffix, json)) {
+            self.warn("not keeping the warm start in", LAUNCH, &error);
+        }
+    }
+
+    pub(crate) fn forget_launch(&self) {
+        match fs::remove_file(self.dir.join(LAUNCH)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                self.warn("unable to delete", LAUNCH, &error)
+            }
+            _ => {}
         }
     }
 

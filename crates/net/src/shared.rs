@@ -25,6 +25,8 @@ pub struct Status {
     /// It takes no new requests: the server sent GOAWAY, or it has been idle or this device asleep
     /// for so long that the server may forget it.
     pub going_away: bool,
+    /// Whether the server offers repair, as only Fulmar's edge does. `None` until its SETTINGS come.
+    pub offers_repair: Option<bool>,
     /// Set while a response is due and the server is quiet.
     pub silent: Option<Silence>,
     /// Why it ended.
@@ -169,6 +171,14 @@ impl Core {
                 Event::Heard => slot.status.send_modify(|status| status.silent = None),
                 Event::Closed(cause) => slot.close(Closed::Http3(cause)),
             }
+        }
+        // A client has one connection, and a server has no use for this.
+        if self.arrivals.is_none()
+            && let Some((&handle, slot)) = self.slots.iter().next()
+            && slot.status.borrow().offers_repair.is_none()
+            && let Some(offers) = self.endpoint.peek(handle).and_then(|it| it.peer_offers_repair())
+        {
+            slot.status.send_modify(|status| status.offers_repair = Some(offers));
         }
     }
 

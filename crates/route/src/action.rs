@@ -131,7 +131,7 @@ pub enum Verdict {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Why {
-    /// The mode allows no other protocol.
+    /// The mode, or the request itself, allows no other protocol.
     Forced,
     /// HTTP/3: the origin was hinted.
     Hint,
@@ -157,6 +157,8 @@ pub enum Why {
     Fallback,
     /// TCP: the host's stack may encrypt its ClientHello, and HTTP/3 would show the name.
     Ech,
+    /// TCP: HTTP/3 is kept for Fulmar edges, and this server is none.
+    NotAnEdge,
 }
 
 impl Why {
@@ -176,6 +178,7 @@ impl Why {
             Self::Trial => "tcp-trial",
             Self::Fallback => "fallback",
             Self::Ech => "ech",
+            Self::NotAnEdge => "not-an-edge",
         }
     }
 }

@@ -27,6 +27,9 @@ pub struct Config {
     pub mode: Mode,
     /// Hints, and origins forced on or off.
     pub origins: BTreeMap<Origin, Mode>,
+    /// HTTP/3 carries requests only to Fulmar edges, unless the mode allows nothing else. The
+    /// driver must then call `identified` for each QUIC connection, before `connected`.
+    pub edges_only: bool,
     /// The host has its own TCP stack, which resolves, pools and retries by itself.
     pub host_tcp: bool,
     /// The resolver may return HTTPS records, so it is worth asking even when the host's TCP
@@ -45,6 +48,7 @@ impl Default for Config {
         Self {
             mode: Mode::default(),
             origins: BTreeMap::new(),
+            edges_only: false,
             host_tcp: false,
             https_records: false,
             // Allows for a SYN that is lost four times.

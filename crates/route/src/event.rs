@@ -28,6 +28,8 @@ pub struct RequestInfo {
     pub may_expire: bool,
     /// When it may be sent again.
     pub retry: Retry,
+    /// Whether HTTP/3 is barred to it, whatever its origin's mode.
+    pub tcp_only: bool,
 }
 
 /// When a request is sent again after its connection was lost, though the server may have

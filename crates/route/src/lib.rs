@@ -34,7 +34,7 @@ pub use origin::{Origin, OriginError};
 pub use policy::{Arm, Policy, PolicyError};
 pub use reader::STREAM_WINDOW;
 pub use resume::Resume;
-pub use router::Router;
+pub use router::{Off, Router};
 pub use time::Time;
 
 /// Drops the byte order mark that some editors put before JSON.

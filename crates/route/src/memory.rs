@@ -14,6 +14,8 @@ const VERSION: u64 = 1;
 const MAX_ORIGINS: usize = 256;
 const MAX_NETWORKS: usize = 32;
 const MAX_PATHS: usize = 512;
+/// Trades one wasted handshake against how late a newly deployed edge is found.
+const NO_EDGE_FOR: Duration = Duration::from_secs(86_400);
 
 /// Why stored state could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +53,8 @@ pub(crate) struct NetworkNotes {
 #[serde(default)]
 pub(crate) struct PathNotes {
     pub(crate) hint: Option<PathHint>,
+    /// Whether the server was a Fulmar edge, and when that was seen.
+    pub(crate) identity: Option<(bool, Time)>,
     /// HTTP/3 failed where TCP worked.
     pub(crate) broken: Backoff,
     /// TCP won a comparison.
@@ -59,6 +63,18 @@ pub(crate) struct PathNotes {
     pub(crate) settled: Backoff,
     /// What HTTP/3 delivered at the last comparison, in bytes per second.
     pub(crate) quic_rate: u64,
+}
+
+impl PathNotes {
+    /// Whether the server was a Fulmar edge when last seen. `None` if it never was.
+    pub(crate) fn was_edge(&self) -> Option<bool> {
+        self.identity.map(|(is_edge, _)| is_edge)
+    }
+
+    /// Whether it has lately been seen to be some other server.
+    pub(crate) fn is_no_edge(&self, now: Time) -> bool {
+        matches!(self.identity, Some((false, seen)) if (seen..seen + NO_EDGE_FOR).contains(&now))
+    }
 }
 
 /// What the last QUIC connection to an origin on this network measured.

@@ -66,7 +66,9 @@ impl Network {
         self.kind
     }
 
-    pub(crate) fn key(&self) -> &str {
+    /// Its name in stored state: its kind, and the hash.
+    #[doc(hidden)]
+    pub fn key(&self) -> &str {
         &self.key
     }
 }

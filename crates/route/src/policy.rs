@@ -118,6 +118,11 @@ impl Policy {
         Ok(Self(document))
     }
 
+    /// Whether it puts every request on TCP.
+    pub fn kills(&self) -> bool {
+        self.0.kill
+    }
+
     /// The arm of an install, for a host in lower case.
     pub fn arm(&self, install_id: &str, host: &str, network: NetworkKind) -> Arm {
         let Self(document) = self;

@@ -1,6 +1,7 @@
 //! The router: takes events, hands each to its origin's [`Site`], and queues the actions.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use http::{HeaderMap, StatusCode};
 
@@ -14,6 +15,18 @@ use crate::{
 
 /// Unused sites are kept for their measurements and lookups, up to this many.
 const MAX_UNUSED_SITES: usize = 64;
+
+/// Why no request to a host may use HTTP/3, whatever its mode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Off {
+    /// The app has switched it off.
+    Disabled,
+    /// The policy says `kill`.
+    Killed,
+    /// The policy puts this install in the `tcp` arm, for this host and network.
+    TcpArm,
+}
 
 /// Chooses a connection for each request. After any call, drain [`Self::poll_action`] and set a
 /// timer for [`Self::poll_timeout`].
@@ -59,6 +72,20 @@ impl Router {
         self.each_site(now, |site, _| site.retire_all());
     }
 
+    /// The same, and the handshakes in progress start again.
+    pub fn evict_connections(&mut self, now: Time) {
+        self.each_site(now, Site::evict_connections);
+    }
+
+    /// Why `host`, in lower case, is in [`Arm::Tcp`], if it is.
+    pub fn why_off(&self, host: &str) -> Option<Off> {
+        match self.cx.arm(host) {
+            _ if !self.cx.enabled => Some(Off::Disabled),
+            _ if self.cx.policy.kills() => Some(Off::Killed),
+            arm => (arm == Arm::Tcp).then_some(Off::TcpArm),
+        }
+    }
+
     /// The arm that a request to `host`, in lower case, would be in.
     pub fn arm(&self, host: &str) -> Arm {
         self.cx.arm(host)
@@ -77,6 +104,11 @@ impl Router {
     /// How good the current network is.
     pub fn quality(&self) -> Quality {
         self.cx.network_notes().quality
+    }
+
+    /// The driver has urgent news of its own to store, so `Save` is raised as for the router's.
+    pub fn save_soon(&mut self) {
+        self.cx.save(true);
     }
 
     /// The memory, if it has changed since the last snapshot.
@@ -119,6 +151,13 @@ impl Router {
         let (site, serial) = (self.site_for(origin, scope), self.cx.next_serial());
         self.on(now, site, |site, _| site.submit(now, serial, None));
         RequestId { site, serial }
+    }
+
+    /// Opens HTTP/3 to `origin` ahead of any request, if one would use it. The handshake starts at
+    /// `guess` without waiting for the lookup, and carries nothing unless the lookup agrees.
+    pub fn warm_up(&mut self, now: Time, origin: &Origin, scope: Scope, guess: Option<IpAddr>) {
+        let site = self.site_for(origin, scope);
+        self.on(now, site, |site, cx| site.warm_up(cx, guess));
     }
 
     /// The caller gave up. The driver stops the attempt itself.
@@ -188,7 +227,12 @@ impl Router {
 
     /// A QUIC connection can carry requests in 0-RTT.
     pub fn early_data_ready(&mut self, now: Time, conn: ConnId) {
-        self.on(now, conn.site, |site, _| site.early_data_ready(conn.serial));
+        self.on(now, conn.site, |site, cx| site.early_data_ready(cx, conn.serial));
+    }
+
+    /// A QUIC connection's server has shown whether it is a Fulmar edge.
+    pub fn identified(&mut self, now: Time, conn: ConnId, is_edge: bool) {
+        self.on(now, conn.site, |site, cx| site.identified(cx, conn.serial, is_edge));
     }
 
     /// A handshake is over. The connection carries up to `streams` requests at once.

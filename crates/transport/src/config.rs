@@ -198,6 +198,21 @@ impl Config {
         self
     }
 
+    /// Takes out one of the address tokens that `server` has handed out, to be used later.
+    pub fn take_token(&self, server: &str) -> Option<Vec<u8>> {
+        self.tokens.take_one(server)
+    }
+
+    /// Puts one back, for the next connection to `server`.
+    pub fn add_token(&self, server: &str, token: Vec<u8>) {
+        self.tokens.add(server, token.into());
+    }
+
+    /// Starts again with no tokens, and shares none with earlier clones or their connections.
+    pub fn forget_tokens(&mut self) {
+        self.tokens = TokenCache::default();
+    }
+
     /// Writes a qlog of each connection that a client opens to what `opener` returns.
     #[cfg(feature = "qlog")]
     pub fn qlog(mut self, opener: QlogOpener) -> Self {

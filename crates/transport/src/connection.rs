@@ -62,6 +62,7 @@ pub struct Connection {
     idle_timeout: Duration,
     last_heard: Option<Instant>,
     offer: Option<Offer>,
+    peer_offers_repair: Option<bool>,
     /// Whether datagrams that overtake the handshake are kept, which goes with copies.
     holds: bool,
     handshake: Handshake,
@@ -99,6 +100,7 @@ impl Connection {
             receiver: Receiver::default(),
             acks: AckSpacing::default(),
             offer: Offer::of(config),
+            peer_offers_repair: None,
             holds: config.copies,
             events: VecDeque::new(),
             closing: None,
@@ -159,6 +161,11 @@ impl Connection {
     /// The cipher suite that the server chose for this client.
     pub fn cipher_suite(&self) -> Option<rustls::CipherSuite> {
         self.engine.cipher_suite()
+    }
+
+    /// Whether the peer has offered any version of repair, wanted or not. `None` until it has said.
+    pub fn peer_offers_repair(&self) -> Option<bool> {
+        self.peer_offers_repair
     }
 
     /// When an authentic packet last arrived. Nothing sent since then has been acknowledged.
@@ -461,6 +468,7 @@ impl Quic for Connection {
     }
 
     fn set_peer_repair_offer(&mut self, offer: Option<u64>) {
+        self.peer_offers_repair = Some(offer.is_some());
         let offer = Offer::decode(offer.unwrap_or(0));
         if offer.is_some_and(|offer| offer.save_data) {
             self.lanes.iter_mut().for_each(|lane| lane.sender.stop_copies());

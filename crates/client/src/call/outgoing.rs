@@ -68,6 +68,7 @@ impl Outgoing {
             may_expire: self.uri.query().is_some()
                 || self.headers.contains_key(http::header::AUTHORIZATION),
             retry: options.retry,
+            tcp_only: options.tcp_only,
         }
     }
 

@@ -80,6 +80,18 @@ impl Conn {
         })
     }
 
+    /// Waits for the server's SETTINGS, which show whether it is a Fulmar edge.
+    pub(crate) async fn is_edge(&self) -> Result<bool, Failure> {
+        let mut status = self.0.net.status();
+        loop {
+            match (status.offers_repair, &status.closed) {
+                (Some(offers), _) => return Ok(offers),
+                (None, Some(cause)) => return Err(unreachable(&self.0.origin, cause)),
+                (None, None) => status = self.0.net.changed(&status).await,
+            }
+        }
+    }
+
     /// Waits until the connection takes no more requests.
     pub(crate) async fn going_away(&self) {
         let mut status = self.0.net.status();
@@ -108,6 +120,10 @@ impl Conn {
     /// Whether a request waits for the server to allow it a stream.
     pub(crate) fn is_full(&self) -> bool {
         self.0.net.waiting_requests() > 0
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.0.origin
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

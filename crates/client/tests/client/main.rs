@@ -1,6 +1,7 @@
 //! The client against a scripted server, over real sockets on loopback.
 
 mod certificates;
+mod controls;
 mod fallback;
 mod host;
 mod monitoring;
@@ -10,3 +11,4 @@ mod pauses;
 mod requests;
 mod server;
 mod state;
+mod warm_start;

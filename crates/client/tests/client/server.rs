@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fulmar::{Builder, Client, Mode, Protocol};
 use fulmar_net::Accepted;
-use fulmar_transport::{Config, Listener};
+use fulmar_transport::{Admission, Config, Listener};
 use http::Request;
 use http_body_util::BodyExt;
 use hyper::server::conn::{http1, http2};
@@ -37,6 +37,8 @@ pub(crate) struct Script {
     pub(crate) seen: Vec<Seen>,
     /// By QUIC, and by TCP.
     pub(crate) connections: [usize; 2],
+    /// For each QUIC handshake, whether it came with a valid address token.
+    pub(crate) tokens: Vec<bool>,
     /// Responses that the client stopped reading.
     pub(crate) abandoned: usize,
 }
@@ -87,6 +89,10 @@ impl Server {
     }
 
     pub(crate) async fn with(identity: Identity) -> Self {
+        Self::configured(identity, Config::default()).await
+    }
+
+    pub(crate) async fn configured(identity: Identity, config: Config) -> Self {
         let tls = |alpn: &[u8]| {
             #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
             let provider = rustls::crypto::ring::default_provider();
@@ -112,7 +118,12 @@ impl Server {
 
         let inner = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         tokio::spawn(server.clone().relay(udp.into(), inner.local_addr().unwrap()));
-        let listener = Listener::new(tls(b"h3"), Config::default().max_streams(STREAMS)).unwrap();
+        let listener = Listener::new(tls(b"h3"), config.max_streams(STREAMS)).unwrap();
+        let this = server.clone();
+        let listener = listener.admit(move |arrival| {
+            this.script().tokens.push(arrival.validated);
+            Admission::Accept
+        });
         let quic = fulmar_net::Server::new(listener, Default::default()).unwrap();
         quic.serve(inner, Some).unwrap();
         let this = server.clone();

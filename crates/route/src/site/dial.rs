@@ -1,6 +1,6 @@
 //! Racing: the addresses of one leg against each other (RFC 8305), and HTTP/3 against TCP.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::leg::Leg;
@@ -19,6 +19,8 @@ const STAGGER: Duration = Duration::from_millis(200);
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How long QUIC may go on trying after TCP has had its answer, be it yes or no.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
+/// How long a warm start may keep the radio busy while no request waits for it.
+const UNASKED_LIMIT: Duration = Duration::from_secs(5);
 
 /// The effort to open one connection on one leg.
 #[derive(Debug)]
@@ -29,6 +31,18 @@ struct Dial {
     launched: Option<(Time, Time)>,
     tried: Vec<SocketAddr>,
     failure: Option<Failure>,
+    /// It is a warm start that no request has wanted yet, so its failure counts for nothing.
+    unasked: bool,
+    guess: Option<Guess>,
+}
+
+/// A handshake with a stored address, which the lookup has yet to confirm.
+#[derive(Debug, Clone, Copy)]
+struct Guess {
+    conn: u64,
+    address: IpAddr,
+    /// Set once the handshake is over.
+    streams: Option<usize>,
 }
 
 /// An origin's dials, and the lookups that they share.
@@ -87,13 +101,19 @@ impl Dials {
             self.lookups.drop_old(cx.now);
             self.lookups.drop_failed();
         }
-        self.dials[leg as usize].get_or_insert(Dial {
+        let deadline = cx.now + cx.config.connect_timeout;
+        let dial = self.dials[leg as usize].get_or_insert(Dial {
             started: cx.now,
-            deadline: cx.now + cx.config.connect_timeout,
+            deadline,
             launched: None,
             tried: Vec::new(),
             failure: None,
+            unasked: false,
+            guess: None,
         });
+        if std::mem::take(&mut dial.unasked) {
+            (dial.started, dial.deadline) = (cx.now, deadline);
+        }
     }
 
     /// Ends a dial, and says when it had started.
@@ -124,8 +144,9 @@ impl Dials {
         let from = quic.launched.map_or(quic.started, |(first, _)| first);
         let notes = notes.path(cx);
         let lately_broken = notes.broken != Default::default();
+        let unlikely = lately_broken || (cx.config.edges_only && notes.was_edge() == Some(false));
         let head_start = match notes.hint {
-            _ if lately_broken || cx.network_notes().udp_doubtful => Duration::ZERO,
+            _ if unlikely || cx.network_notes().udp_doubtful => Duration::ZERO,
             // The floor leaves room for the handshake's own arithmetic on a short path.
             Some(hint) => (hint.rtt() * 3 / 2).clamp(HEAD_START / 2, HEAD_START * 4),
             None => HEAD_START,
@@ -237,16 +258,82 @@ impl Dials {
     }
 }
 
+/// A warm start.
+impl Dials {
+    pub(super) fn warm_up(
+        &mut self,
+        cx: &mut Context,
+        pool: &mut Pool,
+        notes: &Notes,
+        plan: &Plan,
+        guess: Option<IpAddr>,
+    ) {
+        self.start(cx, Leg::Quic);
+        self.hurry_quic(cx.now + UNASKED_LIMIT);
+        // Only the origin's own lookup can confirm an address.
+        let target = plan.targets.first().filter(|target| target.host == self.origin.host());
+        let guess = target.zip(guess).filter(|(it, _)| self.lookups.addresses(cx, it).is_none());
+        if let Some((target, address)) = guess {
+            let to = (target.clone(), SocketAddr::new(address, target.port));
+            self.launch(cx, pool, notes, plan.arm, Leg::Quic, Some(to));
+        }
+        let Some(dial) = &mut self.dials[Leg::Quic as usize] else { return };
+        dial.unasked = true;
+        let guess = guess.zip(pool.handshakes(Leg::Quic).pop());
+        dial.guess = guess.map(|((_, address), conn)| Guess { conn, address, streams: None });
+    }
+
+    pub(super) fn is_unasked(&self, leg: Leg) -> bool {
+        self.dials[leg as usize].as_ref().is_some_and(|dial| dial.unasked)
+    }
+
+    fn guess(&mut self, conn: u64) -> Option<&mut Guess> {
+        self.dials[Leg::Quic as usize].as_mut()?.guess.as_mut().filter(|guess| guess.conn == conn)
+    }
+
+    pub(super) fn is_guess(&mut self, conn: u64) -> bool {
+        self.guess(conn).is_some()
+    }
+
+    /// Whether a connection that is ready must wait for [`Self::check_guess`].
+    pub(super) fn holds_back(&mut self, conn: u64, streams: usize) -> bool {
+        self.guess(conn).map(|guess| guess.streams = Some(streams)).is_some()
+    }
+
+    /// Judges the guess once the lookup has answered. Returns a connection that is no longer held
+    /// back, and its streams.
+    pub(super) fn check_guess(
+        &mut self,
+        cx: &mut Context,
+        pool: &mut Pool,
+    ) -> Option<(u64, usize)> {
+        let dial = self.dials[Leg::Quic as usize].as_mut()?;
+        let guess = dial.guess?;
+        let addresses = self.lookups.addresses(cx, &Target::of(&self.origin))?.unwrap_or_default();
+        dial.guess = None;
+        // The resolver's first choice starts at once, as it would have with no guess.
+        if addresses.first() != Some(&guess.address) {
+            dial.launched = None;
+        }
+        if addresses.contains(&guess.address) {
+            return Some((guess.conn, guess.streams?));
+        }
+        dial.failure = None;
+        pool.close(cx, guess.conn);
+        None
+    }
+}
+
 impl Dial {
     fn timed_out(&self, origin: &Origin, leg: Leg) -> Failure {
         let name = ["HTTP/3", "TCP"][leg as usize];
         let seconds = (self.deadline - self.started).as_secs_f32();
         match self.launched {
-            Some(_) => Failure::new(
+            Some(_) if self.guess.is_none() => Failure::new(
                 FailureKind::ConnectTimeout,
                 format!("no answer from {origin} over {name} in {seconds:.1} s"),
             ),
-            None => Failure::new(
+            _ => Failure::new(
                 FailureKind::Dns,
                 format!("cannot resolve {}: no answer in {seconds:.1} s", origin.host()),
             ),

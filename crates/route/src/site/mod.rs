@@ -19,6 +19,8 @@ mod retry;
 mod switching;
 mod traffic;
 
+use std::net::IpAddr;
+
 use http::{HeaderMap, StatusCode};
 
 use self::black_hole::{Finding, LAST_HOPE, Watch};
@@ -310,11 +312,28 @@ impl Site {
 impl Site {
     pub(crate) fn resolved(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         serial: u64,
         answer: Result<Resolution, String>,
     ) {
         self.dials.resolved(cx, serial, answer);
+        if let Some((conn, streams)) = self.dials.check_guess(cx, &mut self.traffic.pool) {
+            self.connected(cx, conn, Protocol::Http3, streams);
+        }
+    }
+
+    pub(crate) fn warm_up(&mut self, cx: &mut Context, guess: Option<IpAddr>) {
+        let plan = self.plan(cx);
+        let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
+        if uses_quic && !cx.data_saver && self.is_unused() {
+            self.dials.warm_up(cx, &mut self.traffic.pool, &self.notes, &plan, guess);
+        }
+    }
+
+    pub(crate) fn identified(&mut self, cx: &mut Context, serial: u64, is_edge: bool) {
+        if self.traffic.pool.get(serial).is_some() {
+            self.notes.identify(cx, is_edge);
+        }
     }
 
     /// Starts, steps and stops the dials. Returns whether one failed.
@@ -355,8 +374,12 @@ impl Site {
     }
 
     fn fail_dial(&mut self, cx: &mut Context, plan: &Plan, leg: Leg, failure: &Failure) {
+        let unasked = self.dials.is_unasked(leg);
         let Some(started) = self.stop_dial(cx, leg) else { return };
         self.dials.doubt_addresses();
+        if unasked {
+            return;
+        }
         // Requests that wait for a second connection can still use the first.
         let has_open = self.traffic.pool.has_open(leg);
         if has_open {
@@ -383,8 +406,11 @@ impl Site {
         }
     }
 
-    pub(crate) fn early_data_ready(&mut self, serial: u64) {
-        self.traffic.pool.early_data_ready(serial);
+    pub(crate) fn early_data_ready(&mut self, cx: &Context, serial: u64) {
+        let may_be_other = cx.config.edges_only && self.notes.path(cx).was_edge() != Some(true);
+        if !may_be_other && !self.dials.is_guess(serial) {
+            self.traffic.pool.early_data_ready(serial);
+        }
     }
 
     pub(crate) fn connected(
@@ -398,6 +424,9 @@ impl Site {
         else {
             return;
         };
+        if self.dials.holds_back(serial, streams) {
+            return;
+        }
         conn.open(cx.now, protocol, streams);
         let (leg, handshake) = (conn.leg, conn.setup.handshake);
         match leg {
@@ -442,6 +471,13 @@ impl Site {
 
     pub(crate) fn retire_all(&mut self) {
         self.traffic.pool.retire_all();
+    }
+
+    pub(crate) fn evict_connections(&mut self, cx: &mut Context) {
+        self.retire_all();
+        for leg in [Leg::Quic, Leg::Tcp] {
+            self.stop_dial(cx, leg);
+        }
     }
 
     /// Gives up the QUIC connections that were made under other settings.

@@ -49,6 +49,11 @@ impl Notes {
         *hint = Some(PathHint::new(report.rtt, send_rate, report.loss));
     }
 
+    pub(super) fn identify(&self, cx: &mut Context, is_edge: bool) {
+        cx.save(!is_edge);
+        self.edit_path(cx).identity = Some((is_edge, cx.now));
+    }
+
     /// The alternatives that hold here and now, best first.
     pub(super) fn alternatives<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Target> {
         let holding = cx.memory.origins.get(&self.key).into_iter().flatten().filter(|it| {

@@ -69,6 +69,9 @@ impl Plan {
             Mode::Http3Only => Choice::QuicOnly,
             _ if targets.is_empty() => Choice::TcpOnly(Why::Undiscovered),
             _ if cx.config.host_tcp && lookups.offers_ech() => Choice::TcpOnly(Why::Ech),
+            _ if cx.config.edges_only && notes.is_no_edge(cx.now) => {
+                Choice::TcpOnly(Why::NotAnEdge)
+            }
             _ if notes.broken.holds(cx.now) => Choice::TcpFirst(Why::Broken),
             _ if notes.tcp_faster.holds(cx.now) => Choice::TcpFirst(Why::Faster),
             _ => Choice::Race,

@@ -24,6 +24,7 @@ pub(super) struct Request {
     pub(super) one_shot: bool,
     may_expire: bool,
     retry: Retry,
+    pub(super) tcp_only: bool,
     pub(super) queued: Time,
     pub(super) attempts: u32,
     pub(super) retries: Retries,
@@ -63,6 +64,7 @@ impl Request {
             one_shot: false,
             may_expire: false,
             retry: Retry::default(),
+            tcp_only: false,
             queued: now,
             attempts: 0,
             retries: Retries::default(),
@@ -74,13 +76,14 @@ impl Request {
     }
 
     pub(super) fn of(now: Time, info: &RequestInfo) -> Self {
-        let RequestInfo { has_body, one_shot, may_expire, retry, .. } = *info;
+        let RequestInfo { has_body, one_shot, may_expire, retry, tcp_only, .. } = *info;
         Self {
             method: info.method.clone(),
             has_body,
             one_shot,
             may_expire,
             retry,
+            tcp_only,
             ..Self::new(now, Kind::Caller)
         }
     }

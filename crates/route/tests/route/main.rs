@@ -2,6 +2,7 @@
 
 mod chaos;
 mod discovery;
+mod edges;
 mod fallback;
 mod offline;
 mod pauses;
@@ -9,4 +10,5 @@ mod pool;
 mod racing;
 mod server;
 mod switching;
+mod warm_start;
 mod world;

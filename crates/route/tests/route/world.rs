@@ -31,6 +31,7 @@ pub(crate) struct Net {
     pub(crate) no_route: [bool; 2],
     pub(crate) loss: f64,
     pub(crate) dns: Result<Resolution, String>,
+    pub(crate) dns_delay: Duration,
 }
 
 impl Default for Net {
@@ -47,6 +48,7 @@ impl Default for Net {
             no_route: [false; 2],
             loss: 0.0,
             dns,
+            dns_delay: Duration::ZERO,
         }
     }
 }
@@ -92,6 +94,8 @@ pub(crate) struct World {
     pub(crate) demoted: usize,
     pub(crate) urgent_saves: usize,
     flights: BTreeMap<Attempt, Flight>,
+    /// Slow lookups, and when each is answered.
+    lookups: Vec<(Duration, LookupId)>,
 }
 
 impl World {
@@ -114,6 +118,7 @@ impl World {
             demoted: 0,
             urgent_saves: 0,
             flights: BTreeMap::new(),
+            lookups: Vec::new(),
         }
     }
 
@@ -137,6 +142,7 @@ impl World {
             one_shot: spec.one_shot,
             may_expire: spec.may_expire,
             retry: spec.retry,
+            tcp_only: false,
         };
         let (id, began) = (self.router.submit(self.now(), &info), self.elapsed);
         let sends = Vec::new();
@@ -259,6 +265,11 @@ impl World {
 
     pub(crate) fn tick(&mut self) {
         self.elapsed += TICK;
+        while self.lookups.first().is_some_and(|&(due, _)| due <= self.elapsed) {
+            let (_, lookup) = self.lookups.remove(0);
+            self.router.resolved(self.now(), lookup, self.net.dns.clone());
+            self.obey();
+        }
         for id in self.conns.keys().copied().collect::<Vec<_>>() {
             self.tick_connection(id);
         }
@@ -308,6 +319,9 @@ impl World {
                 false if self.server.http1 => (Protocol::Http1, 1),
                 false => (Protocol::Http2, self.server.streams),
             };
+            if conn.quic {
+                self.router.identified(now, id, self.server.loss_tolerant);
+            }
             self.router.connected(now, id, protocol, streams);
         }
         self.obey();
@@ -400,6 +414,9 @@ impl World {
         let now = self.now();
         while let Some(action) = self.router.poll_action() {
             match action {
+                Action::Resolve { lookup, .. } if !self.net.dns_delay.is_zero() => {
+                    self.lookups.push((self.elapsed + self.net.dns_delay, lookup))
+                }
                 Action::Resolve { lookup, .. } => {
                     self.router.resolved(now, lookup, self.net.dns.clone())
                 }

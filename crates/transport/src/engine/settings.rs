@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use noq_proto::congestion::{Bbr3Config, ControllerFactory, CubicConfig, NewRenoConfig};
 use noq_proto::crypto::rustls::QuicServerConfig;
-use noq_proto::{MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, TransportConfig};
+use noq_proto::{
+    MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, TokenStore, TransportConfig,
+};
 
 use super::gate::Gates;
 use crate::config::{Config, Congestion};
@@ -64,11 +66,21 @@ pub(crate) struct TokenCache(Arc<TokenMemoryCache>);
 /// packets, and fails hard on one that doesn't fit (RUSTSEC-2026-0524).
 pub(super) const MAX_TOKEN: usize = 768;
 
-impl noq_proto::TokenStore for TokenCache {
-    fn insert(&self, server_name: &str, token: bytes::Bytes) {
+impl TokenCache {
+    pub(crate) fn add(&self, server_name: &str, token: bytes::Bytes) {
         if token.len() <= MAX_TOKEN {
             self.0.insert(server_name, token);
         }
+    }
+
+    pub(crate) fn take_one(&self, server_name: &str) -> Option<Vec<u8>> {
+        self.take(server_name).map(|token| token.to_vec())
+    }
+}
+
+impl TokenStore for TokenCache {
+    fn insert(&self, server_name: &str, token: bytes::Bytes) {
+        self.add(server_name, token);
     }
 
     fn take(&self, server_name: &str) -> Option<bytes::Bytes> {
