@@ -1,46 +1,61 @@
-//! Lets a client's first choice of key exchange stand.
+//! Takes the post-quantum key exchange wherever a client has it, and else the client's first choice.
 //!
 //! rustls ranks P-384 above X25519 and P-256, and asks any client that merely lists it to start
-//! again. Browsers list it and send a key for X25519, so each would lose a round trip and all 0-RTT.
-//! rustls has no setting for this, and QUIC's configuration is fixed before the hello is read. But
-//! it asks for a certificate and then picks the group within one call, so the first can tell the
-//! second through the thread.
+//! again. Older browsers list it and send a key for X25519, so each would lose a round trip and all
+//! 0-RTT. rustls has no setting for this, and QUIC's configuration is fixed before the hello is
+//! read. But it asks for a certificate and then picks the group within one call, so the first can
+//! tell the second through the thread.
 
 use std::cell::Cell;
 
+use fulmar_tls::X25519MLKEM768;
 use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
-use rustls::crypto::{ActiveKeyExchange, SupportedKxGroup};
+use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SupportedKxGroup};
 use rustls::server::ClientHello;
 use rustls::{NamedGroup, ProtocolVersion};
 
 thread_local! {
-    static OFFER_P384: Cell<bool> = const { Cell::new(true) };
+    /// The group that rustls is not to pick for the hello that it is reading.
+    static WITHHELD: Cell<Option<NamedGroup>> = const { Cell::new(None) };
 }
+
+static HYBRID: Optional = Optional(X25519MLKEM768);
+static P384: Optional = Optional(SECP384R1);
 
 pub(crate) fn groups() -> Vec<&'static dyn SupportedKxGroup> {
-    vec![&P384, X25519, SECP256R1]
+    vec![&HYBRID, &P384, X25519, SECP256R1]
 }
 
-/// Keeps P-384 for this hello if it is the client's first choice among our groups, or if `insist`.
-pub(crate) fn consider(hello: &ClientHello<'_>, insist: bool) {
-    let ours = [NamedGroup::secp384r1, NamedGroup::X25519, NamedGroup::secp256r1];
-    let first = hello.named_groups().unwrap_or_default().iter().find(|group| ours.contains(group));
-    OFFER_P384.set(insist || first == Some(&NamedGroup::secp384r1));
+/// With `prefer_p384`, a client that lists P-384 gets nothing that ranks higher. Without, P-384 is
+/// kept only where it is the client's first choice of curve.
+pub(crate) fn consider(hello: &ClientHello<'_>, prefer_p384: bool) {
+    let listed = hello.named_groups().unwrap_or_default();
+    let curves = [P384.name(), X25519.name(), SECP256R1.name()];
+    let first_curve = listed.iter().copied().find(|group| curves.contains(group));
+    WITHHELD.set(match prefer_p384 {
+        true => listed.contains(&P384.name()).then(|| HYBRID.name()),
+        false => (first_curve != Some(P384.name())).then(|| P384.name()),
+    });
 }
 
+/// A group that can be withheld.
 #[derive(Debug)]
-struct P384;
+struct Optional(&'static dyn SupportedKxGroup);
 
-impl SupportedKxGroup for P384 {
+impl SupportedKxGroup for Optional {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, rustls::Error> {
-        SECP384R1.start()
+        self.0.start()
+    }
+
+    fn start_and_complete(&self, share: &[u8]) -> Result<CompletedKeyExchange, rustls::Error> {
+        self.0.start_and_complete(share)
     }
 
     fn name(&self) -> NamedGroup {
-        NamedGroup::secp384r1
+        self.0.name()
     }
 
-    fn usable_for_version(&self, _: ProtocolVersion) -> bool {
-        OFFER_P384.get()
+    fn usable_for_version(&self, version: ProtocolVersion) -> bool {
+        self.0.usable_for_version(version) && WITHHELD.get() != Some(self.name())
     }
 }

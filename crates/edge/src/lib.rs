@@ -8,6 +8,7 @@
 mod access_log;
 mod admin;
 mod body;
+mod compression;
 pub mod config;
 mod connection_id;
 mod error;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use fulmar_tls::provider;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -15,13 +16,8 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::config::{self, Host};
 use crate::error::Error;
-use crate::key_exchange;
 use crate::names::Names;
-
-#[expect(deprecated, reason = "rustls deprecates ring for its lack of post-quantum key exchange")]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
+use crate::{compression, key_exchange};
 
 fn tls_error(error: impl std::fmt::Display) -> Error {
     Error::system("set up TLS", error)
@@ -133,11 +129,13 @@ impl Sessions {
         early_data: bool,
     ) -> Result<(Arc<ServerConfig>, Arc<ServerConfig>), Error> {
         let provider = CryptoProvider { kx_groups: key_exchange::groups(), ..provider() };
+        let chains = identities.by_host.len();
         let mut tcp = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(tls_error)?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(identities));
+        compression::offer(&mut tcp, chains);
         let mut quic = tcp.clone();
         quic.alpn_protocols = vec![fulmar_h3::ALPN.to_vec()];
         quic.session_storage = self.store.clone();
@@ -160,5 +158,7 @@ pub(crate) fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
     }
     let builder = ClientConfig::builder_with_provider(provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(tls_error)?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+    fulmar_tls::shape_hello(&mut config);
+    Ok(config)
 }

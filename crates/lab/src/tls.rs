@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use rcgen::{Certificate, CertificateParams, KeyPair};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider,
-    pki_types::PrivatePkcs8KeyDer, version::TLS13,
+    ClientConfig, RootCertStore, ServerConfig, pki_types::PrivatePkcs8KeyDer, version::TLS13,
 };
 
 /// The servers' name.
@@ -38,18 +37,14 @@ pub(crate) fn identity() -> (Certificate, KeyPair) {
     make().expect("the key and the name are constants")
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what Fulmar ships")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 /// A client that tries 0-RTT, with a ticket store of its own.
 pub(crate) fn client(roots: RootCertStore) -> Result<Arc<ClientConfig>, rustls::Error> {
-    let mut tls = ClientConfig::builder_with_provider(provider())
+    let mut tls = ClientConfig::builder_with_provider(fulmar_tls::provider().into())
         .with_protocol_versions(&[&TLS13])?
         .with_root_certificates(roots)
         .with_no_client_auth();
     tls.alpn_protocols = vec![fulmar_h3::ALPN.to_vec()];
+    fulmar_tls::shape_hello(&mut tls);
     tls.enable_early_data = true;
     Ok(Arc::new(tls))
 }
@@ -58,11 +53,12 @@ pub(crate) fn client(roots: RootCertStore) -> Result<Arc<ClientConfig>, rustls::
 pub(crate) fn server() -> Result<Arc<ServerConfig>, rustls::Error> {
     let (certificate, key) = identity();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-    let mut tls = ServerConfig::builder_with_provider(provider())
+    let mut tls = ServerConfig::builder_with_provider(fulmar_tls::provider().into())
         .with_protocol_versions(&[&TLS13])?
         .with_no_client_auth()
         .with_single_cert(vec![certificate.into()], key.into())?;
     tls.alpn_protocols = vec![fulmar_h3::ALPN.to_vec()];
+    tls.cert_compressors = vec![&fulmar_tls::Zlib];
     tls.max_early_data_size = u32::MAX;
     Ok(Arc::new(tls))
 }

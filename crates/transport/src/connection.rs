@@ -228,6 +228,9 @@ impl Connection {
         if handshaking && self.engine.is_false(wire.bytes) {
             return;
         }
+        if handshaking && engine::is_retry(wire.bytes) && self.handshake.follows_retry() {
+            self.lanes.first_mut().sender.on_retry();
+        }
         if handshaking && short && self.holds {
             return self.receiver.hold(wire);
         }

@@ -27,6 +27,7 @@ pub(crate) struct Handshake {
     /// When a client started, last heard from the server, or sent it a PING.
     quiet_since: Option<Instant>,
     heard: bool,
+    retried: bool,
     pings: u32,
 }
 
@@ -37,12 +38,19 @@ impl Handshake {
             stalls_at: now + STALLED,
             quiet_since: (side == Side::Client).then_some(now),
             heard: false,
+            retried: false,
             pings: 0,
         }
     }
 
     pub(crate) fn on_server_heard(&mut self, now: Instant) {
         (self.quiet_since, self.heard) = (Some(now), true);
+    }
+
+    /// Whether a genuine Retry is followed. Only a server's first word is (RFC 9000 §17.2.5.2), and
+    /// each datagram of a hello draws one.
+    pub(crate) fn follows_retry(&mut self) -> bool {
+        !self.heard && !std::mem::replace(&mut self.retried, true)
     }
 
     /// Whether a PING is to be sent now.

@@ -41,6 +41,7 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(signatures))
             .with_no_client_auth();
+        fulmar_tls::shape_hello(&mut config);
         config.resumption = Resumption::disabled();
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         config.enable_early_data = quic;

@@ -16,3 +16,4 @@ pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, TokenCache};
 #[cfg(feature = "qlog")]
 pub(crate) use tap::Plaintext;
 pub(crate) use tap::{Opened, Sealed, Shield};
+pub(crate) use unprotected::is_retry;

@@ -55,6 +55,11 @@ pub(super) fn plausible_len(datagram: &[u8]) -> usize {
     datagram.len()
 }
 
+/// Whether a datagram has the form of a Retry.
+pub(crate) fn is_retry(datagram: &[u8]) -> bool {
+    Long::parse(datagram).is_some_and(|header| header.is_retry())
+}
+
 /// Whether a datagram is a Retry that fails `is_valid_retry` (RFC 9001 §5.8), or a Version
 /// Negotiation that doesn't echo `first_id` (RFC 9000 §17.2.1), which only a client has, or that
 /// offers the version in use (§6.2).

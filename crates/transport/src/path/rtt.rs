@@ -108,6 +108,10 @@ impl Rtt {
         self.min() + (packet_time * 2).max(GRANULARITY * 3) + self.stalls.usual() / 2
     }
 
+    pub(crate) fn is_measured(&self) -> bool {
+        self.samples > 0
+    }
+
     pub(crate) fn min(&self) -> Duration {
         self.floors[0].min(self.floors[1])
     }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::packet::Space;
+use crate::path::Rtt;
 
 /// Datagrams that may wait to be copied. A handshake needs a handful, and so does a round trip of
 /// small messages.
@@ -43,9 +44,17 @@ pub(super) struct Copies {
 
 impl Copies {
     /// For a handshake, or a new path's validation. Nothing is known of the loss yet and everything
-    /// waits, so there are always three copies. Their spacing grows, to outlast a fade.
-    pub(super) fn add_vital(&mut self, original: Original, rtt: Duration) {
-        let due = [rtt + rtt / 8, rtt / 4, rtt / 16].map(|delay| original.sent + delay).to_vec();
+    /// waits, so two copies follow closely, and one more when the ACK is overdue. While the round
+    /// trip is a guess that one is left to the engine's timeout: on a slow link it would only stand
+    /// in the way of the next flight.
+    pub(super) fn add_vital(&mut self, original: Original, rtt: &Rtt) {
+        let (span, measured) = (rtt.smoothed(), rtt.is_measured());
+        let delays = [span + span / 8, span / 4, span / 16];
+        let due = delays
+            .iter()
+            .skip(usize::from(!measured))
+            .map(|&delay| original.sent + delay)
+            .collect();
         self.add(original, due);
     }
 

@@ -122,6 +122,14 @@ impl Sender {
         self.protection.forget(|space| space == Space::Data);
     }
 
+    /// The server kept nothing, and the engine sends it all again in new packets.
+    pub(crate) fn on_retry(&mut self) {
+        self.path.log.discard(Space::Initial);
+        self.path.log.discard(Space::Data);
+        self.forget(|_| true);
+        self.protection.crypto_sent = [0; 2];
+    }
+
     /// Gives up on the packets of these spaces.
     fn forget(&mut self, done: fn(Space) -> bool) {
         self.protection.forget(done);

@@ -38,7 +38,7 @@ pub(super) struct Protection {
     pub(super) encoder: Option<Encoder>,
     tail: Tail,
     /// How far the handshake data of the first two spaces has been sent.
-    crypto_sent: [u64; 2],
+    pub(super) crypto_sent: [u64; 2],
 }
 
 impl Protection {
@@ -85,7 +85,7 @@ impl Protection {
         if let Some(copies) = self.copies.as_mut().filter(|_| !vital.is_empty()) {
             // A 1-RTT packet that rides along arrives with these, so its own ACK is not waited for.
             let original = Original { bytes: datagram.to_vec(), packets: vital, sent: now };
-            copies.add_vital(original, path.rtt.smoothed());
+            copies.add_vital(original, &path.rtt);
         } else if let Some(Sealed { space: Space::Data, number, contents, .. }) = packets.last() {
             // On a clean path only what could be the last of its flight is worth keeping.
             let may_be_last = contents.fin || datagram.len() <= TINY || how.after_idle;

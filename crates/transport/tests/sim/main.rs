@@ -4,6 +4,7 @@ mod app;
 mod crowds;
 mod faults;
 mod handshake;
+mod hello;
 mod keep_alive;
 mod measure;
 mod mtu;

@@ -52,7 +52,8 @@ pub(crate) struct Cell {
 
 pub(crate) fn cell(network: &Network, config: &Config, workload: Workload, trials: u64) -> Cell {
     let trial = |seed| {
-        let mut world = World::start(network, seed, config, workload);
+        let mut world = World::light(network, seed);
+        world.join(config, workload);
         let time = world
             .try_finish()
             .map_or(f64::INFINITY, |t| t.div_duration_f64(network.floor(workload)));
@@ -97,7 +98,7 @@ impl Sharing {
 
 /// Flows start 2 s apart, and are measured from 2 s after the last.
 pub(crate) fn share(network: &Network, configs: &[Config], seed: u64, seconds: u64) -> Sharing {
-    let mut world = World::new(network, seed);
+    let mut world = World::light(network, seed);
     for config in configs {
         world.join(config, ENDLESS);
         world.run_for(ms(2000 + seed * 37 % 100));
@@ -113,7 +114,7 @@ pub(crate) fn gather(
     clients: usize,
     gap: u64,
 ) -> World {
-    let (mut world, mut rng) = (World::new(network, 0), Rng::new(0));
+    let (mut world, mut rng) = (World::light(network, 0), Rng::new(0));
     for _ in 0..clients {
         world.join(config, workload);
         world.run_for(ms(rng.below(gap)));

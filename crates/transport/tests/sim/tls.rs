@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
@@ -19,7 +20,7 @@ static CERTIFICATE: LazyLock<CertificateDer<'static>> = LazyLock::new(|| {
 
 /// A longer chain makes a handshake of more datagrams.
 pub(crate) fn server(chain_len: usize) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_provider(fulmar_tls::provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
@@ -33,20 +34,28 @@ pub(crate) fn server(chain_len: usize) -> Arc<ServerConfig> {
     Arc::new(config)
 }
 
+/// It offers what the shipped client does, so its hello fills two datagrams.
 pub(crate) fn client() -> Arc<ClientConfig> {
+    let mut config = client_with(fulmar_tls::provider());
+    fulmar_tls::shape_hello(&mut config);
+    Arc::new(config)
+}
+
+/// With no post-quantum key, each end's first flight is one datagram.
+pub(crate) fn light_client() -> Arc<ClientConfig> {
+    let kx_groups = rustls::crypto::ring::DEFAULT_KX_GROUPS.into();
+    Arc::new(client_with(CryptoProvider { kx_groups, ..fulmar_tls::provider() }))
+}
+
+fn client_with(provider: CryptoProvider) -> ClientConfig {
     let mut roots = RootCertStore::empty();
     roots.add(CERTIFICATE.clone()).unwrap();
-    let mut config = ClientConfig::builder_with_provider(provider())
+    let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
     config.enable_early_data = true;
     config.alpn_protocols = vec![b"test".to_vec()];
-    Arc::new(config)
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is what ships")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    config
 }

@@ -6,7 +6,9 @@ use crate::app::{Workload, download};
 use crate::world::{Network, World, ms};
 
 fn upload(network: &Network, bytes: u64) -> World {
-    World::start(network, 0, &Config::default(), Workload { up: bytes, ..download(1) })
+    let mut world = World::light(network, 0);
+    world.join(&Config::default(), Workload { up: bytes, ..download(1) });
+    world
 }
 
 #[test]

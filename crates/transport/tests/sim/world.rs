@@ -141,6 +141,7 @@ pub(crate) struct World {
     /// The last datagram that a client sent.
     pub(crate) last_sent: Vec<u8>,
     pub(crate) filter: Filter,
+    client_tls: fn() -> Arc<rustls::ClientConfig>,
     epoch: Instant,
     seed: u64,
     freezes: (f64, Duration),
@@ -156,11 +157,17 @@ impl World {
             up: Link::new(network.up.clone(), 2 * seed + 1),
             last_sent: Vec::new(),
             filter: Box::new(|_, _| true),
+            client_tls: tls::client,
             epoch: Instant::now(),
             seed,
             freezes: network.freezes,
             rng: Rng::new(seed),
         }
+    }
+
+    /// For measuring the sender, with as little handshake as there can be.
+    pub(crate) fn light(network: &Network, seed: u64) -> Self {
+        Self { client_tls: tls::light_client, ..Self::new(network, seed) }
     }
 
     /// One flow with the same settings at both ends, started.
@@ -187,7 +194,7 @@ impl World {
             server: host(Endpoint::server(listener, seed(1))),
             address: "198.51.100.1:50000".parse().unwrap(),
             config: config.clone(),
-            tls: tls::client(),
+            tls: (self.client_tls)(),
         });
     }
 

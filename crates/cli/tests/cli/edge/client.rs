@@ -35,16 +35,15 @@ pub(crate) fn fed() -> (http_body_util::channel::Sender<Bytes, Error>, Body) {
 }
 
 pub(crate) fn tls(site: &Site, protocol: &str) -> Arc<rustls::ClientConfig> {
-    tls_with(site, protocol, rustls::crypto::ring::DEFAULT_KX_GROUPS.into())
+    tls_with(site, protocol, fulmar_tls::provider().kx_groups)
 }
 
-#[expect(deprecated, reason = "rustls deprecates ring for its lack of post-quantum key exchange")]
 pub(crate) fn tls_with(
     site: &Site,
     protocol: &str,
     kx_groups: Vec<&'static dyn SupportedKxGroup>,
 ) -> Arc<rustls::ClientConfig> {
-    let provider = CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() };
+    let provider = CryptoProvider { kx_groups, ..fulmar_tls::provider() };
     let mut roots = rustls::RootCertStore::empty();
     roots.add(site.certificate.clone()).unwrap();
     let builder = rustls::ClientConfig::builder_with_provider(provider.into());

@@ -119,6 +119,7 @@ async fn chromium_fetches_from_the_edge() {
         let page = output(command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"));
         let page = String::from_utf8_lossy(&page);
         assert!(page.contains("true over h3"), "{}", &page[..page.floor_char_boundary(2000)]);
+        assert!(relay.saw_hybrid());
     });
     assert_eq!(repair.await, [0.0; 2]);
 }

@@ -56,26 +56,6 @@ async fn hosts_are_chosen_by_name_and_routes_by_longest_path() {
     }
 }
 
-#[tokio::test]
-async fn a_clients_first_key_exchange_stands_unless_p384_is_preferred() {
-    use rustls::HandshakeKind::{Full, FullWithHelloRetryRequest};
-    use rustls::crypto::ring::kx_group::{SECP384R1, X25519};
-    let site = Site::new();
-    for (prefer, groups, kind) in [
-        (false, [X25519, SECP384R1], Full),
-        (false, [SECP384R1, X25519], Full),
-        (true, [X25519, SECP384R1], FullWithHelloRetryRequest),
-    ] {
-        let edge =
-            site.configured_edge(&format!("[transport]\nprefer_p384 = {prefer}"), "root = 'www'");
-        let connector =
-            tokio_rustls::TlsConnector::from(client::tls_with(&site, "h2", groups.into()));
-        let stream = tokio::net::TcpStream::connect(edge.address).await.unwrap();
-        let stream = connector.connect("localhost".try_into().unwrap(), stream).await.unwrap();
-        assert_eq!(stream.get_ref().1.handshake_kind(), Some(kind));
-    }
-}
-
 #[test]
 fn a_self_signed_edge_serves_whoever_trusts_its_certificate() {
     let site = Site::new();
