@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fulmar_transport::{Admission, Config, Datagram, Listener, Side};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 
 use crate::app::download;
 use crate::tls;
@@ -92,6 +94,23 @@ fn the_datagrams_may_come_in_either_order_and_make_one_connection() {
             let time = ms(50) + world.finish();
             assert_eq!(round_trips(time), 2 + retries, "{admission:?} {order:?}: {time:?}");
             assert_eq!(world.server().endpoint.connections(), 1);
+        }
+    }
+}
+
+#[test]
+fn only_a_server_with_nothing_but_p256_asks_again_and_only_once() {
+    for (group, cold) in
+        [(fulmar_tls::X25519MLKEM768, 2), (SECP384R1, 2), (X25519, 2), (SECP256R1, 3)]
+    {
+        let provider = CryptoProvider { kx_groups: vec![group], ..fulmar_tls::provider() };
+        let listener = Listener::new(tls::server_with(provider, 1), Config::default()).unwrap();
+        let mut world = World::new(&Network::new(50.0, 50.0, ms(100)), 0);
+        world.add_flow(&Config::default(), listener);
+        for expected in [cold, 1] {
+            world.connect(0, download(2000));
+            assert_eq!(round_trips(world.finish()), expected, "{group:?}");
+            world.run_for(ms(500));
         }
     }
 }

@@ -20,7 +20,11 @@ static CERTIFICATE: LazyLock<CertificateDer<'static>> = LazyLock::new(|| {
 
 /// A longer chain makes a handshake of more datagrams.
 pub(crate) fn server(chain_len: usize) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(fulmar_tls::provider().into())
+    server_with(fulmar_tls::provider(), chain_len)
+}
+
+pub(crate) fn server_with(provider: CryptoProvider, chain_len: usize) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
