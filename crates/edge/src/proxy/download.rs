@@ -12,13 +12,18 @@ use hyper::body::Incoming;
 use crate::body::{BoxError, Patience};
 use crate::memory::{Account, Hold};
 
+/// An origin that is silent for this long is not filling its window. A shorter pause, as between a
+/// head and its body, must not make room for more responses than memory can hold.
+const LULL: Duration = Duration::from_secs(1);
+
 pub(super) struct Download {
     body: Incoming,
     patience: Patience,
+    lull: Patience,
     memory: Arc<Account>,
     /// The most that is read from the origin ahead of the client.
     window: u64,
-    /// `None` while the origin is waited for, as for most of an event stream's life.
+    /// `None` in a lull, as for most of an event stream's life.
     ahead: Option<Hold>,
     _load: Option<Arc<()>>,
 }
@@ -32,8 +37,9 @@ impl Download {
         patience: Duration,
         load: Option<Arc<()>>,
     ) -> Self {
-        let (patience, memory) = (Patience::new(patience), memory.clone());
-        let mut download = Self { body, patience, memory, window, ahead: None, _load: load };
+        let (patience, lull, memory) =
+            (Patience::new(patience), Patience::new(LULL), memory.clone());
+        let mut download = Self { body, patience, lull, memory, window, ahead: None, _load: load };
         download.count();
         download
     }
@@ -53,9 +59,12 @@ impl Body for Download {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        match polled {
-            Poll::Ready(Some(_)) if !self.body.is_end_stream() => self.count(),
-            _ => self.ahead = None,
+        let more = matches!(polled, Poll::Ready(Some(_))) && !self.body.is_end_stream();
+        match self.lull.watch(cx, if polled.is_ready() { Poll::Ready(more) } else { Poll::Pending })
+        {
+            Poll::Ready(Some(true)) => self.count(),
+            Poll::Ready(_) => self.ahead = None,
+            Poll::Pending => {}
         }
         self.patience.watch(cx, polled).map(|frame| match frame {
             Some(frame) => frame.map(|frame| frame.map_err(Into::into)),

@@ -137,6 +137,8 @@ async fn answer(
             let ((mut sender, body), chunk) = (fed(), Bytes::from(vec![0; 65_536]));
             tokio::spawn(async move {
                 let abandoned = Abandoned(notes);
+                // The head travels alone.
+                tokio::time::sleep(Duration::from_millis(100)).await;
                 while sender.send_data(chunk.clone()).await.is_ok() {
                     abandoned.0.produced.fetch_add(65_536, Relaxed);
                 }
