@@ -4,6 +4,7 @@
 //! An event only records a fact. [`Site::advance`] then works out what follows from all the facts,
 //! so the order in which events arrive can't leave a request stranded.
 
+mod balance;
 mod black_hole;
 mod dial;
 mod health;
@@ -16,6 +17,7 @@ mod plan;
 mod pool;
 mod request;
 mod retry;
+mod sharing;
 mod switching;
 mod traffic;
 
@@ -28,8 +30,10 @@ use self::dial::{Dials, GRACE};
 use self::health::Health;
 use self::leg::Leg;
 use self::notes::{Advertisement, Notes};
+use self::placing::Diversion;
 use self::plan::{Choice, Plan, Wants};
 use self::request::{Flight, Kind, Request};
+use self::sharing::{Shares, Sharing};
 use self::switching::Switching;
 use self::traffic::Traffic;
 use crate::context::Context;
@@ -45,15 +49,17 @@ pub(crate) struct Site {
     dials: Dials,
     health: Health,
     watch: Watch,
+    sharing: Sharing,
     switching: Switching,
     wake: Option<Time>,
 }
 
 impl Site {
     pub(crate) fn new(id: u64, origin: Origin, scope: Scope) -> Self {
-        let (health, watch, switching, wake) = Default::default();
+        let (health, watch, sharing, switching, wake) = Default::default();
         let (notes, dials) = (Notes::new(&origin), Dials::new(id, scope, origin.clone()));
-        Self { traffic: Traffic::new(id, origin), notes, dials, health, watch, switching, wake }
+        let traffic = Traffic::new(id, origin);
+        Self { traffic, notes, dials, health, watch, sharing, switching, wake }
     }
 
     pub(crate) fn serves(&self, origin: &Origin, scope: Scope) -> bool {
@@ -83,15 +89,24 @@ impl Site {
             pause::watch_readers(cx, &mut self.traffic);
             self.traffic.pool.expire(cx, self.traffic.rtt);
             let plan = self.plan(cx);
-            let Self { traffic, notes, watch, switching, .. } = self;
+            let Self { traffic, notes, watch, sharing, switching, .. } = self;
             let witnesses = watch.look(cx, traffic, &plan);
-            let doubtful = watch.is_uneasy(traffic);
-            let wants_rival = switching.compare(cx, traffic, notes, &plan, doubtful);
+            let shares = match switching.is_comparing() {
+                true => Shares::default(),
+                false => sharing.share(cx, traffic, notes, &plan),
+            };
+            let deferred = watch.is_uneasy(traffic) || sharing.is_measuring();
+            let wants_rival = switching.compare(cx, traffic, notes, &plan, deferred);
+            let diversion = match shares.balance {
+                _ if switching.is_diverting() => Diversion::All,
+                Some(balance) => Diversion::By(balance),
+                None => Diversion::None,
+            };
             let queued = traffic.queue().len();
-            let mut wants = placing::place_all(cx, traffic, &plan, switching.is_diverting());
+            let mut wants = placing::place_all(cx, traffic, &plan, diversion);
             let placed = traffic.queue().len() < queued;
             wants.quic |= witnesses.quic;
-            wants.tcp_now |= witnesses.tcp_now || wants_rival;
+            wants.tcp_now |= witnesses.tcp_now || wants_rival || shares.wants_tcp;
             // A dial that fails changes what its requests can do, and one that was just sent
             // must be watched.
             if !self.run_dials(cx, &plan, wants) && !placed {
@@ -105,6 +120,7 @@ impl Site {
     pub(crate) fn network_changed(&mut self, cx: &mut Context) {
         self.dials.network_changed();
         self.watch.network_changed();
+        self.sharing.network_changed();
         self.health = Health::default();
         self.switching.abandon(cx, &mut self.traffic);
         for leg in [Leg::Quic, Leg::Tcp] {
@@ -185,8 +201,12 @@ impl Site {
         let Some((request, _)) = self.traffic.current(attempt) else { return Verdict::Discard };
         let (verdict, resumable) =
             (request.take_head(cx.now, status, headers), request.is_resumable());
-        if verdict.is_ok() && self.traffic.begin_body(cx.now, serial) && flight.leg == Leg::Quic {
-            self.switching.quic_body_began(resumable);
+        let length = request.remaining().unwrap_or(0);
+        if verdict.is_ok() && self.traffic.begin_body(cx.now, serial) {
+            self.sharing.body_began(length);
+            if flight.leg == Leg::Quic {
+                self.switching.quic_body_began(resumable, length);
+            }
         }
         verdict.unwrap_or_else(|failure| {
             self.traffic.give_up(cx, serial, failure);
@@ -398,6 +418,7 @@ impl Site {
             Leg::Quic => self.health.quic_failed(cx, &self.notes, started),
             Leg::Tcp => {
                 self.watch.witness_failed(cx.now);
+                self.sharing.tcp_failed(cx.now);
                 self.switching.end(cx, &mut self.traffic);
                 if failure.kind != FailureKind::ConnectTimeout {
                     self.dials.hurry_quic(cx.now + GRACE);
@@ -506,6 +527,7 @@ impl Site {
         if report.unanswered < 2 && self.traffic.pool.get(serial).is_some_and(|it| it.is_open()) {
             self.traffic.rtt = report.rtt;
             self.watch.measure(report);
+            self.sharing.measure(report);
             self.switching.measure(report);
             self.notes.measure(cx, report);
         }

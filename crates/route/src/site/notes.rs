@@ -1,11 +1,15 @@
 //! One origin's part of the memory.
 
+use std::time::Duration;
+
 use http::HeaderMap;
 
 use crate::context::Context;
 use crate::discovery::{self, Target};
 use crate::memory::PathNotes;
 use crate::{Origin, PathHint, PathReport};
+
+const LONGEST_ON_TCP: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(super) struct Notes {
@@ -52,6 +56,17 @@ impl Notes {
     pub(super) fn identify(&self, cx: &mut Context, is_edge: bool) {
         cx.save(!is_edge);
         self.edit_path(cx).identity = Some((is_edge, cx.now));
+    }
+
+    /// TCP has clearly beaten HTTP/3's `quic_rate`, in bytes per second.
+    pub(super) fn prefer_tcp(&self, cx: &mut Context, quic_rate: f64) {
+        let now = cx.now;
+        cx.save(true);
+        let notes = self.edit_path(cx);
+        notes.tcp_faster.strike(now, LONGEST_ON_TCP);
+        (notes.settled, notes.quic_rate) = (Default::default(), quic_rate as u64);
+        // The plan that the rest of this pass works from is out of date.
+        cx.due(now + Duration::from_micros(1));
     }
 
     /// The alternatives that hold here and now, best first.

@@ -1,5 +1,6 @@
 //! Putting waiting requests on connections.
 
+use super::balance::Balance;
 use super::leg::Leg;
 use super::plan::{Choice, Plan, Wants};
 use super::request::Request;
@@ -10,20 +11,45 @@ use crate::{Action, Arm, Failure, FailureKind, Why};
 /// Requests behind this many that found no connection would find none either.
 const LOOKAHEAD: usize = 64;
 
-/// Sends each waiting request that has a connection, and fails each that never will. While
-/// `diverting`, GETs try TCP for a comparison.
+/// Which GETs go over TCP though HTTP/3 is there.
+#[derive(Debug)]
+pub(super) enum Diversion {
+    None,
+    /// For a comparison.
+    All,
+    /// Those that it would finish sooner.
+    By(Balance),
+}
+
+impl Diversion {
+    fn takes_next(&self, traffic: &Traffic) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::By(balance) => {
+                balance.favours_tcp() && traffic.pool.free_connection(Leg::Tcp, false).is_some()
+            }
+        }
+    }
+}
+
+/// Sends each waiting request that has a connection, and fails each that never will.
 pub(super) fn place_all(
     cx: &mut Context,
     traffic: &mut Traffic,
     plan: &Plan,
-    diverting: bool,
+    mut diversion: Diversion,
 ) -> Wants {
     let mut wants = Wants::default();
     let (mut next, mut unplaced) = (0, 0);
     while let Some(&serial) = traffic.queue().range(next..).next().filter(|_| unplaced < LOOKAHEAD)
     {
         next = serial + 1;
-        place(cx, traffic, plan, diverting, serial, &mut wants);
+        place(cx, traffic, plan, diversion.takes_next(traffic), serial, &mut wants);
+        let sent = traffic.get(serial).filter(|it| it.is_plain_get()).and_then(|it| it.flight);
+        if let (Diversion::By(balance), Some(flight)) = (&mut diversion, sent) {
+            balance.add_request(flight.leg);
+        }
         unplaced += usize::from(traffic.queue().contains(&serial));
     }
     // A request in 0-RTT has no more proof of a path than one that waits.

@@ -18,8 +18,8 @@ use crate::{Action, PathReport, Time, Why};
 
 /// Seconds of waiting, past and foreseen, that make a comparison worth its cost of about one.
 const STAKE: f64 = 12.0;
-/// The same against a stock sender under loss, which TCP often beats.
-const STAKE_UNDER_LOSS: f64 = 4.0;
+/// The same where TCP won the last time.
+const STAKE_AFTER_DEFEAT: f64 = 4.0;
 /// How many times HTTP/3's rate TCP must deliver. The gap is what prevents flapping.
 const MARGIN: f64 = 1.5;
 /// The same against a sender that tolerates loss, and so is rarely the cause.
@@ -33,17 +33,13 @@ const FIRST_PART: u64 = 320_000;
 const DWELL: Duration = Duration::from_secs(30);
 /// A comparison that finds too little to measure ends after this long.
 const LONGEST_COMPARISON: Duration = Duration::from_secs(15);
-const LONGEST_ON_TCP: Duration = Duration::from_secs(3600);
 const LONGEST_SETTLED: Duration = Duration::from_secs(6 * 3600);
-/// A shorter rest arrives sooner than a new request would.
-const WORTH_MOVING: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct Switching {
-    stock_under_loss: bool,
     loss_tolerant: bool,
-    /// Whether the last sizeable response on HTTP/3 could be shadowed.
-    resumable: bool,
+    /// Whether the last sizeable response on HTTP/3 was one to shadow.
+    shadowing: bool,
     not_before: Time,
     comparison: Option<Comparison>,
     /// The attempts, by request and number, that have had a shadow for the present part.
@@ -72,18 +68,18 @@ impl Comparison {
 
 impl Switching {
     pub(super) fn measure(&mut self, report: &PathReport) {
-        self.stock_under_loss = !report.loss_tolerant && report.loss >= 0.01;
         self.loss_tolerant = report.loss_tolerant;
     }
 
-    /// A sizeable body has begun on HTTP/3.
-    pub(super) fn quic_body_began(&mut self, resumable: bool) {
-        self.resumable = resumable;
+    /// A sizeable body has begun on HTTP/3. With no validator it has no "rest" to ask for, and
+    /// from a stock sender a short one loses little by going over TCP.
+    pub(super) fn quic_body_began(&mut self, resumable: bool, length: u64) {
+        self.shadowing = resumable && (self.loss_tolerant || length as f64 > BUDGET.1);
     }
 
-    /// With no validator there is no "rest" to ask for, so whole requests stand in for shadows.
+    /// Whether whole requests stand in for shadows.
     pub(super) fn is_diverting(&self) -> bool {
-        !self.resumable && self.comparison.is_some_and(|comparison| comparison.start.is_some())
+        !self.shadowing && self.comparison.is_some_and(|comparison| comparison.start.is_some())
     }
 
     pub(super) fn roll_meter(
@@ -103,7 +99,7 @@ impl Switching {
         }
     }
 
-    /// Starts, feeds and judges a comparison. None starts while the path is `doubtful`. Returns
+    /// Starts, feeds and judges a comparison. None starts while it is `deferred`. Returns
     /// whether a TCP connection is needed.
     pub(super) fn compare(
         &mut self,
@@ -111,7 +107,7 @@ impl Switching {
         traffic: &mut Traffic,
         notes: &Notes,
         plan: &Plan,
-        doubtful: bool,
+        deferred: bool,
     ) -> bool {
         if plan.choice != Choice::Race {
             self.abandon(cx, traffic);
@@ -121,7 +117,7 @@ impl Switching {
             return false;
         }
         self.roll_meter(cx, traffic, notes, Leg::Quic);
-        if self.comparison.is_none() && !doubtful {
+        if self.comparison.is_none() && !deferred {
             self.comparison = self.begin(cx, traffic, notes);
         }
         let Some(mut comparison) = self.comparison else { return false };
@@ -142,7 +138,9 @@ impl Switching {
                     comparison.unspent += std::mem::take(&mut comparison.held);
                     self.shadowed.clear();
                 }
-                self.cast_shadows(cx, traffic, plan, &mut comparison.unspent);
+                if self.shadowing {
+                    self.cast_shadows(cx, traffic, plan, &mut comparison.unspent);
+                }
                 self.comparison = Some(comparison);
                 cx.due(cx.now + Duration::from_millis(50));
             }
@@ -162,7 +160,7 @@ impl Switching {
         let backlog = backlog(traffic, Leg::Quic);
         let stake = meter.waited.as_secs_f64() + backlog as f64 / baseline.max(1.0);
         let lost_before = notes.tcp_faster.since > notes.settled.since;
-        let needed = if self.stock_under_loss || lost_before { STAKE_UNDER_LOSS } else { STAKE };
+        let needed = if lost_before { STAKE_AFTER_DEFEAT } else { STAKE };
         if backlog == 0 || stake < needed * if cx.data_saver { 4.0 } else { 1.0 } {
             return None;
         }
@@ -189,9 +187,9 @@ impl Switching {
             return Some(true);
         }
         let allowed = Duration::from_secs_f64(comparison.budget as f64 / bar);
-        // When the two only share what HTTP/3 had alone, the link is the limit.
+        // When the two only share what HTTP/3 had alone, the link is the limit. Far less is a stall.
         let shared = (comparison.rest_is_due(tcp) || tcp.time >= (allowed / 2).max(rtt * 4))
-            && tcp.rate() + beside < comparison.baseline * 1.2;
+            && (0.5..1.2).contains(&((tcp.rate() + beside) / comparison.baseline));
         (shared || tcp.time >= allowed || tcp.bytes >= comparison.budget).then_some(false)
     }
 
@@ -234,18 +232,17 @@ impl Switching {
     ) {
         self.end(cx, traffic);
         traffic.meters[Leg::Quic as usize].waited = Duration::ZERO;
+        if tcp_wins {
+            return notes.prefer_tcp(cx, quic_rate);
+        }
         let now = cx.now;
-        cx.save(tcp_wins);
         let notes = notes.edit_path(cx);
         notes.quic_rate = quic_rate as u64;
-        if tcp_wins {
-            notes.tcp_faster.strike(now, LONGEST_ON_TCP);
-            notes.settled = Default::default();
-            // The plan that the rest of this pass works from is out of date.
-            cx.due(now + Duration::from_micros(1));
-        } else {
-            notes.settled.strike(now, LONGEST_SETTLED);
-        }
+        notes.settled.strike(now, LONGEST_SETTLED);
+    }
+
+    pub(super) fn is_comparing(&self) -> bool {
+        self.comparison.is_some()
     }
 
     /// Stops a comparison that has run its course, and rests before the next.
@@ -290,29 +287,16 @@ fn review_tcp(cx: &mut Context, traffic: &Traffic, notes: &Notes) {
     }
 }
 
-/// The callers' metered bodies on a leg, and how much of each is to come.
-fn bodies(traffic: &Traffic, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
-    traffic.iter().filter_map(move |(serial, request)| {
-        request.awaited_flight().filter(|f| f.leg == leg && f.metered && request.has_caller())?;
-        Some((serial, request, request.remaining()?))
-    })
-}
-
 fn backlog(traffic: &Traffic, leg: Leg) -> u64 {
-    bodies(traffic, leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
+    traffic.bodies(leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
 }
 
 fn resumable_on_quic(traffic: &Traffic) -> Vec<(u64, u64)> {
-    let resumable = bodies(traffic, Leg::Quic)
-        .filter(|(_, request, remaining)| *remaining >= WORTH_MOVING && request.is_resumable());
-    resumable.map(|(serial, _, remaining)| (serial, remaining)).collect()
+    traffic.resumable_on_quic().map(|(serial, _, remaining)| (serial, remaining)).collect()
 }
 
 fn leave_quic(cx: &mut Context, traffic: &mut Traffic) {
     for (serial, _) in resumable_on_quic(traffic) {
-        // One that TCP has failed stays where it is.
-        if traffic.get(serial).is_some_and(|request| request.retries.setback.is_none()) {
-            traffic.requeue(cx, serial);
-        }
+        traffic.requeue(cx, serial);
     }
 }

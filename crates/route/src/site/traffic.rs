@@ -13,6 +13,8 @@ use crate::{Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, Reques
 
 /// Smaller bodies say more about the round trip than about the rate.
 const MIN_METERED: u64 = 8 * 1024;
+/// A shorter rest arrives sooner than a new request would.
+const WORTH_MOVING: u64 = 4096;
 /// The round-trip time to assume until one is measured.
 const FIRST_RTT: Duration = Duration::from_millis(100);
 
@@ -67,6 +69,23 @@ impl Traffic {
         }
         let on_it = self.iter().filter(|(_, it)| it.flight.is_some_and(|f| f.conn == conn));
         on_it.map(|(serial, _)| serial).collect()
+    }
+
+    /// The metered bodies that callers await on a leg, and how much of each is to come.
+    pub(super) fn bodies(&self, leg: Leg) -> impl Iterator<Item = (u64, &Request, u64)> {
+        self.iter().filter_map(move |(serial, it)| {
+            it.awaited_flight().filter(|f| f.leg == leg && f.metered && it.has_caller())?;
+            Some((serial, it, it.remaining()?))
+        })
+    }
+
+    /// Those on HTTP/3 whose rest is worth asking TCP for. One that TCP has failed is not.
+    pub(super) fn resumable_on_quic(&self) -> impl Iterator<Item = (u64, &Request, u64)> {
+        self.bodies(Leg::Quic).filter(|(_, request, remaining)| {
+            *remaining >= WORTH_MOVING
+                && request.is_resumable()
+                && request.retries.setback.is_none()
+        })
     }
 
     /// The requests on connections whose handshakes are not over.

@@ -9,6 +9,7 @@ mod pauses;
 mod pool;
 mod racing;
 mod server;
+mod sharing;
 mod switching;
 mod warm_start;
 mod world;

@@ -1,7 +1,7 @@
 use fulmar_route::*;
 
-use crate::server::{Spec, get};
-use crate::world::{RATE, World};
+use crate::server::get;
+use crate::world::{RATE, World, cost};
 
 fn on_quic(world: &World) -> Vec<bool> {
     world.calls.values().map(|call| call.sends.last().unwrap().0).collect()
@@ -11,34 +11,10 @@ fn switches(world: &World) -> usize {
     on_quic(world).windows(2).filter(|pair| pair[0] != pair[1]).count()
 }
 
-/// The time beside TCP alone, in percent.
-fn cost(count: usize, parallel: usize, spec: &Spec, network: fn(&mut World)) -> u128 {
-    let [ours, tcp] = [Mode::Http3, Mode::TcpOnly].map(|mode| {
-        let mut world = World::new(mode);
-        network(&mut world);
-        world.run(count, parallel, spec)
-    });
-    ours * 100 / tcp
-}
-
-fn stock_under_loss(world: &mut World) {
-    (world.net.udp, world.net.loss, world.server.loss_tolerant) = (RATE / 8.0, 0.05, false);
-}
-
 #[test]
 fn throttled_udp_is_left_in_the_first_download() {
     let percent = cost(20, 1, &get(2_000_000), |world| world.net.udp = RATE / 10.0);
     assert!(percent <= 106, "{percent}");
-}
-
-#[test]
-fn a_stock_sender_under_loss_is_left_for_its_tcp_whatever_the_workload() {
-    for (parallel, etag, most) in
-        [(16, true, 115), (1, true, 110), (16, false, 160), (1, false, 110)]
-    {
-        let percent = cost(320, parallel, &Spec { etag, ..get(45_000) }, stock_under_loss);
-        assert!(percent <= most, "{parallel} at a time, etag {etag}: {percent}");
-    }
 }
 
 #[test]
@@ -74,9 +50,10 @@ fn a_comparison_that_a_silence_cuts_short_is_soon_held_again() {
     let moments: [fn(&World) -> bool; 2] = [|w| w.tcp_dials() > 0, |w| w.shadow_bytes > 0];
     for has_come in moments {
         let mut world = World::new(Mode::Http3);
-        stock_under_loss(&mut world);
+        world.net.udp = RATE / 8.0;
         let id = world.submit(get(4_000_000));
         while !has_come(&world) {
+            assert!(world.pending > 0);
             world.tick();
         }
         world.net.link = 0.0;

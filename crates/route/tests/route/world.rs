@@ -21,6 +21,8 @@ pub(crate) const RATE: f64 = 800e3;
 #[derive(Debug, Clone)]
 pub(crate) struct Net {
     pub(crate) rtt: Duration,
+    /// What QUIC's reports add to it.
+    pub(crate) queue: Duration,
     /// Bytes per second: the link, and the most that UDP and TCP each get of it. Zero cuts off.
     pub(crate) link: f64,
     pub(crate) udp: f64,
@@ -40,6 +42,7 @@ impl Default for Net {
         let (rtt, link) = (Duration::from_millis(RTT as u64), RATE);
         Self {
             rtt,
+            queue: Duration::ZERO,
             link,
             udp: f64::MAX,
             tcp: f64::MAX,
@@ -447,7 +450,7 @@ impl World {
                     // The transport sends a PING after two round trips, and then two in each.
                     let half_trips = (silence.as_micros() * 2 / self.net.rtt.as_micros()) as u32;
                     let report = PathReport {
-                        rtt: self.net.rtt,
+                        rtt: self.net.rtt + self.net.queue,
                         min_rtt: self.net.rtt,
                         silence,
                         unanswered: half_trips.saturating_sub(5),
@@ -496,4 +499,14 @@ impl World {
     pub(crate) fn first_connection(&self) -> ConnId {
         *self.conns.keys().next().unwrap()
     }
+}
+
+/// The time beside TCP alone, in percent.
+pub(crate) fn cost(count: usize, parallel: usize, spec: &Spec, network: fn(&mut World)) -> u128 {
+    let [ours, tcp] = [Mode::Http3, Mode::TcpOnly].map(|mode| {
+        let mut world = World::new(mode);
+        network(&mut world);
+        world.run(count, parallel, spec)
+    });
+    ours * 100 / tcp
 }

@@ -1,0 +1,100 @@
+use fulmar_route::*;
+use http::Method;
+
+use crate::server::{Spec, get};
+use crate::world::{RATE, World, cost};
+
+/// Loss holds HTTP/3 to an eighth of the link, and does not slow TCP.
+fn beside_bbr(world: &mut World) {
+    (world.net.udp, world.net.loss, world.server.loss_tolerant) = (RATE / 8.0, 0.05, false);
+}
+
+fn beside_cubic(world: &mut World) {
+    beside_bbr(world);
+    world.net.tcp = RATE / 12.0;
+}
+
+fn world(network: fn(&mut World)) -> World {
+    let mut world = World::new(Mode::Http3);
+    network(&mut world);
+    world
+}
+
+fn on_tcp(world: &World) -> usize {
+    world.calls.values().filter(|call| !call.sends.last().unwrap().0).count()
+}
+
+#[test]
+fn a_stock_sender_under_loss_is_left_for_its_tcp_whatever_the_workload() {
+    for (parallel, etag, most) in
+        [(16, true, 115), (1, true, 110), (16, false, 160), (1, false, 110)]
+    {
+        let percent = cost(320, parallel, &Spec { etag, ..get(45_000) }, beside_bbr);
+        assert!(percent <= most, "{parallel} at a time, etag {etag}: {percent}");
+    }
+}
+
+#[test]
+fn one_screen_of_images_is_level_with_a_fast_tcp_and_well_ahead_of_a_slow_one() {
+    for parallel in [1, 5, 24] {
+        let [bbr, cubic] =
+            [beside_bbr, beside_cubic].map(|it| cost(24, parallel, &get(45_000), it));
+        assert!(bbr <= 110 && cubic <= 85, "{parallel} at a time: {bbr} and {cubic}");
+    }
+}
+
+#[test]
+fn no_image_is_fetched_twice_even_on_a_slow_link() {
+    let slow = |world: &mut World| (world.net.link, world.server.loss_tolerant) = (40e3, false);
+    for network in [beside_bbr, beside_cubic, slow] {
+        let mut world = world(network);
+        world.run(100, 5, &get(45_000));
+        assert_eq!((world.shadow_bytes, on_tcp(&world) > 0), (0, true));
+    }
+}
+
+#[test]
+fn a_clear_win_for_tcp_is_remembered_for_that_network_alone() {
+    let mut world = world(beside_bbr);
+    world.run(24, 5, &get(45_000));
+    let mut world = world.restart(Mode::Http3);
+    assert_eq!(world.fetch(get(45_000)).sends, [(false, Why::Faster)]);
+    world.change_network("other");
+    assert_eq!(world.fetch(get(45_000)).sends, [(true, Why::Hint)]);
+}
+
+#[test]
+fn without_loss_the_spare_connection_is_unused_and_is_not_opened_again() {
+    let mut world = world(|world| world.server.loss_tolerant = false);
+    world.run(24, 5, &get(45_000));
+    assert_eq!((world.tcp_dials(), on_tcp(&world)), (1, 0));
+    let mut world = world.restart(Mode::Http3);
+    world.run(24, 5, &get(45_000));
+    assert_eq!(world.tcp_dials(), 0);
+}
+
+#[test]
+fn small_calls_and_uploads_stay_on_http3() {
+    let mut world = world(beside_bbr);
+    world.run(50, 2, &get(2000));
+    world.run(10, 2, &Spec { method: Method::POST, ..get(45_000) });
+    assert_eq!(on_tcp(&world), 0);
+}
+
+#[test]
+fn a_lone_download_moves_only_if_the_link_has_no_queue() {
+    for (queue, moved) in [(0, 1), (100, 0)] {
+        let mut world = world(beside_bbr);
+        world.net.queue = std::time::Duration::from_millis(queue);
+        world.fetch(get(1_000_000));
+        assert_eq!(on_tcp(&world), moved);
+    }
+}
+
+#[test]
+fn a_tcp_that_is_refused_is_not_dialled_again_and_again() {
+    let mut world = world(beside_bbr);
+    world.net.tcp_refused = true;
+    world.run(24, 5, &get(45_000));
+    assert_eq!(world.tcp_dials(), 1);
+}
