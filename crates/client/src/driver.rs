@@ -105,6 +105,10 @@ impl Core {
                 state.order(attempt.request, Order::Wait);
                 state.touch(attempt.request, Stream::abort);
             }
+            Action::Recall(attempt) => {
+                state.touch(attempt.request, Stream::recall);
+                state.wake(attempt.request);
+            }
             Action::Demote(id) => state.touch(id, Stream::demote),
             Action::Finish(id) => state.order(id, Order::Finish),
             Action::Fail(id, failure) => state.order(id, Order::Fail(Error::from_failure(failure))),

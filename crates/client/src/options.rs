@@ -14,6 +14,7 @@ use crate::{Retry, lock};
 pub struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) stall_timeout: Option<Duration>,
+    pub(crate) host_timeout: Option<Duration>,
     pub(crate) max_redirects: u32,
     #[cfg(feature = "gzip")]
     pub(crate) gzip: bool,
@@ -28,6 +29,7 @@ impl Default for Options {
         Self {
             timeout: None,
             stall_timeout: Some(Duration::from_secs(60)),
+            host_timeout: None,
             max_redirects: 20,
             #[cfg(feature = "gzip")]
             gzip: true,
@@ -51,6 +53,13 @@ impl Options {
     /// most long polls.
     pub fn stall_timeout(mut self, limit: Option<Duration>) -> Self {
         self.stall_timeout = limit;
+        self
+    }
+
+    /// A stall timeout that the host keeps itself. A quiet connection is checked shortly before it.
+    #[doc(hidden)]
+    pub fn host_timeout(mut self, limit: Option<Duration>) -> Self {
+        self.host_timeout = limit;
         self
     }
 

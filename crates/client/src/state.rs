@@ -94,8 +94,12 @@ impl State {
     pub(crate) fn order(&mut self, id: RequestId, order: Order) {
         if let Some(slot) = self.slots.get_mut(&id) {
             slot.order = Some(order);
-            self.deferred.wakers.extend(slot.waker.take());
         }
+        self.wake(id);
+    }
+
+    pub(crate) fn wake(&mut self, id: RequestId) {
+        self.deferred.wakers.extend(self.slots.get_mut(&id).and_then(|slot| slot.waker.take()));
     }
 
     pub(crate) fn touch(&mut self, id: RequestId, touch: Touch) {

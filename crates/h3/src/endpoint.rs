@@ -237,10 +237,7 @@ impl Endpoint {
                 }
                 None
             }
-            transport::Event::Silent { silent_for, unanswered } => {
-                Some(Event::Silent { silent_for, unanswered })
-            }
-            transport::Event::Heard => Some(Event::Heard),
+            transport::Event::Silent { .. } | transport::Event::Heard => None,
             transport::Event::Closed(reason) => {
                 slot.state.with(quic).handle_closed();
                 let violation = slot.state.violation();

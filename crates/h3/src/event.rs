@@ -1,7 +1,5 @@
 //! What a connection tells the application.
 
-use std::time::Duration;
-
 use fulmar_transport::CloseReason;
 use http::Request;
 
@@ -23,15 +21,6 @@ pub enum Event {
     Writable(RequestId),
     /// The server takes no more requests on this connection.
     GoAway,
-    /// A response is due and the server has gone quiet, as the transport reports it.
-    Silent {
-        /// Time since anything arrived.
-        silent_for: Duration,
-        /// PINGs unanswered since then.
-        unanswered: u32,
-    },
-    /// Something arrived after [`Silent`](Self::Silent).
-    Heard,
     /// The connection ended. What had arrived can be read until it is released.
     Closed(Closed),
 }

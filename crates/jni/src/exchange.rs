@@ -49,6 +49,8 @@ impl Exchange {
         let retries = [Retry::IfIdempotent, Retry::IfUnacknowledged, Retry::Always];
         let retry = retries.get(message.number::<usize>()?).copied();
         options = options.retry(retry.unwrap_or_default());
+        let read_timeout = Duration::from_millis(message.number()?);
+        options = options.host_timeout(Some(read_timeout).filter(|limit| !limit.is_zero()));
         let request = request(&mut message, &Upload::default())?;
         while !message.is_empty() {
             options = options.tag(message.text()?, message.text()?);

@@ -21,4 +21,4 @@ pub use error::{Closed, ConnectError, Error, SendBodyError};
 pub use receiver::{PriorityHandle, Receiver};
 pub use sender::Sender;
 pub use server::{Accepted, Handshake, Inlet, Server};
-pub use shared::{Silence, Status};
+pub use shared::Status;

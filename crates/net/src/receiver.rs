@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use bytes::Bytes;
 use fulmar_h3::{self as h3, Code, Part, Priority};
@@ -68,9 +69,15 @@ impl Receiver {
         self.exchange.lease.act(|h3| h3.is_early(self.exchange.id))
     }
 
-    /// Whether this end's own message has yet to be acknowledged in full.
-    pub fn is_delivering(&self) -> bool {
-        self.exchange.lease.act(|h3| h3.is_delivering(self.exchange.id))
+    /// Whether the peer has acknowledged all of this end's own message, or wants no more of it.
+    pub fn is_delivered(&self) -> bool {
+        self.exchange.lease.act(|h3| h3.is_delivered(self.exchange.id))
+    }
+
+    /// On a client: when the server last acknowledged some of the request.
+    pub fn last_uptake(&self) -> Option<Instant> {
+        let Exchange { lease, id } = &*self.exchange;
+        lease.act(|h3| h3.stream(*id).and_then(|stream| h3.quic().last_uptake(stream)))
     }
 
     /// A way for a client to change the response's priority later.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fulmar_h3::{self as h3, Event, RequestId};
 use fulmar_transport::{self as transport, Handle};
@@ -27,19 +27,8 @@ pub struct Status {
     pub going_away: bool,
     /// Whether the server offers repair, as only Fulmar's edge does. `None` until its SETTINGS come.
     pub offers_repair: Option<bool>,
-    /// Set while a response is due and the server is quiet.
-    pub silent: Option<Silence>,
     /// Why it ended.
     pub closed: Option<Closed>,
-}
-
-/// How quiet a server has been.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Silence {
-    /// Time since anything arrived.
-    pub silent_for: Duration,
-    /// PINGs unanswered since then.
-    pub unanswered: u32,
 }
 
 /// Which half of a request a task waits on.
@@ -93,10 +82,7 @@ impl Slot {
     }
 
     fn close(&mut self, cause: Closed) {
-        self.status.send_modify(|status| {
-            status.silent = None;
-            status.closed.get_or_insert(cause);
-        });
+        self.status.send_modify(|status| _ = status.closed.get_or_insert(cause));
         self.requests.wake();
     }
 }
@@ -164,11 +150,6 @@ impl Core {
                 Event::Readable(id) => drop(slot.wake(id, Half::Read)),
                 Event::Writable(id) => self.writers_woken |= slot.wake(id, Half::Write),
                 Event::GoAway => slot.status.send_modify(|status| status.going_away = true),
-                Event::Silent { silent_for, unanswered } => {
-                    let silence = Silence { silent_for, unanswered };
-                    slot.status.send_modify(|status| status.silent = Some(silence));
-                }
-                Event::Heard => slot.status.send_modify(|status| status.silent = None),
                 Event::Closed(cause) => slot.close(Closed::Http3(cause)),
             }
         }

@@ -61,6 +61,9 @@ pub enum Action {
     /// Stop this attempt, and free its stream even if nobody reads it. Unless it is a shadow,
     /// `Send`, `Finish` or `Fail` will follow, for a paused body only after `wanted`.
     Abort(Attempt),
+    /// This attempt's connection is dead. Unless the server has acknowledged all of the request,
+    /// stop it and report that it failed as `Unacknowledged`.
+    Recall(Attempt),
     /// The caller has paused. Ask the server to send this body last, until it is read again.
     Demote(RequestId),
     /// The body is whole, though its stream did not end in order; or a preconnect is done.

@@ -40,7 +40,7 @@ pub enum Retry {
     /// If its method is idempotent (RFC 9110 §9.2.2). A POST is never run twice.
     #[default]
     IfIdempotent,
-    /// Also if nothing came from the server after it left over HTTP/3, as when the server has
+    /// Also if the server fell silent on HTTP/3 before acknowledging all of it, as when it has
     /// restarted. That is taken for a refusal, though the acknowledgement may only have been lost.
     IfUnacknowledged,
     /// Whatever its method, as suits a request with an idempotency key.
@@ -91,7 +91,7 @@ pub enum FailureKind {
     Unprocessed,
     /// The connection ended or fell silent.
     Lost,
-    /// The same, with nothing heard from the server since the request left.
+    /// It fell silent before the server had acknowledged all of the request.
     Unacknowledged,
     /// The server abandoned this request.
     Reset,

@@ -173,9 +173,15 @@ impl Connection {
         self.last_heard
     }
 
-    /// When the peer last acknowledged stream data.
-    pub fn last_uptake(&self) -> Option<Instant> {
-        self.lanes.first().uptake.last()
+    /// How long the server has been quiet while a response was due, and the PINGs that it has
+    /// left unanswered, if there are any.
+    pub fn silence(&self, now: Instant) -> Option<(Duration, u32)> {
+        self.liveness.silence(now).filter(|_| !self.is_closed())
+    }
+
+    /// When the server last acknowledged some of a request whose response has yet to end.
+    pub fn last_uptake(&self, id: StreamId) -> Option<Instant> {
+        self.lanes.first().uptake.last(id)
     }
 
     /// Whether the peer's idle timeout could run out before a packet sent now, or its first
@@ -193,10 +199,12 @@ impl Connection {
         stats
     }
 
-    /// Asks the peer for an acknowledgement.
+    /// Asks the peer for an acknowledgement. While a response is due, a full window does not hold
+    /// it back, and it is repeated until it has one.
     pub fn ping(&mut self) {
         self.acks.release();
         self.engine.ping();
+        self.liveness.ask();
     }
 
     /// Moves to new packet keys (RFC 9001 §6). It also happens by itself.
@@ -327,7 +335,7 @@ impl Connection {
             return None;
         }
         let rtt = &self.lanes.first().sender.path.rtt;
-        if self.is_watching() && self.liveness.poll_ping(now, rtt.smoothed())
+        if self.is_watching() && self.liveness.poll_ping(now, rtt.expected())
             || self.is_handshaking() && self.handshake.poll_ping(now, rtt.patience())
         {
             self.engine.ping();
@@ -340,6 +348,11 @@ impl Connection {
         self.stats.datagrams_sent += buf.len().div_ceil(transmit.segment_size) as u64;
         self.log(now);
         Some(transmit)
+    }
+
+    fn done_reading(&mut self, id: StreamId) {
+        self.liveness.settle(id, self.side().peer());
+        self.lanes.first_mut().uptake.forget(id);
     }
 
     fn rtt(&self) -> &Rtt {
@@ -363,7 +376,7 @@ impl Connection {
             self.is_handshaking().then(|| self.handshake.poll_timeout(self.rtt().patience())),
             self.lanes.poll_timeout(now),
             self.quiet_until(now),
-            self.liveness.poll_timeout(self.rtt().smoothed()).filter(|_| self.is_watching()),
+            self.liveness.poll_timeout(self.rtt().expected()).filter(|_| self.is_watching()),
         ];
         // The engine rounds a wait of under a nanosecond to none, and would spin on a virtual clock.
         timers.into_iter().flatten().min().map(|time| time.max(now + Duration::from_nanos(1)))
@@ -377,7 +390,7 @@ impl Connection {
         }
         self.engine.handle_timeout(now);
         self.lanes.handle_timeout(now, &mut self.engine);
-        let rtt = self.rtt().smoothed();
+        let rtt = self.rtt().expected();
         while let Some((silent_for, unanswered)) = self.liveness.poll_silence(now, rtt) {
             self.events.push_back(Event::Silent { silent_for, unanswered });
         }
@@ -415,6 +428,7 @@ impl Quic for Connection {
         let id = self.engine.open(dir);
         if dir == Dir::Bi {
             self.liveness.expect(id);
+            id.inspect(|&id| self.lanes.first_mut().uptake.follow(id));
         }
         id
     }
@@ -424,7 +438,7 @@ impl Quic for Connection {
         match read {
             Ok(Some(_)) => {}
             Err(ReadError::Blocked) => self.liveness.on_read_blocked(id),
-            Ok(None) | Err(_) => self.liveness.settle(id, self.side().peer()),
+            Ok(None) | Err(_) => self.done_reading(id),
         }
         read
     }
@@ -452,7 +466,7 @@ impl Quic for Connection {
 
     fn stop(&mut self, id: StreamId, code: u64) {
         self.engine.stop(id, code);
-        self.liveness.settle(id, self.side().peer());
+        self.done_reading(id);
     }
 
     fn set_priority(&mut self, id: StreamId, priority: i32, incremental: bool) {

@@ -13,7 +13,7 @@ use crate::packet::Space;
 use crate::repair::{Decoder, Message};
 use crate::sender::Sender;
 use crate::stats::Stats;
-use crate::stream::Side;
+use crate::stream::{Side, StreamId};
 use crate::uptake::Uptake;
 
 /// What may wait in the send buffer beyond two windows, so that a busy application can be late.
@@ -149,10 +149,10 @@ impl Lanes {
         let id = sealed.first().map(|packet| packet.path);
         if let Some(lane) = lanes.iter_mut().find(|lane| Some(lane.sender.id) == id) {
             lane.sender.count_sent(buf.len());
-            if let Some(last) =
-                sealed.iter().rfind(|it| it.space == Space::Data && it.contents.awaited)
-            {
-                lane.uptake.on_data_sent(last.number);
+            for packet in sealed.iter() {
+                if let Some((id, _)) = packet.contents.main_stream {
+                    lane.uptake.on_data_sent(StreamId(id), packet.number);
+                }
             }
             if transmit.remote == lane.migration.remote() {
                 lane.sender.on_engine_sent(now, engine, transmit, buf, sealed);

@@ -57,6 +57,8 @@ pub(crate) struct Liveness {
     /// PINGs of this silence that could still be answered in time.
     pending: VecDeque<Instant>,
     last_ping: Option<Instant>,
+    /// The application wants a PING now.
+    asked: bool,
     unanswered: u32,
 }
 
@@ -71,6 +73,7 @@ impl Liveness {
             bare_answers: 0,
             pending: VecDeque::new(),
             last_ping: None,
+            asked: false,
             unanswered: 0,
         }
     }
@@ -141,6 +144,10 @@ impl Liveness {
         std::mem::take(&mut self.unanswered) > 0
     }
 
+    pub(crate) fn ask(&mut self) {
+        self.asked = true;
+    }
+
     /// Whether a client's PING has yet to be answered.
     pub(crate) fn is_asking(&self) -> bool {
         self.side == Side::Client && self.last_ping.is_some()
@@ -148,13 +155,14 @@ impl Liveness {
 
     /// Whether a PING is to be sent now.
     pub(crate) fn poll_ping(&mut self, now: Instant, rtt: Duration) -> bool {
+        let asked = std::mem::take(&mut self.asked);
         if !self.stream_wanted && self.responses.values().all(|it| *it == Response::Ended) {
             (self.quiet_since, self.last_ping) = (None, None);
             self.pending.clear();
             return false;
         }
         self.quiet_since.get_or_insert(now);
-        let due = self.next_ping(rtt).is_some_and(|time| time <= now);
+        let due = asked || self.next_ping(rtt).is_some_and(|time| time <= now);
         if due {
             self.last_ping = Some(now);
             self.pending.extend((self.side == Side::Client).then_some(now));
@@ -166,7 +174,11 @@ impl Liveness {
     pub(crate) fn poll_silence(&mut self, now: Instant, rtt: Duration) -> Option<(Duration, u32)> {
         self.pending.pop_front_if(|sent| *sent + rtt + ANSWER_DELAY <= now)?;
         self.unanswered += 1;
-        Some((now - self.quiet_since?, self.unanswered))
+        self.silence(now)
+    }
+
+    pub(crate) fn silence(&self, now: Instant) -> Option<(Duration, u32)> {
+        Some((now - self.quiet_since?, self.unanswered)).filter(|_| self.unanswered > 0)
     }
 
     pub(crate) fn poll_timeout(&self, rtt: Duration) -> Option<Instant> {

@@ -34,6 +34,8 @@ pub(crate) struct Contents {
     pub(crate) ack_eliciting: bool,
     /// It has stream or handshake data, so someone waits for it.
     pub(crate) awaited: bool,
+    /// The stream that it has most of, and how much.
+    pub(crate) main_stream: Option<(u64, u64)>,
     /// It ends a stream.
     pub(crate) fin: bool,
     /// The streams that it ends or resets.
@@ -67,9 +69,11 @@ impl Contents {
                 Frame::Crypto { offset, len } => {
                     contents.crypto_end = contents.crypto_end.max(offset + len);
                 }
-                Frame::Stream { id, fin: true, .. } => {
-                    contents.fin = true;
-                    contents.ends.push(id);
+                Frame::Stream { id, len, fin, .. } => {
+                    let longer = contents.main_stream.filter(|&(_, most)| most > len);
+                    contents.main_stream = longer.or(Some((id, len)));
+                    contents.fin |= fin;
+                    contents.ends.extend(fin.then_some(id));
                 }
                 Frame::Other { kind: RESET_STREAM, mut integers } => {
                     contents.ends.extend(varint::take(&mut integers));

@@ -235,12 +235,17 @@ impl Exchange {
         let uploaded = (self.current.is_some() && !upload.starved).then_some(upload.bytes);
         drop(upload);
         // The end of an upload is still crossing a slow link long after it was handed over.
-        if self.patience.is_stalled()
+        if (self.patience.is_stalled() || self.patience.is_check_due())
             && let Some(at) = self.last_uptake()
         {
             self.patience.progress_at(at.into());
         }
         let waited = self.patience.wait(cx, &self.caller.core.runtime, uploaded);
+        if self.patience.take_check()
+            && let Some(quic) = self.current.as_ref().and_then(|current| current.link.quic())
+        {
+            quic.ping();
+        }
         match &self.current {
             // The connection may be dead, and the next request must not wait on it too.
             Some(current) if waited.is_err() && self.patience.is_stalled() => {

@@ -1,4 +1,4 @@
-//! A request's two time limits, on one timer.
+//! A request's two time limits, and the check of its connection before a stall ends it, on one timer.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -7,12 +7,16 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep};
 
+use crate::leg::evidence::check_after;
 use crate::{Error, ErrorKind, Options};
 
 #[derive(Default)]
 pub(super) struct Patience {
     deadline: Option<(Instant, Duration)>,
     stall: Option<Duration>,
+    check: Option<Duration>,
+    /// The start of the wait whose connection was last checked.
+    checked: Option<Instant>,
     /// When the present wait began, and how much had been uploaded by then.
     waiting: Option<(Instant, u64)>,
     timer: Option<Pin<Box<Sleep>>>,
@@ -22,11 +26,12 @@ impl Patience {
     pub(super) fn new(options: &Options) -> Self {
         let deadline =
             options.timeout.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
-        Self { deadline, stall: options.stall_timeout, ..Self::default() }
+        let check = options.stall_timeout.or(options.host_timeout).map(check_after);
+        Self { deadline, stall: options.stall_timeout, check, ..Self::default() }
     }
 
     pub(super) fn for_next_hop(&self) -> Self {
-        Self { deadline: self.deadline, stall: self.stall, ..Self::default() }
+        Self { deadline: self.deadline, stall: self.stall, check: self.check, ..Self::default() }
     }
 
     pub(super) fn check_deadline(&self) -> Result<(), Error> {
@@ -47,6 +52,24 @@ impl Patience {
 
     pub(super) fn is_stalled(&self) -> bool {
         self.stall_ends().is_some_and(|at| at <= Instant::now())
+    }
+
+    pub(super) fn is_check_due(&self) -> bool {
+        self.check_due().is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Whether it is time to check the connection, which it is once in a wait.
+    pub(super) fn take_check(&mut self) -> bool {
+        let due = self.is_check_due();
+        if due {
+            self.checked = self.waiting.map(|(since, _)| since);
+        }
+        due
+    }
+
+    fn check_due(&self) -> Option<Instant> {
+        let (since, _) = self.waiting.filter(|&(since, _)| Some(since) != self.checked)?;
+        since.checked_add(self.check?)
     }
 
     fn stall_ends(&self) -> Option<Instant> {
@@ -70,9 +93,9 @@ impl Patience {
                 return Err(timed_out("the server sent nothing for", limit));
             }
             let stall = self.stall_ends().filter(|&at| uploaded.is_some() || at > Instant::now());
-            let Some(at) = self.deadline.map(|(at, _)| at).into_iter().chain(stall).min() else {
-                return Ok(());
-            };
+            let check = self.check_due().filter(|&at| at > Instant::now());
+            let times = [self.deadline.map(|(at, _)| at), stall, check];
+            let Some(at) = times.into_iter().flatten().min() else { return Ok(()) };
             let timer = self.timer.get_or_insert_with(|| {
                 let _inside = runtime.enter();
                 Box::pin(tokio::time::sleep_until(at))

@@ -1,5 +1,6 @@
 //! The two ways to a server, behind one face. Their errors become the router's `Failure`s here.
 
+pub(crate) mod evidence;
 pub(crate) mod limits;
 pub(crate) mod quic;
 #[cfg(feature = "tcp")]
@@ -92,6 +93,13 @@ impl Stream {
         *self = Self::Failed(Failure::new(FailureKind::Reset, "the attempt was aborted"));
     }
 
+    /// Gives up a request on a dead connection, unless the server has all of it.
+    pub(crate) fn recall(&mut self) {
+        if matches!(self, Self::Quic(stream) if !stream.is_delivered()) {
+            *self = Self::Failed(evidence::recalled());
+        }
+    }
+
     /// Lets other responses go first, until this one is read again. Only HTTP/3 can.
     pub(crate) fn demote(&mut self) {
         if let Self::Quic(stream) = self {
@@ -99,8 +107,8 @@ impl Stream {
         }
     }
 
-    /// When the server last acknowledged some of the request's body. Only HTTP/3 shows it.
-    pub(crate) fn last_uptake(&mut self) -> Option<std::time::Instant> {
+    /// When the server last acknowledged some of the request. Only HTTP/3 shows it.
+    pub(crate) fn last_uptake(&self) -> Option<std::time::Instant> {
         let Self::Quic(stream) = self else { return None };
         stream.last_uptake()
     }

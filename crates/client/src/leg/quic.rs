@@ -2,26 +2,24 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use fulmar_h3 as h3;
-use fulmar_net::{self as net, Closed, PriorityHandle, Silence};
+use fulmar_net::{self as net, Closed, PriorityHandle};
 use fulmar_route::{Failure, FailureKind, PathReport};
 use fulmar_transport::{CloseReason, Config, Stats};
 use http::{Request, response};
 use http_body::{Body as _, Frame};
 use tokio::runtime::Handle;
 
+use super::evidence::{self, failure};
 use crate::body::Upload;
 use crate::task::Task;
 use crate::tls::Tls;
-use crate::{Origin, Peer, Priority, lock, tls};
-
-/// Until this much has been sent, the sending rate is a guess and not worth remembering.
-const RATE_PROVEN: u64 = 256 * 1024;
+use crate::{Origin, Peer, Priority, tls};
 
 #[derive(Clone)]
 pub(crate) struct Conn(Arc<Inner>);
@@ -31,8 +29,6 @@ struct Inner {
     origin: Origin,
     address: SocketAddr,
     peer: OnceLock<Peer>,
-    /// The transport's latest word on a silence, and when it was first seen.
-    silence: Mutex<Option<(Silence, Instant)>>,
 }
 
 impl Conn {
@@ -50,13 +46,7 @@ impl Conn {
         let net =
             net::Connection::connect_checked(address, origin.host(), tls, config, Some(check))
                 .map_err(|error| unreachable(&origin, &error))?;
-        Ok(Self(Arc::new(Inner {
-            net,
-            origin,
-            address,
-            peer: OnceLock::new(),
-            silence: Mutex::default(),
-        })))
+        Ok(Self(Arc::new(Inner { net, origin, address, peer: OnceLock::new() })))
     }
 
     pub(crate) fn has_early_data(&self) -> bool {
@@ -134,28 +124,9 @@ impl Conn {
         self.0.net.stats()
     }
 
-    fn last_heard(&self) -> Option<Instant> {
-        self.0.net.inspect(|quic| quic.last_heard())
-    }
-
     pub(crate) fn report(&self) -> PathReport {
-        let (stats, silent) = (self.stats(), self.0.net.status().silent);
-        let mut seen = lock(&self.0.silence);
-        if seen.map(|(silence, _)| silence) != silent {
-            *seen = silent.map(|silence| (silence, Instant::now()));
-        }
-        PathReport {
-            rtt: stats.rtt,
-            min_rtt: stats.min_rtt,
-            silence: seen.map_or(Duration::ZERO, |(silence, at)| silence.silent_for + at.elapsed()),
-            unanswered: silent.map_or(0, |silence| silence.unanswered),
-            heard: self.last_heard().map_or(Duration::MAX, |at| at.elapsed()),
-            refused: self.0.net.refused().map(|at| at.elapsed()),
-            send_rate: (stats.bytes_sent >= RATE_PROVEN)
-                .then(|| stats.send_rate.bytes_per_second()),
-            loss: stats.inbound_loss,
-            loss_tolerant: stats.repair_agreed,
-        }
+        let refused = self.0.net.refused();
+        self.0.net.inspect(|quic| evidence::report(quic, refused, Instant::now()))
     }
 
     /// Not to be called before a response has come.
@@ -176,17 +147,9 @@ impl Conn {
         priority: Option<(h3::Priority, Priority)>,
         runtime: &Handle,
     ) -> Result<Stream, Failure> {
-        let (empty, sent) = (upload.is_end_stream(), Instant::now());
+        let empty = upload.is_end_stream();
         let (mut sender, receiver) =
-            self.0.net.request(request, empty).map_err(|error| match error {
-                net::Error::Request(h3::Error::FieldsTooLarge(_)) => {
-                    Failure::new(FailureKind::Invalid, error.to_string())
-                }
-                _ if error.is_unprocessed() => {
-                    Failure::new(FailureKind::Unsent, "the connection is closing")
-                }
-                _ => failure(&error),
-            })?;
+            self.0.net.request(request, empty).map_err(|error| evidence::refusal(&error))?;
         let mut uploading = None;
         if !empty {
             // The receiver and the upload's progress both learn of a failure, so it is not needed here.
@@ -202,28 +165,16 @@ impl Conn {
             priority.follow(&handle, sent);
             (priority, handle)
         });
-        Ok(Stream {
-            conn: self.clone(),
-            sent,
-            receiver,
-            _uploading: uploading,
-            priority,
-            demoted: false,
-            delivering: !empty,
-        })
+        Ok(Stream { receiver, _uploading: uploading, priority, demoted: false })
     }
 }
 
 pub(crate) struct Stream {
-    conn: Conn,
-    sent: Instant,
     receiver: net::Receiver,
     _uploading: Option<Task>,
     /// The caller's priority, and the handle through which its changes reach the server.
     priority: Option<(Priority, Arc<PriorityHandle>)>,
     demoted: bool,
-    /// The request has a body, which was not yet delivered when last asked about.
-    delivering: bool,
 }
 
 impl Stream {
@@ -232,10 +183,12 @@ impl Stream {
         self.receiver.priority_handle().set(h3::Priority::new(7, true));
     }
 
-    /// The transport keeps one time for all streams, so it counts only once more after delivery.
-    pub(super) fn last_uptake(&mut self) -> Option<Instant> {
-        let was = std::mem::replace(&mut self.delivering, self.receiver.is_delivering());
-        self.conn.0.net.inspect(|quic| quic.last_uptake()).filter(|_| was)
+    pub(super) fn is_delivered(&self) -> bool {
+        self.receiver.is_delivered()
+    }
+
+    pub(super) fn last_uptake(&self) -> Option<Instant> {
+        self.receiver.last_uptake()
     }
 
     pub(super) fn went_early(&self) -> bool {
@@ -246,13 +199,8 @@ impl Stream {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<response::Parts, Failure>> {
-        self.receiver.poll_response(cx).map_ok(|head| head.into_parts().0).map_err(|error| {
-            let mut failure = failure(&error);
-            if failure.kind == FailureKind::Lost && self.conn.last_heard() < Some(self.sent) {
-                failure.kind = FailureKind::Unacknowledged;
-            }
-            failure
-        })
+        let head = self.receiver.poll_response(cx).map_ok(|head| head.into_parts().0);
+        head.map_err(|error| evidence::headless(&error, self.receiver.is_delivered()))
     }
 
     pub(super) fn poll_frame(
@@ -271,22 +219,4 @@ impl Stream {
 
 fn unreachable(origin: &Origin, cause: &dyn std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Connect, format!("cannot connect to {origin} over HTTP/3: {cause}"))
-}
-
-fn failure(error: &net::Error) -> Failure {
-    let kind = match error {
-        net::Error::Request(h3::Error::Unprocessed) => FailureKind::Unprocessed,
-        net::Error::Request(h3::Error::Invalid(_)) => FailureKind::Invalid,
-        net::Error::Request(h3::Error::ConnectionClosed) => FailureKind::Lost,
-        net::Error::Request(h3::Error::Reset(h3::Code::H3_VERSION_FALLBACK)) => {
-            FailureKind::Protocol
-        }
-        // One bad message is no reason to think that TCP would bring a better one.
-        net::Error::Request(_) => FailureKind::Reset,
-        net::Error::Closed(Closed::Http3(
-            h3::Closed::Violation(_) | h3::Closed::Transport(CloseReason::Protocol(_)),
-        )) => FailureKind::Protocol,
-        net::Error::Closed(_) => FailureKind::Lost,
-    };
-    Failure::new(kind, error.to_string())
 }

@@ -214,3 +214,31 @@ async fn mixed_requests_among_kills_goaways_and_moves_give_no_wrong_byte_and_run
     assert!(bodies.all(|body| posts.insert(body)), "a POST ran twice");
     assert!(whole > 850, "{whole}");
 }
+
+#[tokio::test]
+async fn an_upload_that_was_cut_off_midway_is_sent_again_if_its_caller_allows_it() {
+    let server = Server::start().await;
+    let client = server.client(Mode::Http3);
+    doom(&server, &client, 300).await;
+    let (post, whole) =
+        (request("POST", &server.url("/file/1"), content(0, SIZE)), content(0, SIZE));
+    let response = client.send_with(post, client.defaults().retry(Retry::IfUnacknowledged)).await;
+    assert_eq!(response.unwrap().body().record().attempts, 2);
+    assert_eq!(
+        server.script().seen.iter().filter(|it| it.body.as_ref() == Some(&whole)).count(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_quiet_connection_is_checked_before_its_callers_time_runs_out() {
+    let (server, client) = Server::speaking(Protocol::Http3).await;
+    let limit = std::time::Duration::from_secs(3);
+    let options = client.defaults().stall_timeout(None).host_timeout(Some(limit));
+    let response = client.send_with(request("GET", &server.url("/stall/10"), ()), options).await;
+    tokio::spawn(async { response.unwrap().body_mut().collect(SIZE).await });
+    tokio::time::sleep(limit / 4).await;
+    server.script().udp_left = Some(SIZE);
+    // This gives up before the 25 s after which any quiet connection has a PING.
+    server.until(|script| script.udp_left < Some(SIZE)).await;
+}

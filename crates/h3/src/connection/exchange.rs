@@ -111,9 +111,14 @@ impl<Q: Quic> Connection<'_, Q> {
         self.state.exchanges.get(&id).is_some_and(|exchange| exchange.early)
     }
 
-    /// Whether our message is still on its way: the peer has not acknowledged all of it.
-    pub fn is_delivering(&mut self, id: RequestId) -> bool {
-        self.sending(id).is_ok_and(|it| !it.delivered)
+    /// Whether the peer has acknowledged all of our message, or has asked for no more of it.
+    pub fn is_delivered(&self, id: RequestId) -> bool {
+        self.state.exchanges.get(&id).is_some_and(|it| it.delivered || it.stopped.is_some())
+    }
+
+    /// The stream that the request is on, once it has one.
+    pub fn stream(&self, id: RequestId) -> Option<StreamId> {
+        self.state.exchanges.get(&id)?.stream_id()
     }
 
     /// Whether the transport has taken all that was sent. Fails if no more can be sent.

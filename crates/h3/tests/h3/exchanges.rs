@@ -314,14 +314,14 @@ fn large_headers_get_431_or_are_not_sent_once_the_limit_is_known() {
 }
 
 #[test]
-fn an_upload_is_being_delivered_from_its_head_until_its_end_is_acknowledged() {
+fn an_upload_is_delivered_only_once_its_end_is_acknowledged() {
     let (mut client, mut server) = pair();
     let id = client.h3().send_request(&request("POST", "/")).unwrap();
     client.h3().send_data(id, "up".into()).unwrap();
     client.send_to(&mut server, WHOLE);
-    assert!(client.h3().is_delivering(id), "more of the body is to come");
+    assert!(!client.h3().is_delivered(id), "more of the body is to come");
     client.h3().finish(id).unwrap();
-    assert!(client.h3().is_delivering(id));
+    assert!(!client.h3().is_delivered(id));
     client.send_to(&mut server, WHOLE);
-    assert!(!client.h3().is_delivering(id));
+    assert!(client.h3().is_delivered(id));
 }

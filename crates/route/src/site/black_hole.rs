@@ -1,7 +1,8 @@
 //! Telling a path that drops QUIC from an outage and from heavy loss.
 //!
 //! Silence alone fits all three. So silence only starts a TCP connection, as a witness that the
-//! network is up. The verdict comes when PINGs sent after that also go unanswered.
+//! network is up. The verdict comes when PINGs that had the same network go unanswered: those
+//! sent beside its handshake if nothing held that up, and otherwise more that are sent after it.
 //!
 //! A connection whose address the device can no longer reach, as on a network with only IPv6, is
 //! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
@@ -52,6 +53,7 @@ pub(super) enum Finding {
 struct Suspicion {
     since: Time,
     stage: Stage,
+    round: Round,
     /// The system refuses to send to it.
     stranded: bool,
 }
@@ -59,15 +61,39 @@ struct Suspicion {
 #[derive(Debug, Clone, Copy)]
 enum Stage {
     AwaitingWitness,
-    Pinging {
-        left: u32,
-        next: Time,
-        rtt: Duration,
-    },
-    /// The first report after this time decides.
+    /// The first report after this time and the round's end decides.
     Listening(Time),
     /// What is left on the connection fails after this time.
     Condemned(Time),
+}
+
+/// PINGs, spread over one round trip.
+#[derive(Debug, Clone, Copy)]
+struct Round {
+    left: u32,
+    last: Time,
+    rtt: Duration,
+}
+
+impl Round {
+    fn new(rtt: Duration) -> Self {
+        Self { left: PINGS, last: Time::default(), rtt }
+    }
+
+    /// Whether a PING is to be sent now.
+    fn poll(&mut self, cx: &mut Context) -> bool {
+        let gap = (self.rtt / PINGS).max(Duration::from_millis(10));
+        let due = self.left > 0 && cx.due(self.last + gap);
+        if due {
+            (self.left, self.last) = (self.left - 1, cx.now);
+            cx.due(cx.now + gap);
+        }
+        due
+    }
+
+    fn is_over(&self, now: Time) -> bool {
+        self.left == 0 && self.last + self.rtt + ANSWER_SLACK <= now
+    }
 }
 
 impl Watch {
@@ -89,29 +115,17 @@ impl Watch {
             if look {
                 cx.act(Action::Inspect(id));
             }
-            let Some(Suspicion { stage, stranded, .. }) = self.suspicions.get_mut(&serial) else {
-                continue;
-            };
+            let Some(suspicion) = self.suspicions.get_mut(&serial) else { continue };
             interval = Duration::from_millis(40);
-            match *stage {
-                Stage::AwaitingWitness => {
-                    wants.tcp_now = plan.choice != Choice::QuicOnly;
-                    let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
-                    if *stranded && uses_quic && self.next_redial <= cx.now {
-                        (self.next_redial, wants.quic) = (cx.now + WITNESS_RETRY, true);
-                    }
+            if suspicion.round.poll(cx) {
+                cx.act(Action::Ping(id));
+            }
+            if matches!(suspicion.stage, Stage::AwaitingWitness) {
+                wants.tcp_now = plan.choice != Choice::QuicOnly;
+                let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
+                if suspicion.stranded && uses_quic && self.next_redial <= cx.now {
+                    (self.next_redial, wants.quic) = (cx.now + WITNESS_RETRY, true);
                 }
-                Stage::Pinging { left, next, rtt } if next <= cx.now => {
-                    cx.act(Action::Ping(id));
-                    let next = cx.now + (rtt / PINGS).max(Duration::from_millis(10));
-                    *stage = match left - 1 {
-                        0 => Stage::Listening(cx.now + rtt + ANSWER_SLACK),
-                        left => Stage::Pinging { left, next, rtt },
-                    };
-                    cx.due(next);
-                }
-                Stage::Pinging { next, .. } => _ = cx.due(next),
-                Stage::Listening(_) | Stage::Condemned(_) => {}
             }
         }
         // A new request does not wait out the long interval of a quiet stream beside it.
@@ -151,7 +165,10 @@ impl Watch {
         for suspicion in self.suspicions.values_mut() {
             let counts = leg == Leg::Tcp || suspicion.stranded;
             if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
-                suspicion.stage = Stage::Pinging { left: PINGS, next: now, rtt };
+                let beside = now - suspicion.since <= self.min_rtt * 3 + ANSWER_SLACK;
+                suspicion.round = if beside { suspicion.round } else { Round::new(rtt) };
+                suspicion.round.rtt = rtt;
+                suspicion.stage = Stage::Listening(now + ANSWER_SLACK);
             }
         }
     }
@@ -174,8 +191,8 @@ impl Watch {
             let enough = if traffic.meters[Leg::Quic as usize].has_bodies() { 1 } else { 2 };
             let silent = report.silence >= MIN_SILENCE && report.unanswered >= enough;
             return ((silent || stranded) && conn.active > 0).then(|| {
-                let stage = Stage::AwaitingWitness;
-                self.suspicions.insert(serial, Suspicion { since: now, stage, stranded });
+                let (stage, round) = (Stage::AwaitingWitness, Round::new(report.min_rtt));
+                self.suspicions.insert(serial, Suspicion { since: now, stage, round, stranded });
                 Finding::Suspected
             });
         };
@@ -185,7 +202,7 @@ impl Watch {
                 self.suspicions.remove(&serial);
                 Some(Finding::Cleared)
             }
-            Stage::Listening(until) if until <= now => {
+            Stage::Listening(until) if until <= now && suspicion.round.is_over(now) => {
                 suspicion.stage = Stage::Condemned(now + LAST_HOPE);
                 Some(if stranded { Finding::Stranded } else { Finding::BlackHole })
             }

@@ -22,6 +22,7 @@ mod switching;
 mod traffic;
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
@@ -455,6 +456,10 @@ impl Site {
             Leg::Tcp => self.health.tcp_worked(cx, &self.notes),
         }
         self.stop_dial(cx, leg);
+        // Requests that went in 0-RTT now have their connection, and may need another much later.
+        for early in self.traffic.on(serial) {
+            self.traffic.get_mut(early).into_iter().for_each(|it| it.dial_failures = [None, None]);
+        }
         self.watch.witness_connected(cx.now, leg, handshake, self.traffic.rtt);
         let traffic = &mut self.traffic;
         if leg == Leg::Quic {
@@ -539,7 +544,7 @@ impl Site {
             // The gap was the network's fault, and must not count against HTTP/3.
             Finding::Cleared => self.traffic.meters[Leg::Quic as usize].restart(cx.now),
             Finding::Stranded => self.traffic.evacuate(cx, serial, None),
-            Finding::BlackHole => self.leave_black_hole(cx, serial, report, &silence),
+            Finding::BlackHole => self.leave_black_hole(cx, serial, &silence),
             Finding::Hopeless => {
                 for request in self.traffic.on(serial) {
                     self.traffic.give_up(cx, request, silence.clone());
@@ -548,13 +553,7 @@ impl Site {
         }
     }
 
-    fn leave_black_hole(
-        &mut self,
-        cx: &mut Context,
-        serial: u64,
-        report: &PathReport,
-        silence: &Failure,
-    ) {
+    fn leave_black_hole(&mut self, cx: &mut Context, serial: u64, silence: &Failure) {
         self.traffic.pool.retire_leg(Leg::Quic);
         self.health.mark_broken(cx, &self.notes);
         let answered = self.traffic.pool.get(serial).is_some_and(|conn| conn.answered);
@@ -562,11 +561,11 @@ impl Site {
             self.dials.start(cx, Leg::Quic);
             self.dials.hurry_quic(cx.now + LAST_HOPE);
         }
-        for attempt in
-            self.traffic.sent_within(cx.now, serial, report.heard, |it, _| it.trusts_silence())
-        {
-            self.failed(cx, attempt, Failure::new(FailureKind::Unacknowledged, &silence.detail));
-        }
         self.traffic.evacuate(cx, serial, Some(silence));
+        for attempt in
+            self.traffic.sent_within(cx.now, serial, Duration::MAX, |it, _| it.trusts_silence())
+        {
+            cx.act(Action::Recall(attempt));
+        }
     }
 }

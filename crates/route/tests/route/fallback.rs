@@ -175,3 +175,28 @@ fn a_restarted_server_keeps_http3_but_one_that_falls_silent_again_does_not() {
     world.pass(500);
     assert_eq!(world.fetch(get(100)).sends, [(false, Why::Broken)]);
 }
+
+#[test]
+fn a_restart_costs_a_call_less_than_a_second_beyond_what_tcp_would_take() {
+    for rtt in [30, 120, 200] {
+        let mut world = World::new(Mode::Http3);
+        world.net.rtt = Duration::from_millis(rtt);
+        world.fetch(get(100));
+        world.restart_server();
+        world.pass(2000);
+        let took = world.fetch(get(100)).took();
+        assert!(took < u128::from(3 * rtt + 1000), "{took} ms at {rtt} ms");
+    }
+}
+
+#[test]
+fn a_request_that_went_in_0_rtt_while_tcp_was_refused_can_still_fall_back() {
+    let mut world = World::new(Mode::Http3);
+    (world.server.early_data, world.net.tcp_refused, world.net.udp) = (true, true, 0.0);
+    let id = world.submit(Spec { think: Duration::from_secs(10), ..get(100) });
+    world.pass(1000);
+    (world.net.tcp_refused, world.net.udp) = (false, f64::MAX);
+    world.pass(5000);
+    world.net.udp = 0.0;
+    assert_eq!(world.wait(id).sends, [(true, Why::Hint), (false, Why::Broken)]);
+}

@@ -442,6 +442,13 @@ impl World {
                 }
                 Action::Shadow { of, dispatch } => self.fly(of, dispatch, true),
                 Action::Abort(attempt) => drop(self.flights.remove(&attempt)),
+                Action::Recall(attempt) => {
+                    if self.flights[&attempt].reply.is_none() {
+                        self.flights.remove(&attempt);
+                        let silence = Failure::new(FailureKind::Unacknowledged, "recalled");
+                        self.router.failed(now, attempt, silence);
+                    }
+                }
                 Action::Demote(_) => self.demoted += 1,
                 Action::Finish(id) => self.end(id, Ok(())),
                 Action::Fail(id, failure) => self.end(id, Err(failure)),

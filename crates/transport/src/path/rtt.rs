@@ -120,6 +120,12 @@ impl Rtt {
         self.smoothed
     }
 
+    /// What the next answer should take. The smoothed time alone keeps a stall's seconds for dozens
+    /// of samples, which a quiet connection doesn't get.
+    pub(crate) fn expected(&self) -> Duration {
+        self.smoothed.min(self.latest * 2)
+    }
+
     /// The least sample of the last eighth of a round trip.
     pub(super) fn present(&self) -> Duration {
         self.present.get().unwrap_or(self.latest)

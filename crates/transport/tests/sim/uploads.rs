@@ -1,6 +1,6 @@
 //! What an application can tell of its upload.
 
-use fulmar_transport::Config;
+use fulmar_transport::{Config, StreamId};
 
 use crate::app::{Workload, download};
 use crate::world::{Network, World, ms};
@@ -35,18 +35,20 @@ fn a_short_buffer_still_fills_the_link() {
 }
 
 #[test]
-fn uptake_is_seen_while_data_is_acknowledged_and_not_for_pings() {
+fn uptake_is_seen_while_a_streams_own_data_is_acknowledged() {
     let mut world = upload(&Network::new(2.0, 0.1, ms(200)), 100_000);
+    let uptake = |world: &mut World| world.client().connection().last_uptake(StreamId(0));
     world.run_for(ms(1000));
-    while !world.client().app().is_done() {
-        let now = world.instant();
-        assert!(now - world.client().connection().last_uptake().unwrap() < ms(1000));
+    while world.server().app().received < 90_000 {
+        assert!(world.instant() - uptake(&mut world).unwrap() < ms(1000));
         world.run_for(ms(100));
     }
-    world.run_for(ms(2000));
-    let (last, pinged) = (world.client().connection().last_uptake(), world.instant());
+    world.server().apps.values_mut().for_each(|app| app.paused = true);
+    world.run_for(ms(3000));
+    let last = uptake(&mut world).unwrap();
     world.client().connection().ping();
-    world.run_for(ms(1000));
-    assert!(world.client().connection().last_heard() > Some(pinged));
-    assert_eq!(world.client().connection().last_uptake(), last);
+    world.repeat();
+    world.run_for(ms(2000));
+    assert!(world.client().connection().last_uptake(StreamId(4)) > Some(last));
+    assert_eq!(uptake(&mut world), Some(last));
 }

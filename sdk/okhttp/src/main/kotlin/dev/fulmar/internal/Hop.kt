@@ -82,6 +82,7 @@ internal class Hop(
         val outline =
             message {
                 number(priority?.urgency ?: -1).flag(priority?.isIncremental == true).number(retry(request))
+                number(if (request.body?.isDuplex() == true) 0 else chain.readTimeoutMillis())
                 // The route depends only on whether there is a body, so one byte stands for it.
                 start(request, isStreamed(request.body)).bytes(ByteArray(if (length > 0) 1 else 0))
                 request.tag(Labels::class.java)?.values?.forEach { text(it.key).text(it.value) }

@@ -15,6 +15,7 @@ import okio.blackholeSink
 import okio.buffer
 import java.io.IOException
 import java.net.InetSocketAddress
+import java.net.NetworkInterface
 import java.net.Proxy
 import java.util.concurrent.TimeUnit
 
@@ -72,8 +73,13 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
             opening.build().newCall(Request.Builder().url(origin).build()).execute().close()
         } catch (e: IOException) {
             val connection = opener.connection ?: throw e
+            if (opener.dialed) return
             // A pooled connection says nothing about the network as it is now.
-            if (!opener.dialed) client.socketFactory.createSocket().use { it.connect(connection.route().socketAddress, connectMillis) }
+            val fresh = client.socketFactory.createSocket()
+            val from = fresh.use { it.apply { connect(connection.route().socketAddress, connectMillis) }.localAddress }
+            // If its address has gone, OkHttp would find out only when the next call on it timed out.
+            val pooled = connection.socket()
+            if (pooled.localAddress != from && NetworkInterface.getByInetAddress(pooled.localAddress) == null) pooled.close()
         }
     }
 
