@@ -5,9 +5,10 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Collection;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CountDownLatch;
@@ -20,48 +21,56 @@ import suite.rig.Wait;
 /**
  * Plays scripts with plain OkHttp and with Fulmar side by side, against the edge and against Caddy, and prints the faults.
  *
- * <p>Its arguments are a folder to work in, the seconds that a script lasts, {@code timed} or {@code untimed}, and the seeds, which
- * all run at once. Chance decides some calls, so a pair with faults is played again, and only those that recur count.
- * Untimed, slowness is printed but is no fault, as suits a machine that has other work. With
- * {@code -Dapps.verbose=true} it prints every call.
+ * <p>Its arguments are a folder to work in, the seconds that a script lasts, a {@link Mode}, and the seeds, each a number or a range
+ * like {@code 1..40}. With {@code -Dapps.verbose=true} it prints every call.
  */
 public final class Compare {
   /** Beyond the script's end and OkHttp's timeouts, after which a run has hung. */
   private static final int GRACE_MILLIS = 60_000;
 
-  private record Outcome(long millis, String text) {
-    boolean worked() {
-      return !text.startsWith("failed");
-    }
+  /** More at once would measure the machine. */
+  private static final int PAIRS_AT_ONCE = 10;
+  /** Between the starts of two pairs, since a script's first calls keep a virtual machine busy. */
+  private static final int STAGGER_MILLIS = 1500;
 
-    @Override
-    public String toString() {
-      return millis + " ms (" + text + ")";
-    }
+  private enum Mode {
+    /** Chance decides some calls, so a pair with faults is played again, and only those that recur count. */
+    TIMED,
+    /** The same, but slowness is only printed, as suits a machine that has other work. */
+    UNTIMED,
+    /** Counts faults by kind, beside those that a second plain run shows. Odd seeds meet the edge, and even ones Caddy. */
+    SURVEY
   }
 
   private record Pair(long seed, Server.Kind kind) {}
 
   private final Path folder;
   private final int length;
-  private final boolean timed;
+  private final Mode mode;
   private final String backend = Edge.ORIGIN.add(new Backend());
+  private final Survey survey = new Survey();
 
   private Compare(String[] arguments) {
     folder = Path.of(arguments[0]);
     length = Integer.parseInt(arguments[1]) * 1000;
-    timed = arguments[2].equals("timed");
+    mode = Mode.valueOf(arguments[2].toUpperCase(Locale.ROOT));
   }
 
   public static void main(String[] arguments) throws Exception {
     Compare compare = new Compare(arguments);
     List<Pair> pairs = new ArrayList<>();
-    for (String seed : List.of(arguments).subList(3, arguments.length)) {
-      for (Server.Kind kind : Server.Kind.values()) pairs.add(new Pair(Long.parseLong(seed), kind));
+    for (String seeds : List.of(arguments).subList(3, arguments.length)) {
+      String[] ends = seeds.split("\\.\\.");
+      for (long seed = Long.parseLong(ends[0]); seed <= Long.parseLong(ends[ends.length - 1]); seed++) {
+        for (Server.Kind kind : Server.Kind.values()) {
+          if (compare.mode != Mode.SURVEY || (kind == Server.Kind.EDGE) == (seed % 2 == 1)) pairs.add(new Pair(seed, kind));
+        }
+      }
     }
     Map<Pair, Set<String>> first = compare.play(pairs);
+    if (compare.mode == Mode.SURVEY) System.exit(0);
     if (!first.isEmpty()) System.out.println("Again, those with faults:");
-    Map<Pair, Set<String>> again = compare.play(first.keySet());
+    Map<Pair, Set<String>> again = compare.play(List.copyOf(first.keySet()));
     again.forEach((pair, faults) -> faults.retainAll(first.get(pair)));
     again.values().removeIf(Set::isEmpty);
     System.out.println("Faults that recurred: " + (again.isEmpty() ? "none" : again));
@@ -69,71 +78,67 @@ public final class Compare {
   }
 
   /** Returns the pairs that had faults, with the names of those. */
-  private Map<Pair, Set<String>> play(Collection<Pair> pairs) throws Exception {
-    CountDownLatch ready = new CountDownLatch(pairs.size());
-    Map<Pair, Future<Set<String>>> playing = new LinkedHashMap<>();
-    for (Pair pair : pairs) playing.put(pair, Wait.background(() -> play(pair.seed, pair.kind, ready)));
+  private Map<Pair, Set<String>> play(List<Pair> pairs) throws Exception {
     Map<Pair, Set<String>> faults = new LinkedHashMap<>();
-    for (Pair pair : pairs) faults.put(pair, playing.get(pair).get());
+    for (int first = 0; first < pairs.size(); first += PAIRS_AT_ONCE) {
+      List<Pair> wave = pairs.subList(first, Math.min(first + PAIRS_AT_ONCE, pairs.size()));
+      CountDownLatch ready = new CountDownLatch(wave.size());
+      Map<Pair, Future<Set<String>>> playing = new LinkedHashMap<>();
+      for (Pair pair : wave) {
+        int delay = mode == Mode.UNTIMED ? 0 : playing.size() * STAGGER_MILLIS;
+        playing.put(pair, Wait.background(() -> play(pair.seed, pair.kind, ready, delay)));
+      }
+      for (Pair pair : wave) faults.put(pair, playing.get(pair).get());
+      if (mode == Mode.SURVEY) System.out.println(survey);
+    }
     faults.values().removeIf(Set::isEmpty);
     return faults;
   }
 
-  private Set<String> play(long seed, Server.Kind kind, CountDownLatch ready) throws Exception {
+  private Set<String> play(long seed, Server.Kind kind, CountDownLatch ready, int delay) throws Exception {
     Script script = new Script(seed, length);
     try (Server server = new Server(kind, Edge.LEAF, Edge.ORIGIN);
         Run plain = new Run(seed, script, server, null);
+        Run control = mode == Mode.SURVEY ? new Run(seed, script, server, null) : null;
         Run fulmar = new Run(seed, script, server, Files.createTempDirectory(folder, "state"))) {
       // A virtual machine that is starting would slow the runs that have begun.
       ready.countDown();
-      if (!ready.await(GRACE_MILLIS, TimeUnit.MILLISECONDS)) throw new IOException("another run did not start");
+      if (!ready.await(GRACE_MILLIS * 3, TimeUnit.MILLISECONDS)) throw new IOException("another run did not start");
+      Thread.sleep(delay);
       long start = System.nanoTime();
-      Future<Map<String, Outcome>> before = plain.begin();
-      Future<Map<String, Outcome>> after = fulmar.begin();
+      List<Future<Calls>> playing = new ArrayList<>(List.of(plain.begin(), fulmar.begin()));
+      if (control != null) playing.add(control.begin());
       for (Script.Event event : script.events(Script.Trouble.RESTART)) {
         Script.await(start, event.from());
         server.restart();
       }
-      long limit = length + GRACE_MILLIS;
-      return judge("seed " + seed + ", " + kind, script, before.get(limit, TimeUnit.MILLISECONDS), after.get(limit, TimeUnit.MILLISECONDS));
+      List<Calls> runs = new ArrayList<>();
+      for (Future<Calls> run : playing) runs.add(run.get(length + GRACE_MILLIS, TimeUnit.MILLISECONDS));
+      if (control != null) survey.add(script, runs.get(0), runs.get(1), runs.get(2));
+      return judge("seed " + seed + ", " + kind, script, runs.get(0), runs.get(1));
     }
   }
 
-  private Set<String> judge(String title, Script script, Map<String, Outcome> plain, Map<String, Outcome> fulmar) {
-    Map<String, String> faults = new LinkedHashMap<>();
-    Map<String, String> slowness = timed ? faults : new LinkedHashMap<>();
-    List<String> both = new ArrayList<>();
-    plain.forEach((name, before) -> {
-      Outcome after = fulmar.get(name);
-      String story = before + " plainly, and " + after + " with Fulmar";
-      if (Boolean.getBoolean("apps.verbose")) System.out.println(title + ": " + name + ": " + story);
-      if (before.worked() && !after.worked()) faults.put(name, story);
-      if (!before.worked() || !after.worked()) return;
-      both.add(name);
-      if (after.millis > before.millis * 1.2 + 1000) slowness.put(name, story);
-    });
-    long overHttp3 = fulmar.values().stream().filter(outcome -> outcome.text.equals("h3")).count();
-    if (overHttp3 == 0) faults.put("protocol", "no call used HTTP/3");
-    long before = median(plain, both);
-    long after = median(fulmar, both);
-    if (after > before * 1.05) slowness.put("median", "it is over 5% slower");
-
+  private Set<String> judge(String title, Script script, Calls plain, Calls fulmar) {
     List<String> report = new ArrayList<>();
-    report.add("%s: %d calls, %d on HTTP/3; failed %d plainly and %d with Fulmar; median %d and %d ms"
-        .formatted(title, plain.size(), overHttp3, failures(plain), failures(fulmar), before, after));
-    faults.forEach((name, story) -> report.add("  FAULT " + name + ": " + story));
-    if (!timed) slowness.forEach((name, story) -> report.add("  slow " + name + ": " + story));
+    report.add("%s: %d calls, %d on HTTP/3; failed %d plainly and %d with Fulmar; median %d and %d ms".formatted(
+        title, plain.all().size(), fulmar.overHttp3(), plain.failures(), fulmar.failures(), plain.median(fulmar), fulmar.median(plain)));
+    Set<String> faults = new LinkedHashSet<>();
+    Map<String, Calls.Fault> found = fulmar.faultsBeside(plain);
+    if (fulmar.overHttp3() == 0) found.put("protocol", Calls.Fault.NO_HTTP3);
+    found.forEach((name, fault) -> {
+      boolean counts = mode != Mode.UNTIMED || fault == Calls.Fault.FAILS || fault == Calls.Fault.NO_HTTP3;
+      if (counts) faults.add(name);
+      report.add((counts ? "  FAULT " : "  slow ") + (plain.all().containsKey(name) ? story(name, plain, fulmar) : fault.words));
+    });
     if (report.size() > 1) report.add("  with " + String.join(" ", script.link) + " " + script.events);
+    if (Boolean.getBoolean("apps.verbose")) plain.all().keySet().forEach(name -> report.add(title + ": " + story(name, plain, fulmar)));
     System.out.println(String.join("\n", report));
-    return faults.keySet();
+    return faults;
   }
 
-  private static long failures(Map<String, Outcome> run) {
-    return run.values().stream().filter(outcome -> !outcome.worked()).count();
-  }
-
-  private static long median(Map<String, Outcome> run, List<String> names) {
-    return names.stream().mapToLong(name -> run.get(name).millis).sorted().skip(names.size() / 2).findFirst().orElse(0);
+  private static String story(String name, Calls plain, Calls fulmar) {
+    return name + ": " + plain.all().get(name) + " plainly, and " + fulmar.all().get(name) + " with Fulmar";
   }
 
   /** An {@link App} behind a link of its own, ready to begin. */
@@ -154,16 +159,16 @@ public final class Compare {
       if (!"ready".equals(lines.readLine())) throw new IOException("the app did not start");
     }
 
-    Future<Map<String, Outcome>> begin() throws IOException {
+    Future<Calls> begin() throws IOException {
       process.getOutputStream().close();
       return Wait.background(() -> {
-        Map<String, Outcome> outcomes = new LinkedHashMap<>();
+        Map<String, Calls.Outcome> outcomes = new LinkedHashMap<>();
         for (String line; (line = lines.readLine()) != null; ) {
           String[] words = line.split(" ", 3);
-          outcomes.put(words[0], new Outcome(Long.parseLong(words[1]), words[2]));
+          outcomes.put(words[0], new Calls.Outcome(Long.parseLong(words[1]), words[2]));
         }
         if (process.waitFor() != 0) throw new IOException("the app ended with status " + process.exitValue());
-        return outcomes;
+        return new Calls(outcomes);
       });
     }
 

@@ -73,6 +73,18 @@ final class Script {
     return events.stream().allMatch(event -> Math.abs(at - event.from) > MARGIN && Math.abs(at - event.to) > MARGIN);
   }
 
+  /** What best explains the fate of a call that ran between these times. */
+  String circumstance(int began, int ended) {
+    for (int i = events.size() - 1; i >= 0; i--) {
+      Event event = events.get(i);
+      // A connection that is left dead shows it only when it is next used.
+      int after = event.trouble == Trouble.RESTART || event.trouble == Trouble.NEW_ADDRESS ? 10_000 : 1000;
+      if (event.from <= ended && began <= event.to + after) return event.trouble.name();
+    }
+    boolean cold = steps.stream().anyMatch(step -> (step.at == 0 || step.action == Action.COLD_START) && step.at <= began && began < step.at + 3000);
+    return cold ? "launch" : "no trouble";
+  }
+
   List<Event> events(Trouble trouble) {
     return events.stream().filter(event -> event.trouble == trouble).toList();
   }
