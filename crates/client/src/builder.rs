@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ use crate::store::{Store, Warn};
 use crate::tcp_stack::TcpStack;
 use crate::tls::Roots;
 use crate::{
-    Client, Error, Mode, Network, Options, Origin, Record, Resolver, Verifier, call, lock, resolver,
+    Client, Error, Mode, Network, Options, Origin, Record, Resolver, Verifier, call, lock, logs,
+    resolver,
 };
 
 /// Makes a [`Client`]. A bad argument is reported by [`build`](Self::build).
@@ -218,16 +219,24 @@ impl Builder {
         })
     }
 
-    /// Writes a qlog of each QUIC connection into this folder, as `ID.sqlog`.
-    #[cfg(feature = "qlog")]
+    /// Writes a qlog of each QUIC connection into this folder, as `ID.sqlog`, up to 256 MiB in all.
     pub fn qlog_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         let dir = dir.into();
-        let made = std::fs::create_dir_all(&dir);
-        self.check(made.map_err(|error| format!("cannot create {}: {error}", dir.display())));
-        self.transport = self.transport.qlog(Arc::new(move |id| {
-            let file = std::fs::File::create(dir.join(format!("{id}.sqlog"))).ok()?;
-            Some(Box::new(std::io::BufWriter::new(file)))
-        }));
+        let made = logs::qlogs(dir.clone(), logs::QLOG_LIMIT);
+        if let Some(opener) = self.check(made.map_err(|error| cannot_write(&dir, &error))) {
+            self.transport = self.transport.qlog(opener);
+        }
+        self
+    }
+
+    /// Appends each connection's TLS secrets to this file, for Wireshark, until it has 16 MiB.
+    /// Whoever has them can read the traffic, so the file is made private to its owner.
+    pub fn key_log(mut self, file: impl Into<PathBuf>) -> Self {
+        let file = file.into();
+        let log = logs::key_log(&file, logs::KEY_LOG_LIMIT);
+        if let Some(log) = self.check(log.map_err(|error| cannot_write(&file, &error))) {
+            self.settings.key_log = Some(Arc::new(log));
+        }
         self
     }
 }
@@ -283,6 +292,10 @@ impl std::fmt::Debug for Builder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Builder").field("routing", &self.config).finish_non_exhaustive()
     }
+}
+
+fn cannot_write(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot write to {}: {error}", path.display())
 }
 
 fn random_id() -> Result<String, Error> {

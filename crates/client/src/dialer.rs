@@ -19,6 +19,7 @@ use crate::{leg::tcp, task::Boxed};
 #[derive(Default)]
 pub(crate) struct Settings {
     pub(crate) edges_only: bool,
+    pub(crate) key_log: Option<Arc<dyn rustls::KeyLog>>,
     /// Addresses that take the place of a lookup.
     pub(crate) fixed: Vec<(Origin, IpAddr)>,
     pub(crate) host_tcp: bool,
@@ -54,11 +55,12 @@ struct Legs {
 }
 
 impl Legs {
-    fn new(verifier: &Arc<dyn Verifier>) -> Self {
+    fn new(verifier: &Arc<dyn Verifier>, settings: &Settings) -> Self {
+        let tls = |protocols| Tls::new(verifier.clone(), protocols, settings.key_log.clone());
         Self {
-            quic: Tls::new(verifier.clone(), &["h3"]),
+            quic: tls(&["h3"]),
             #[cfg(feature = "tcp")]
-            tcp: Tls::new(verifier.clone(), &["h2", "http/1.1"]),
+            tcp: tls(&["h2", "http/1.1"]),
         }
     }
 }
@@ -82,10 +84,10 @@ impl Dialer {
     ) -> Self {
         Self {
             scope: new_scope(),
+            tls: Arc::new(Mutex::new(Legs::new(&verifier, &settings))),
             settings,
             resolver,
             stack,
-            tls: Arc::new(Mutex::new(Legs::new(&verifier))),
             verifier,
         }
     }
@@ -97,7 +99,7 @@ impl Dialer {
 
     /// Tickets that present connections still get go to the old store, and die with them.
     pub(crate) fn forget_tickets(&self) {
-        *lock(&self.tls) = Legs::new(&self.verifier);
+        *lock(&self.tls) = Legs::new(&self.verifier, &self.settings);
     }
 
     pub(crate) async fn look_up(&self, host: &str, port: u16) -> Result<Resolution, String> {

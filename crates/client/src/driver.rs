@@ -85,8 +85,8 @@ impl Core {
                 None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
             },
             Action::Send(dispatch) => {
-                state.note_use(&dispatch);
                 let link = state.link(dispatch.conn).cloned();
+                state.note_use(dispatch.attempt.request, link.as_ref());
                 state.order(dispatch.attempt.request, Order::Send(Box::new(dispatch), link));
             }
             Action::Shadow { of, dispatch } => {

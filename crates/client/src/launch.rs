@@ -36,7 +36,7 @@ pub(crate) struct Launch {
     begun: bool,
     /// Whose requests are noted.
     scope: Option<Scope>,
-    /// The last launch's origins, until this one has its first.
+    /// The last launch's origins, until this one sends a request.
     stored: Stored,
     inherited: bool,
     unsaved: bool,
@@ -77,24 +77,25 @@ impl Launch {
         found
     }
 
-    /// A request went to `origin` over HTTP/3. Returns whether that is news.
+    /// A request was sent, over HTTP/3 if it has a `quic` origin and address.
     pub(crate) fn note(
         &mut self,
         scope: Scope,
-        origin: &Origin,
         network: &Network,
-        address: SocketAddr,
-    ) -> bool {
+        quic: Option<(&Origin, SocketAddr)>,
+    ) {
         if self.scope != Some(scope) {
-            return false;
+            return;
         }
         let origins = &mut self.stored.origins;
+        // Even by TCP, or an origin that has left HTTP/3 could be dialled at every launch.
         if std::mem::take(&mut self.inherited) {
-            origins.clear();
+            self.unsaved |= !std::mem::take(origins).is_empty();
         }
+        let Some((origin, address)) = quic else { return };
         let is_known = |it: &Opening| it.host == origin.host() && it.port == origin.port();
         if origins.len() == MAX_ORIGINS || origins.iter().any(is_known) {
-            return false;
+            return;
         }
         origins.push(Opening {
             host: origin.host().to_owned(),
@@ -104,7 +105,6 @@ impl Launch {
             token: Vec::new(),
         });
         self.unsaved = true;
-        true
     }
 
     pub(crate) fn is_unsaved(&self) -> bool {

@@ -28,6 +28,7 @@ mod handover;
 pub mod host;
 mod launch;
 mod leg;
+mod logs;
 mod options;
 mod peer;
 mod record;

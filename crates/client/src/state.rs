@@ -110,14 +110,14 @@ impl State {
         self.conns.get(&conn)?.link.as_ref()
     }
 
-    /// Tells the next launch of a request that goes over HTTP/3.
-    pub(crate) fn note_use(&mut self, dispatch: &Dispatch) {
-        let request = self.slots.get(&dispatch.attempt.request);
-        if let Some((_, dialer)) = request.and_then(|slot| slot.original.as_ref())
-            && let Some(quic) =
-                self.conns.get(&dispatch.conn).and_then(|it| it.link.as_ref()?.quic())
-            && self.launch.note(dialer.scope, quic.origin(), self.router.network(), quic.address())
-        {
+    /// Tells the next launch of a request that is sent.
+    pub(crate) fn note_use(&mut self, request: RequestId, link: Option<&Link>) {
+        let Some((_, dialer)) = self.slots.get(&request).and_then(|it| it.original.as_ref()) else {
+            return;
+        };
+        let quic = link.and_then(Link::quic).map(|quic| (quic.origin(), quic.address()));
+        self.launch.note(dialer.scope, self.router.network(), quic);
+        if self.launch.is_unsaved() {
             self.router.save_soon();
         }
     }

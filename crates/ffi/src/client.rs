@@ -56,6 +56,20 @@ pub enum NetworkKind {
     Vpn,
 }
 
+/// Why no request to a host may use HTTP/3, whatever its mode. Later versions may add reasons.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum Off {
+    /// It is not off.
+    None,
+    /// fulmar_client_set_enabled switched it off.
+    Disabled,
+    /// The policy says "kill".
+    Killed,
+    /// The policy puts this install in the "tcp" arm, for this host and network.
+    TcpArm,
+}
+
 /// # Safety
 /// `kind` is initialised, and `identity` is null or text.
 pub(crate) unsafe fn network(
@@ -215,6 +229,41 @@ pub unsafe extern "C" fn fulmar_client_set_policy(
         let json = unsafe { args::text(json, "json") }?;
         Ok(given(client, "client")?.engine.client.set_policy(json.as_bytes())?)
     })
+}
+
+/// Says why HTTP/3 is off for `host`, if it is. A record's `why` has the reason for one request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_client_why_off(
+    client: Option<&Client>,
+    host: *const c_char,
+    out: Option<&mut MaybeUninit<Off>>,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let host = unsafe { args::text(host, "host") }?;
+        given(out, "out")?.write(match given(client, "client")?.engine.client.why_off(host) {
+            None => Off::None,
+            Some(fulmar::Off::Disabled) => Off::Disabled,
+            Some(fulmar::Off::Killed) => Off::Killed,
+            Some(_) => Off::TcpArm,
+        });
+        Ok(())
+    })
+}
+
+/// Connects over HTTP/3 to the first four origins that the last launch used, and notes this
+/// launch's for the next. Call it once, early, and after any switch has been set. It needs a state
+/// folder, and blocks while it reads one small file.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_warm_start(client: Option<&Client>) -> Code {
+    with(client, |client| client.engine.client.warm_start())
+}
+
+/// For a logout: closes each connection once its requests are over, and forgets session tickets,
+/// address tokens and the warm start. The cache stays. It blocks while a file is deleted.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_evict_connections(client: Option<&Client>) -> Code {
+    with(client, |client| client.engine.client.evict_connections())
 }
 
 /// Starts to open the connection that a request to `url` would use.

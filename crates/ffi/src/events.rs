@@ -6,6 +6,7 @@ use http::HeaderMap;
 
 use crate::args::c_string;
 use crate::error::Code;
+use crate::record::Record;
 use crate::request::Request;
 
 /// What carried a response.
@@ -78,6 +79,8 @@ pub struct Outcome {
     pub record: *const c_char,
     pub trailers: *const Header,
     pub trailer_count: usize,
+    /// The record's main fields. NULL when `record` is.
+    pub fields: *const Record,
 }
 
 /// A request's callbacks. Each may be NULL, but a streamed upload needs on_writable.

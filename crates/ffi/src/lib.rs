@@ -17,6 +17,7 @@ mod events;
 mod handover;
 mod hook;
 mod options;
+mod record;
 mod request;
 mod transfer;
 

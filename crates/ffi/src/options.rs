@@ -150,6 +150,13 @@ pub unsafe extern "C" fn fulmar_options_set_origin_mode(
     })
 }
 
+/// Keeps HTTP/3 for Fulmar edges, and leaves every other server to TCP unless its mode is
+/// FULMAR_MODE_HTTP3_ONLY. Finding one out takes a handshake, which carries no request.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_set_edges_only(options: Option<&Options>, on: bool) -> Code {
+    guard(|| add(options, move |builder| builder.edges_only(on)))
+}
+
 /// Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fulmar_options_add_address(
@@ -175,10 +182,43 @@ pub unsafe extern "C" fn fulmar_options_set_state_dir(
     options: Option<&Options>,
     path: *const c_char,
 ) -> Code {
+    // SAFETY: the header's rule for text.
+    unsafe { set_path(options, path, Builder::state_dir) }
+}
+
+/// For debugging: writes a qlog of each HTTP/3 connection into this folder, up to 256 MiB for each
+/// client. fulmar_client_new makes the folder.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_qlog_dir(
+    options: Option<&Options>,
+    path: *const c_char,
+) -> Code {
+    // SAFETY: the header's rule for text.
+    unsafe { set_path(options, path, Builder::qlog_dir) }
+}
+
+/// For debugging: appends each connection's TLS secrets to this file, until it has 16 MiB. Whoever
+/// has them can read the traffic. fulmar_client_new opens it, and makes it private to its owner.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_key_log(
+    options: Option<&Options>,
+    path: *const c_char,
+) -> Code {
+    // SAFETY: the header's rule for text.
+    unsafe { set_path(options, path, Builder::key_log) }
+}
+
+/// # Safety
+/// `path` is null or text.
+unsafe fn set_path(
+    options: Option<&Options>,
+    path: *const c_char,
+    set: fn(Builder, String) -> Builder,
+) -> Code {
     guard(|| {
-        // SAFETY: the header's rule for text.
+        // SAFETY: the caller's promise.
         let path = folder(unsafe { args::text(path, "path") }?)?;
-        add(options, move |builder| builder.state_dir(&path))
+        add(options, move |builder| set(builder, path.clone()))
     })
 }
 
@@ -289,6 +329,21 @@ pub extern "C" fn fulmar_options_set_connect_timeout(
         let limit: Duration = args::limit(milliseconds)
             .ok_or_else(|| Failure::invalid("the connect timeout can't be 0"))?;
         add(options, move |builder| builder.connect_timeout(limit))
+    })
+}
+
+/// Sets how long an unused connection is kept, and how many of them. The defaults are 35 s and 16.
+/// HTTP/3 ends after 30 s at most.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_options_set_idle_connections(
+    options: Option<&Options>,
+    milliseconds: u32,
+    count: usize,
+) -> Code {
+    guard(|| {
+        let limit = args::limit(milliseconds)
+            .ok_or_else(|| Failure::invalid("the idle timeout can't be 0"))?;
+        add(options, move |builder| builder.idle_connections(limit, count))
     })
 }
 

@@ -185,6 +185,12 @@ pub unsafe extern "C" fn fulmar_request_set_retry(
     })
 }
 
+/// Keeps the request and its redirects off HTTP/3, whatever the mode.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_request_set_tcp_only(request: Option<&Request>, on: bool) -> Code {
+    configure(request, |options| options.tcp_only(on))
+}
+
 /// Adds a label of the app's own to the request's record.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fulmar_request_add_tag(

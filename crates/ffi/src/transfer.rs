@@ -18,6 +18,7 @@ use crate::events::{Callbacks, HeaderList, Outcome, Response};
 use crate::handover::Handover;
 use crate::hook::UserData;
 use crate::lock;
+use crate::record::Described;
 use crate::request::{Draft, Request};
 
 tokio::task_local! {
@@ -177,15 +178,16 @@ impl Transfer {
             drop(untaken());
         }
         let (message, trailers) = (c_string(message), HeaderList::new(&trailers));
-        let json = record.as_ref().map(|record| c_string(record.to_json()));
+        let described = record.as_ref().map(Described::new);
         let outcome = Outcome {
             error,
             message: message.as_ptr(),
             protocol: record.as_ref().and_then(|record| record.protocol).into(),
             zero_rtt: record.is_some_and(|record| record.zero_rtt),
-            record: json.as_ref().map_or(std::ptr::null(), |json| json.as_ptr()),
+            record: described.as_ref().map_or(std::ptr::null(), |it| it.json.as_ptr()),
             trailers: trailers.lines.as_ptr(),
             trailer_count: trailers.lines.len(),
+            fields: described.as_ref().map_or(std::ptr::null(), |it| &it.fields),
         };
         let callback = match error {
             Code::None => self.callbacks.on_done,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use fulmar::{Client, Network, NetworkKind};
+use fulmar::{Builder, Client, Network, NetworkKind};
 use tokio::runtime::Handle;
 
 use crate::fault::{Fault, Result};
@@ -55,6 +55,13 @@ impl Engine {
         }
         if !policy.is_empty() {
             builder = builder.initial_policy(&policy);
+        }
+        builder = builder.edges_only(config.flag()?);
+        for set in [Builder::qlog_dir, Builder::key_log] {
+            let path = config.text()?;
+            if !path.is_empty() {
+                builder = set(builder, path);
+            }
         }
         while !config.is_empty() {
             builder = builder.hint(&config.text()?, config.number()?);

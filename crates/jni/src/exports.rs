@@ -50,8 +50,8 @@ exports! {
         get::<Engine>(engine)?.network_changed(env.message(&network))
     }
 
-    "retireConnections" fn retire_connections(env, engine: Handle) {
-        get::<Engine>(engine).map(|engine| engine.client.retire_connections())
+    "evictConnections" fn evict_connections(env, engine: Handle) {
+        get::<Engine>(engine).map(|engine| engine.client.evict_connections())
     }
 
     "quality" fn quality(env, engine: Handle) -> Array {
@@ -79,6 +79,10 @@ exports! {
     "preconnect" fn preconnect(env, scope: Handle, url: Array) {
         let url = env.message(&url).text()?;
         get::<Scope>(scope).map(|scope| scope.preconnect(url))
+    }
+
+    "warmStart" fn warm_start(env, scope: Handle) {
+        get::<Scope>(scope).map(|scope| scope.warm_start())
     }
 
     "answer" fn answer(env, question: Handle, answer: Array) {

@@ -191,6 +191,7 @@ pub(crate) enum Upcall {
     Resolve,
     Connect,
     Measure,
+    MayDial,
 }
 
 /// A `dev.fulmar.internal.Host`, which any thread may call.

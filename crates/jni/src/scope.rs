@@ -18,16 +18,25 @@ use crate::{handles, lock};
 pub(crate) struct Scope {
     pub(crate) client: Client,
     pub(crate) engine: Arc<Engine>,
+    host: Arc<Host>,
 }
 
 impl Scope {
     pub(crate) fn new(engine: Arc<Engine>, host: Host) -> Self {
-        let callbacks = Arc::new(Callbacks { host: Arc::new(host), https_records: false });
+        let host = Arc::new(host);
+        let callbacks = Arc::new(Callbacks { host: host.clone(), https_records: false });
         let mut overrides = Overrides::default();
         overrides.resolver = Some(callbacks.clone());
         overrides.verifier = Some(callbacks.clone());
         overrides.tcp_stack = Some(callbacks);
-        Self { client: engine.client.scoped(overrides), engine }
+        Self { client: engine.client.scoped(overrides), engine, host }
+    }
+
+    pub(crate) fn warm_start(&self) {
+        self.client.warm_start_where(&|origin| {
+            let question = Writer::default().bytes(origin.host()).number(origin.port());
+            self.host.call(Upcall::MayDial, 0, &question).is_some()
+        });
     }
 
     pub(crate) fn preconnect(&self, url: String) {

@@ -72,8 +72,7 @@ pub struct PathHint {
     pub loss: f64,
 }
 
-/// Opens the qlog of the connection with this ID, in hexadecimal.
-#[cfg(feature = "qlog")]
+/// Opens the qlog of the connection with this ID, in hexadecimal. Each write is of whole records.
 pub type QlogOpener =
     Arc<dyn Fn(&str) -> Option<Box<dyn std::io::Write + Send + Sync>> + Send + Sync>;
 
@@ -92,7 +91,6 @@ pub struct Config {
     pub(crate) connection_window: u32,
     pub(crate) send_buffer: u32,
     pub(crate) tokens: TokenCache,
-    #[cfg(feature = "qlog")]
     pub(crate) qlog: Option<QlogOpener>,
 }
 
@@ -111,7 +109,6 @@ impl Default for Config {
             connection_window: 12 << 20,
             send_buffer: 8 << 20,
             tokens: TokenCache::default(),
-            #[cfg(feature = "qlog")]
             qlog: None,
         }
     }
@@ -214,7 +211,6 @@ impl Config {
     }
 
     /// Writes a qlog of each connection that a client opens to what `opener` returns.
-    #[cfg(feature = "qlog")]
     pub fn qlog(mut self, opener: QlogOpener) -> Self {
         self.qlog = Some(opener);
         self

@@ -17,7 +17,6 @@ use crate::lane::Lanes;
 use crate::liveness::Liveness;
 use crate::packet::Space;
 use crate::path::Rtt;
-#[cfg(feature = "qlog")]
 use crate::qlog::Qlog;
 use crate::receiver::{Receiver, Wire};
 use crate::repair::{Channel, Message, Offer};
@@ -71,7 +70,6 @@ pub struct Connection {
     closing: Option<(u64, String)>,
     opened: Vec<Opened>,
     stats: Stats,
-    #[cfg(feature = "qlog")]
     qlog: Option<Box<Qlog>>,
 }
 
@@ -85,7 +83,6 @@ impl Connection {
         unvalidated: Option<usize>,
     ) -> Self {
         let mut connection = Self {
-            #[cfg(feature = "qlog")]
             qlog: config
                 .qlog
                 .as_ref()
@@ -112,16 +109,12 @@ impl Connection {
         connection
     }
 
-    #[cfg(feature = "qlog")]
     fn log(&mut self, now: Instant) {
         if let Some(mut qlog) = self.qlog.take() {
             qlog.catch_up(now, self);
             self.qlog = Some(qlog);
         }
     }
-
-    #[cfg(not(feature = "qlog"))]
-    fn log(&mut self, _: Instant) {}
 
     /// Which end this is.
     pub fn side(&self) -> Side {

@@ -20,7 +20,6 @@ mod liveness;
 mod migration;
 mod packet;
 mod path;
-#[cfg(feature = "qlog")]
 mod qlog;
 mod rate;
 mod receiver;
@@ -31,9 +30,7 @@ mod stream;
 mod uptake;
 pub mod varint;
 
-#[cfg(feature = "qlog")]
-pub use config::QlogOpener;
-pub use config::{Config, Congestion, PathHint, UnknownController};
+pub use config::{Config, Congestion, PathHint, QlogOpener, UnknownController};
 pub use connection::{Connection, Event};
 pub use controller::{Controller, Feedback, Limit};
 pub use datagram::{Datagram, Ecn, Transmit};

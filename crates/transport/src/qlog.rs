@@ -1,13 +1,13 @@
 //! A connection's qlog, as a JSON text sequence (draft-ietf-quic-qlog-quic-events).
 //!
 //! The engine can write one too, but it knows neither the real window nor of repair, and merely
-//! compiling that in makes every connection format each of its packets.
+//! compiling that in makes every connection format each of its packets. No text here
+//! comes from the peer, so none needs escaping.
 
+use std::fmt::{Arguments, Write as _};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
-
-use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::engine::Plaintext;
@@ -32,8 +32,13 @@ const PARAMETERS: [(u64, &str); 11] = [
 pub(crate) struct Qlog {
     out: Box<dyn Write + Send + Sync>,
     start: Instant,
-    /// What was last written of each event that is written only when it changes.
-    last: [Value; 3],
+    /// What has yet to be written.
+    text: Text,
+    /// What was last written of the events that are written only when they change.
+    recovery: [u64; 5],
+    protection: [u64; 4],
+    told_parameters: bool,
+    told_close: bool,
 }
 
 impl Qlog {
@@ -43,134 +48,184 @@ impl Qlog {
         id: &str,
         remote: SocketAddr,
     ) -> Self {
-        let mut qlog = Self { out, start: now, last: Default::default() };
-        let clock = json!({ "clock_type": "monotonic", "epoch": "unknown" });
-        qlog.write(&json!({
-            "file_schema": "urn:ietf:params:qlog:file:sequential",
-            "serialization_format": "application/qlog+json-seq",
-            "trace": {
-                "common_fields": { "group_id": id, "reference_time": clock },
-                "event_schemas": ["urn:ietf:params:qlog:events:quic"],
-                "vantage_point": { "type": "client" },
-            },
-        }));
-        let (ip, port) = if remote.is_ipv4() { ("ip_v4", "port_v4") } else { ("ip_v6", "port_v6") };
-        let remote = json!({ ip: remote.ip(), port: remote.port(), "connection_ids": [id] });
-        qlog.event(now, "quic:connection_started", json!({ "local": {}, "remote": remote }));
-        qlog
+        let (mut text, recovery, protection, told_parameters, told_close) = Default::default();
+        Text::put(
+            &mut text,
+            format_args!(
+                "\x1e{{\"file_schema\":\"urn:ietf:params:qlog:file:sequential\",\
+                 \"serialization_format\":\"application/qlog+json-seq\",\"trace\":{{\
+                 \"common_fields\":{{\"group_id\":\"{id}\",\
+                 \"reference_time\":{{\"clock_type\":\"monotonic\",\"epoch\":\"unknown\"}}}},\
+                 \"event_schemas\":[\"urn:ietf:params:qlog:events:quic\"],\
+                 \"vantage_point\":{{\"type\":\"client\"}}}}}}\n"
+            ),
+        );
+        let (ip, port, v) = (remote.ip(), remote.port(), if remote.is_ipv4() { 4 } else { 6 });
+        text.begin(Duration::ZERO, "quic:connection_started").put(format_args!(
+            r#""local":{{}},"remote":{{"ip_v{v}":"{ip}","port_v{v}":{port},"connection_ids":["{id}"]}}"#
+        ));
+        text.end();
+        Self { out, start: now, text, recovery, protection, told_parameters, told_close }
     }
 
     /// Writes what has happened since the last call.
     pub(crate) fn catch_up(&mut self, now: Instant, connection: &mut Connection) {
+        let (text, time) = (&mut self.text, now - self.start);
         let (engine, sender) = (&mut connection.engine, &mut connection.lanes.first_mut().sender);
-        for packet in engine.take_plaintexts() {
-            let Plaintext { sent, first_byte, number, len, payload } = packet;
-            let mut header = header(Space::of(first_byte), number);
-            if first_byte & 0xb0 == 0x90 {
-                header["packet_type"] = "0RTT".into();
-            }
+        for Plaintext { sent, first_byte, number, len, payload } in engine.take_plaintexts() {
+            let early = first_byte & 0xb0 == 0x90;
             let exponent = if sent { 3 } else { engine.ack_delay_exponent() };
-            let frames: Value = frame::frames(&payload).map(|f| describe(f, exponent)).collect();
-            let name = if sent { "quic:packet_sent" } else { "quic:packet_received" };
-            self.event(now, name, json!({ "header": header, "frames": frames, "raw": raw(len) }));
+            text.begin(time, if sent { "quic:packet_sent" } else { "quic:packet_received" })
+                .header(if early { "0RTT" } else { packet_type(Space::of(first_byte)) }, number)
+                .raw(len as u64)
+                .put(format_args!(r#""frames":["#));
+            frame::frames(&payload).for_each(|frame| describe(text, frame, exponent));
+            text.close(']').end();
         }
         for (space, number) in std::mem::take(&mut sender.path.just_lost) {
-            self.event(now, "quic:packet_lost", json!({ "header": header(space, number) }));
+            text.begin(time, "quic:packet_lost").header(packet_type(space), number).end();
         }
 
-        if self.last[0].is_null()
+        if !self.told_parameters
             && let Some(encoded) = engine.peer_parameters()
         {
-            let named = |(id, value)| Some((PARAMETERS.iter().find(|p| p.0 == id)?.1, value));
-            let mut parameters: Value = frame::parameters(&encoded).filter_map(named).collect();
-            parameters["initiator"] = "remote".into();
-            self.update(now, 0, "quic:parameters_set", parameters);
+            self.told_parameters = true;
+            text.begin(time, "quic:parameters_set").word("initiator", "remote");
+            for (id, value) in frame::parameters(&encoded) {
+                PARAMETERS.iter().find(|it| it.0 == id).map(|it| text.number(it.1, value));
+            }
+            text.end();
         }
         let (window, rate) = sender.window_and_rate(engine);
-        let recovery = json!({
-            "min_rtt": milliseconds(sender.path.rtt.min()),
-            "smoothed_rtt": milliseconds(sender.path.rtt.smoothed()),
-            "congestion_window": window,
-            "bytes_in_flight": sender.path.log.in_flight(),
-            "pacing_rate": rate.bytes_per_second().saturating_mul(8),
-        });
-        self.update(now, 1, "quic:recovery_metrics_updated", recovery);
-        let stats = connection.stats();
-        let protection = json!({
-            "copies_sent": stats.copies_sent,
-            "repair_sent": stats.repair_sent,
-            "repair_received": stats.repair_received,
-            "packets_recovered": stats.packets_recovered,
-        });
-        self.update(now, 2, "fulmar:protection_updated", protection);
-        if connection.is_closed() {
-            // The process may exit while the connection drains.
-            let _ = self.out.flush();
+        let recovery = [
+            sender.path.rtt.min().as_micros() as u64,
+            sender.path.rtt.smoothed().as_micros() as u64,
+            window,
+            sender.path.log.in_flight(),
+            rate.bytes_per_second().saturating_mul(8),
+        ];
+        if std::mem::replace(&mut self.recovery, recovery) != recovery {
+            text.begin(time, "quic:recovery_metrics_updated")
+                .millis("min_rtt", recovery[0])
+                .millis("smoothed_rtt", recovery[1])
+                .number("congestion_window", recovery[2])
+                .number("bytes_in_flight", recovery[3])
+                .number("pacing_rate", recovery[4])
+                .end();
         }
-    }
-
-    fn update(&mut self, now: Instant, slot: usize, name: &str, data: Value) {
-        if self.last[slot] != data {
-            self.last[slot] = data.clone();
-            self.event(now, name, data);
+        let it = connection.stats();
+        let protection = [it.copies_sent, it.repair_sent, it.repair_received, it.packets_recovered];
+        if std::mem::replace(&mut self.protection, protection) != protection {
+            text.begin(time, "fulmar:protection_updated")
+                .number("copies_sent", it.copies_sent)
+                .number("repair_sent", it.repair_sent)
+                .number("repair_received", it.repair_received)
+                .number("packets_recovered", it.packets_recovered)
+                .end();
         }
-    }
-
-    fn event(&mut self, now: Instant, name: &str, data: Value) {
-        self.write(&json!({ "time": milliseconds(now - self.start), "name": name, "data": data }));
-    }
-
-    /// A full disk must not end the connection.
-    fn write(&mut self, record: &Value) {
-        let _ = writeln!(self.out, "\x1e{record}");
+        if connection.is_closed() && !std::mem::replace(&mut self.told_close, true) {
+            text.begin(time, "quic:connection_closed").end();
+        }
+        // Unbuffered, since a phone's process is killed without notice. A full disk must not end
+        // the connection.
+        let _ = self.out.write_all(text.0.as_bytes());
+        text.0.clear();
     }
 }
 
-fn milliseconds(time: Duration) -> f64 {
-    time.as_micros() as f64 / 1e3
+/// JSON being written. Each value is followed by a comma, which [`Self::close`] takes back.
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn put(&mut self, text: Arguments<'_>) -> &mut Self {
+        // A string takes anything.
+        let _ = self.0.write_fmt(text);
+        self
+    }
+
+    fn close(&mut self, bracket: char) -> &mut Self {
+        if self.0.ends_with(',') {
+            self.0.pop();
+        }
+        self.put(format_args!("{bracket},"))
+    }
+
+    /// Opens an event and its data.
+    fn begin(&mut self, time: Duration, name: &str) -> &mut Self {
+        self.put(format_args!("\x1e{{")).millis("time", time.as_micros() as u64).word("name", name);
+        self.put(format_args!(r#""data":{{"#))
+    }
+
+    fn end(&mut self) {
+        self.close('}').close('}').0.pop();
+        self.put(format_args!("\n"));
+    }
+
+    fn word(&mut self, key: &str, word: &str) -> &mut Self {
+        self.put(format_args!(r#""{key}":"{word}","#))
+    }
+
+    fn number(&mut self, key: &str, number: u64) -> &mut Self {
+        self.put(format_args!(r#""{key}":{number},"#))
+    }
+
+    fn millis(&mut self, key: &str, micros: u64) -> &mut Self {
+        self.put(format_args!(r#""{key}":{}.{:03},"#, micros / 1000, micros % 1000))
+    }
+
+    fn raw(&mut self, length: u64) -> &mut Self {
+        self.put(format_args!(r#""raw":{{"length":{length}}},"#))
+    }
+
+    fn header(&mut self, kind: &str, number: u64) -> &mut Self {
+        self.put(format_args!(r#""header":{{"packet_type":"{kind}","packet_number":{number}}},"#))
+    }
+
+    fn frame(&mut self, kind: &str) -> &mut Self {
+        self.put(format_args!("{{")).word("frame_type", kind)
+    }
 }
 
-fn raw(length: impl Into<Value>) -> Value {
-    json!({ "length": length.into() })
-}
-
-fn header(space: Space, number: u64) -> Value {
-    let kind = ["initial", "handshake", "1RTT"][space as usize];
-    json!({ "packet_type": kind, "packet_number": number })
+fn packet_type(space: Space) -> &'static str {
+    ["initial", "handshake", "1RTT"][space as usize]
 }
 
 /// Tokens and connection IDs are left out: whoever has them can end or track the connection.
-fn describe(frame: Frame<'_>, ack_delay_exponent: u64) -> Value {
+fn describe(text: &mut Text, frame: Frame<'_>, ack_delay_exponent: u64) {
     match frame {
-        Frame::Padding(len) => json!({ "frame_type": "padding", "raw": raw(len) }),
+        Frame::Padding(len) => text.frame("padding").raw(len as u64),
         Frame::Ack(_, ack) => {
-            let delay = ack.delay.saturating_mul(1 << ack_delay_exponent) as f64 / 1e3;
-            let ranges: Value =
-                ack.ranges.iter().rev().map(|r| json!([r.start(), r.end()])).collect();
-            json!({ "frame_type": "ack", "ack_delay": delay, "acked_ranges": ranges, "ce": ack.marks })
+            let delay = ack.delay.saturating_mul(1 << ack_delay_exponent);
+            text.frame("ack").millis("ack_delay", delay).number("ce", ack.marks);
+            text.put(format_args!(r#""acked_ranges":["#));
+            for range in ack.ranges.iter().rev() {
+                text.put(format_args!("[{},{}],", range.start(), range.end()));
+            }
+            text.close(']')
         }
-        Frame::Crypto { offset, len } => {
-            json!({ "frame_type": "crypto", "offset": offset, "raw": raw(len) })
+        Frame::Crypto { offset, len } => text.frame("crypto").number("offset", offset).raw(len),
+        Frame::Stream { id, offset, len, fin } => {
+            text.frame("stream").number("stream_id", id).number("offset", offset).raw(len);
+            text.put(format_args!(r#""fin":{fin}"#))
         }
-        Frame::Stream { id, offset, len, fin } => json!({
-            "frame_type": "stream", "stream_id": id, "offset": offset, "fin": fin, "raw": raw(len),
-        }),
         Frame::Other { kind, integers } => {
             let ((name, fields), mut reader) =
                 (frame::layout(kind).unwrap_or_default(), Reader(integers));
-            let mut frame: Value = fields.iter().map(|&field| (field, reader.varint())).collect();
-            frame["frame_type"] = name.into();
-            let (field, value) = match kind {
-                0x04 | 0x05 => ("error", "unknown"),
-                0x12 | 0x16 => ("stream_type", "bidirectional"),
-                0x13 | 0x17 => ("stream_type", "unidirectional"),
-                0x1c => ("error_space", "transport"),
-                0x1d => ("error_space", "application"),
-                _ => return frame,
-            };
-            frame[field] = value.into();
-            frame
+            text.frame(name);
+            for field in fields {
+                reader.varint().map(|value| text.number(field, value));
+            }
+            match kind {
+                0x04 | 0x05 => text.word("error", "unknown"),
+                0x12 | 0x16 => text.word("stream_type", "bidirectional"),
+                0x13 | 0x17 => text.word("stream_type", "unidirectional"),
+                0x1c => text.word("error_space", "transport"),
+                0x1d => text.word("error_space", "application"),
+                _ => text,
+            }
         }
-        Frame::Unreadable => json!({ "frame_type": "unknown" }),
+        Frame::Unreadable => text.frame("unknown"),
     }
+    .close('}');
 }

@@ -85,6 +85,18 @@ typedef enum {
     FULMAR_NETWORK_VPN,
 } fulmar_network;
 
+// Why no request to a host may use HTTP/3, whatever its mode. Later versions may add reasons.
+typedef enum {
+    // It is not off.
+    FULMAR_OFF_NONE,
+    // fulmar_client_set_enabled switched it off.
+    FULMAR_OFF_DISABLED,
+    // The policy says "kill".
+    FULMAR_OFF_KILLED,
+    // The policy puts this install in the "tcp" arm, for this host and network.
+    FULMAR_OFF_TCP_ARM,
+} fulmar_off;
+
 // What carried a response.
 typedef enum {
     // Nothing did: there is no response, or it came from the cache.
@@ -195,6 +207,29 @@ typedef struct {
     size_t header_count;
 } fulmar_response;
 
+// The main fields of a request's record. A figure is -1 where it is unknown. Later versions may
+// add fields at the end.
+typedef struct {
+    // "tcp", "http3" or "http3-no-repair".
+    const char *arm;
+    // Why it went by its protocol, such as "alt-svc" or "h3-broken". Empty if it was never sent.
+    const char *why;
+    int32_t status;
+    // How many times it, or a request for the rest of its body, was sent.
+    uint32_t attempts;
+    // Body bytes, before decoding.
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    // The lookup and the handshake, if it waited for a new connection.
+    int64_t dns_us;
+    int64_t handshake_us;
+    // From the start to the response's head, and to the end.
+    int64_t first_byte_us;
+    int64_t last_byte_us;
+    // The round trip at the end. HTTP/3 only.
+    int64_t rtt_us;
+} fulmar_record;
+
 // How a request ended. Later versions may add fields at the end.
 typedef struct {
     // FULMAR_OK in on_done, and only there.
@@ -209,6 +244,8 @@ typedef struct {
     const char *record;
     const fulmar_header *trailers;
     size_t trailer_count;
+    // The record's main fields. NULL when `record` is.
+    const fulmar_record *fields;
 } fulmar_outcome;
 
 // A request's callbacks. Each may be NULL, but a streamed upload needs on_writable.
@@ -273,6 +310,18 @@ fulmar_error fulmar_client_set_data_saver(fulmar_client *client, bool on);
 // With a state folder it blocks while the document is written.
 fulmar_error fulmar_client_set_policy(fulmar_client *client, const char *json);
 
+// Says why HTTP/3 is off for `host`, if it is. A record's `why` has the reason for one request.
+fulmar_error fulmar_client_why_off(fulmar_client *client, const char *host, fulmar_off *out);
+
+// Connects over HTTP/3 to the first four origins that the last launch used, and notes this
+// launch's for the next. Call it once, early, and after any switch has been set. It needs a state
+// folder, and blocks while it reads one small file.
+fulmar_error fulmar_client_warm_start(fulmar_client *client);
+
+// For a logout: closes each connection once its requests are over, and forgets session tickets,
+// address tokens and the warm start. The cache stays. It blocks while a file is deleted.
+fulmar_error fulmar_client_evict_connections(fulmar_client *client);
+
 // Starts to open the connection that a request to `url` would use.
 fulmar_error fulmar_client_preconnect(fulmar_client *client, const char *url);
 
@@ -323,6 +372,10 @@ fulmar_error fulmar_options_set_origin_mode(fulmar_options *options,
                                             uint16_t port,
                                             fulmar_mode mode);
 
+// Keeps HTTP/3 for Fulmar edges, and leaves every other server to TCP unless its mode is
+// FULMAR_MODE_HTTP3_ONLY. Finding one out takes a handshake, which carries no request.
+fulmar_error fulmar_options_set_edges_only(fulmar_options *options, bool on);
+
 // Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
 fulmar_error fulmar_options_add_address(fulmar_options *options,
                                         const char *host,
@@ -332,6 +385,14 @@ fulmar_error fulmar_options_add_address(fulmar_options *options,
 // Keeps what the client learns, its install ID and its policy in this folder. Without it nothing
 // is stored.
 fulmar_error fulmar_options_set_state_dir(fulmar_options *options, const char *path);
+
+// For debugging: writes a qlog of each HTTP/3 connection into this folder, up to 256 MiB for each
+// client. fulmar_client_new makes the folder.
+fulmar_error fulmar_options_set_qlog_dir(fulmar_options *options, const char *path);
+
+// For debugging: appends each connection's TLS secrets to this file, until it has 16 MiB. Whoever
+// has them can read the traffic. fulmar_client_new opens it, and makes it private to its owner.
+fulmar_error fulmar_options_set_key_log(fulmar_options *options, const char *path);
 
 // Trusts these roots, and no longer the system's: any number in PEM, or one in DER. A build
 // without FULMAR_FEATURE_TCP has no roots of its own, and needs this or a verifier.
@@ -366,6 +427,12 @@ fulmar_error fulmar_options_set_network(fulmar_options *options,
 // Sets the time for a name lookup and a handshake together, which is 20 s by default.
 fulmar_error fulmar_options_set_connect_timeout(fulmar_options *options,
                                                 uint32_t milliseconds);
+
+// Sets how long an unused connection is kept, and how many of them. The defaults are 35 s and 16.
+// HTTP/3 ends after 30 s at most.
+fulmar_error fulmar_options_set_idle_connections(fulmar_options *options,
+                                                 uint32_t milliseconds,
+                                                 size_t count);
 
 // Turns on an HTTP cache of at most `capacity` bytes, in the folder `path`, or in memory if that
 // is NULL. One client at a time can use a folder. It needs FULMAR_FEATURE_CACHE.
@@ -425,6 +492,9 @@ fulmar_error fulmar_request_set_max_redirects(fulmar_request *request, uint32_t 
 
 // Sets when it may be sent again after a lost connection.
 fulmar_error fulmar_request_set_retry(fulmar_request *request, fulmar_retry when);
+
+// Keeps the request and its redirects off HTTP/3, whatever the mode.
+fulmar_error fulmar_request_set_tcp_only(fulmar_request *request, bool on);
 
 // Adds a label of the app's own to the request's record.
 fulmar_error fulmar_request_add_tag(fulmar_request *request,

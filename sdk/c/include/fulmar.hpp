@@ -116,6 +116,10 @@ struct Params {
         uint64_t capacity;
         std::string dir = {}; // Empty for memory.
     };
+    struct Idle {
+        std::chrono::milliseconds timeout;
+        size_t count = 16;
+    };
     // Accepts a chain (DER, the server's own first) by returning, and refuses it by throwing.
     using Verifier =
         std::function<void(std::string_view host, const std::vector<std::string_view> &)>;
@@ -137,6 +141,10 @@ struct Params {
     std::function<void(Handover)> on_measure; // Implies use_host_stack.
     Listener on_record;
     Listener on_warning;
+    bool edges_only = false;
+    std::optional<Idle> idle;
+    std::string qlog_dir;
+    std::string key_log;
 };
 
 struct Request {
@@ -156,6 +164,8 @@ struct Request {
     std::optional<uint8_t> urgency;
     bool incremental = false;
     Headers tags;
+    fulmar_retry retry = FULMAR_RETRY_IF_IDEMPOTENT;
+    bool tcp_only = false;
 };
 
 struct Response {
@@ -174,6 +184,19 @@ struct Response {
     }
 };
 
+// The main fields of a request's record: see fulmar_record.
+struct Record {
+    using Span = std::optional<std::chrono::microseconds>;
+
+    std::string arm;
+    std::string why;
+    std::optional<uint16_t> status;
+    uint32_t attempts = 0;
+    uint64_t bytes_sent = 0;
+    uint64_t bytes_received = 0;
+    Span dns, handshake, first_byte, last_byte, rtt;
+};
+
 struct Outcome {
     fulmar_error error = FULMAR_OK;
     std::string message;
@@ -181,6 +204,7 @@ struct Outcome {
     bool zero_rtt = false;
     std::string record; // JSON, or empty if the request never went to the network.
     Headers trailers;
+    std::optional<Record> fields = {}; // Set when `record` is.
 };
 
 struct Fetched {
@@ -277,6 +301,14 @@ public:
         if (params.policy) check(fulmar_options_set_policy(options, text(*params.policy)));
         if (auto &limit = params.connect_timeout)
             check(fulmar_options_set_connect_timeout(options, detail::millis(*limit)));
+        check(fulmar_options_set_edges_only(options, params.edges_only));
+        if (auto &idle = params.idle)
+            check(fulmar_options_set_idle_connections(options, detail::millis(idle->timeout),
+                                                      idle->count));
+        if (!params.qlog_dir.empty())
+            check(fulmar_options_set_qlog_dir(options, text(params.qlog_dir)));
+        if (!params.key_log.empty())
+            check(fulmar_options_set_key_log(options, text(params.key_log)));
         if (auto &cache = params.cache)
             check(fulmar_options_set_cache(options, cache->dir.empty() ? nullptr : text(cache->dir),
                                            cache->capacity));
@@ -295,6 +327,8 @@ public:
 
     void cancel_all() const { detail::check(fulmar_client_cancel_all(get())); }
     void clear_cache() const { detail::check(fulmar_client_clear_cache(get())); }
+    void warm_start() const { detail::check(fulmar_client_warm_start(get())); }
+    void evict_connections() const { detail::check(fulmar_client_evict_connections(get())); }
     void set_enabled(bool on) const { detail::check(fulmar_client_set_enabled(get(), on)); }
     void set_data_saver(bool on) const { detail::check(fulmar_client_set_data_saver(get(), on)); }
     void set_policy(const std::string &json) const {
@@ -305,6 +339,11 @@ public:
     }
     void network_changed(fulmar_network kind, const std::string &identity = {}) const {
         detail::check(fulmar_client_network_changed(get(), kind, detail::text(identity)));
+    }
+    fulmar_off why_off(const std::string &host) const {
+        fulmar_off why = FULMAR_OFF_NONE;
+        detail::check(fulmar_client_why_off(get(), detail::text(host), &why));
+        return why;
     }
 
     fulmar_client *get() const noexcept { return handle_.get(); }
@@ -346,6 +385,22 @@ private:
 };
 
 namespace detail {
+
+inline std::optional<Record> copy(const fulmar_record *r) {
+    if (!r) return std::nullopt;
+    auto span = [](int64_t us) { return us < 0 ? Record::Span() : std::chrono::microseconds(us); };
+    return Record{r->arm,
+                  r->why,
+                  r->status < 0 ? std::optional<uint16_t>() : static_cast<uint16_t>(r->status),
+                  r->attempts,
+                  r->bytes_sent,
+                  r->bytes_received,
+                  span(r->dns_us),
+                  span(r->handshake_us),
+                  span(r->first_byte_us),
+                  span(r->last_byte_us),
+                  span(r->rtt_us)};
+}
 
 // A started request's user_data, which its last callback deletes.
 struct State {
@@ -391,7 +446,8 @@ struct State {
                             o->protocol,
                             o->zero_rtt,
                             o->record ? o->record : "",
-                            copy(o->trailers, o->trailer_count)};
+                            copy(o->trailers, o->trailer_count),
+                            copy(o->fields)};
             if (thrown) return delegate.on_failed(call, outcome);
             if (o->error == FULMAR_OK) return delegate.on_done(call, outcome);
             if (o->error == FULMAR_ERROR_CANCELLED) return delegate.on_cancelled(call, outcome);
@@ -495,6 +551,8 @@ private:
             check(fulmar_request_set_stall_timeout(request, millis(*from.stall_timeout)));
         if (from.max_redirects)
             check(fulmar_request_set_max_redirects(request, *from.max_redirects));
+        check(fulmar_request_set_retry(request, from.retry));
+        check(fulmar_request_set_tcp_only(request, from.tcp_only));
         if (from.urgency)
             check(fulmar_request_set_priority(request, *from.urgency, from.incremental));
         return call;

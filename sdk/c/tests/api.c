@@ -2,6 +2,9 @@
 
 #include "probe.h"
 
+#include <glob.h>
+#include <sys/stat.h>
+
 #define REFUSED(call, code, words) (CHECK((call) == (code)), HAS(fulmar_last_error(), words))
 #define INVALID(call, words) REFUSED(call, FULMAR_ERROR_INVALID, words)
 
@@ -26,6 +29,8 @@ static void a_body_comes_whole_with_its_record(fulmar_client *client, const char
     CHECK(!strcmp(fulmar_protocol_name(p->protocol), "h3"));
     HAS(p->headers, "content-type: image/jpeg\n");
     HAS(p->record, "\"bytes_received\":300000");
+    CHECK(p->fields.status == 200 && p->fields.bytes_received == 300000 && p->fields.rtt_us > 0);
+    CHECK(0 < p->fields.first_byte_us && p->fields.first_byte_us <= p->fields.last_byte_us);
     HAS(p->record, "\"screen\":\"a \\\"feed\\\"\"");
     discard(p);
 }
@@ -357,6 +362,100 @@ static void the_cache_serves_and_revalidates(const char *folder) {
     fulmar_options_free(options);
 }
 
+// Without a TCP leg of its own, the library hands such a request over.
+static void expect_tcp(probe *p, const char *why) {
+    expect(start(p), fulmar_has_feature(FULMAR_FEATURE_TCP) ? FULMAR_OK : FULMAR_ERROR_NEEDS_TCP);
+    CHECK_THAT(p->protocol != FULMAR_PROTOCOL_HTTP3 && !strcmp(p->why, why), p->record);
+    discard(p);
+}
+
+static void one_request_is_kept_on_tcp_and_the_client_says_why_all_are(void) {
+    fulmar_client *client = client_with(trusting(FULMAR_MODE_HTTP3_ONLY));
+    probe *p = prepare(client, "GET", "TEST_EDGE", "/bytes/1");
+    OK(fulmar_request_set_tcp_only(p->request, true));
+    expect_tcp(p, "forced");
+
+    fulmar_off off[3];
+    OK(fulmar_client_why_off(client, "a.test", &off[0]));
+    OK(fulmar_client_set_policy(client, "{\"version\": 1, \"kill\": true}"));
+    OK(fulmar_client_why_off(client, "a.test", &off[1]));
+    OK(fulmar_client_set_enabled(client, false));
+    OK(fulmar_client_why_off(client, "a.test", &off[2]));
+    CHECK(off[0] == FULMAR_OFF_NONE && off[1] == FULMAR_OFF_KILLED &&
+          off[2] == FULMAR_OFF_DISABLED);
+    INVALID(fulmar_client_why_off(client, "a.test", NULL), "out is NULL");
+    fulmar_client_free(client);
+}
+
+// TCP may win the first races.
+static void with_edges_only(const char *server, const char *why) {
+    fulmar_options *options = trusting(FULMAR_MODE_HTTP3);
+    OK(fulmar_options_set_edges_only(options, true));
+    fulmar_client *client = client_with(options);
+    for (bool raced = true; raced;) {
+        probe *p = start(prepare(client, "GET", server, "/bytes/1"));
+        reach(&p->ends, 1);
+        raced = !strcmp(p->why, "tcp-won-race");
+        CHECK_THAT(raced || !strcmp(p->why, why), p->record);
+        discard(p);
+    }
+    fulmar_client_free(client);
+}
+
+static bool needs_a_handshake(fulmar_client *client) {
+    probe *p = get(client, "TEST_EDGE", "/bytes/1");
+    bool fresh = p->fields.handshake_us >= 0;
+    discard(p);
+    return fresh;
+}
+
+static void a_connection_ends_when_idle_or_evicted(void) {
+    fulmar_client *client = client_with(trusting(FULMAR_MODE_HTTP3_ONLY));
+    CHECK(needs_a_handshake(client) && !needs_a_handshake(client));
+    OK(fulmar_client_evict_connections(client));
+    probe *p = get(client, "TEST_EDGE", "/bytes/1");
+    CHECK(p->fields.handshake_us > 0 && !p->zero_rtt);
+    discard(p);
+    fulmar_client_free(client);
+
+    fulmar_options *options = trusting(FULMAR_MODE_HTTP3_ONLY);
+    INVALID(fulmar_options_set_idle_connections(options, 0, 1), "can't be 0");
+    OK(fulmar_options_set_idle_connections(options, 1, 1));
+    client = client_with(options);
+    CHECK(needs_a_handshake(client));
+    do usleep(20000);
+    while (!needs_a_handshake(client));
+    fulmar_client_free(client);
+}
+
+static size_t count_files(const char *folder, const char *names) {
+    char pattern[600];
+    snprintf(pattern, sizeof pattern, "%s/%s", scratch(folder), names);
+    glob_t found = {0};
+    size_t count = glob(pattern, 0, NULL, &found) ? 0 : found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void a_warm_start_connects_unasked_as_the_logs_show(void) {
+    fulmar_options *options = trusting(FULMAR_MODE_HTTP3_ONLY);
+    OK(fulmar_options_set_state_dir(options, scratch("warm")));
+    fulmar_client *client;
+    OK(fulmar_client_new(options, &client));
+    OK(fulmar_client_warm_start(client));
+    CHECK(needs_a_handshake(client));
+    fulmar_client_free(client);
+
+    OK(fulmar_options_set_qlog_dir(options, scratch("qlogs")));
+    OK(fulmar_options_set_key_log(options, scratch("keys")));
+    client = client_with(options);
+    OK(fulmar_client_warm_start(client));
+    for (struct stat keys; !stat(scratch("keys"), &keys) && !keys.st_size;) usleep(5000);
+    discard(get(client, "TEST_EDGE", "/bytes/1"));
+    CHECK(count_files("qlogs", "*.sqlog") == 1 && !access(scratch("keys"), R_OK));
+    fulmar_client_free(client);
+}
+
 static void bad_options_get_a_code_and_a_message(void) {
     int gone = 0;
     fulmar_client *client;
@@ -440,6 +539,11 @@ int main(void) {
     RUN(the_host_is_told_when_udp_is_blocked());
     RUN(what_the_host_reports_is_learnt_and_kept());
     RUN(the_host_is_asked_for_the_rest_of_a_body());
+    RUN(one_request_is_kept_on_tcp_and_the_client_says_why_all_are());
+    RUN(with_edges_only("TEST_EDGE", "hint"));
+    RUN(with_edges_only("TEST_CADDY", "not-an-edge"));
+    RUN(a_connection_ends_when_idle_or_evicted());
+    RUN(a_warm_start_connects_unasked_as_the_logs_show());
     RUN(bad_options_get_a_code_and_a_message());
     RUN(bad_requests_get_a_code_and_a_message());
     if (fulmar_has_feature(FULMAR_FEATURE_TCP)) RUN(it_falls_back_by_itself());

@@ -24,7 +24,8 @@ struct probe {
     bool from_cache, zero_rtt;
     fulmar_protocol protocol;
     fulmar_error error;
-    char url[256], headers[2048], message[512], record[1024];
+    char url[256], headers[2048], message[512], record[1024], why[32];
+    fulmar_record fields; // Its text is not kept.
     char *body;
     size_t size, room;
     fulmar_handover *handover;
@@ -94,6 +95,9 @@ static void on_end(probe *p, fulmar_request *request, const fulmar_outcome *outc
     CHECK(!p->handover == (p->error != FULMAR_ERROR_NEEDS_TCP));
     snprintf(p->message, sizeof p->message, "%s", outcome->message);
     snprintf(p->record, sizeof p->record, "%s", outcome->record ? outcome->record : "");
+    CHECK(!outcome->fields == !outcome->record);
+    if (outcome->fields) p->fields = *outcome->fields;
+    snprintf(p->why, sizeof p->why, "%s", outcome->fields ? outcome->fields->why : "");
     if (p->in_end) p->in_end(p);
     count(&p->ends);
 }

@@ -152,6 +152,27 @@ static void a_handover_is_reported_in_the_record() {
     CHECK(record.get_future().get().find("\"bytes_received\":7") != std::string::npos);
 }
 
+static void the_controls_reach_the_library() {
+    Params params = trusting();
+    params.key_log = std::string(setting("TEST_SCRATCH")) + "/wrapper-keys";
+    Client client{Context(params)};
+    Request request(std::string(setting("TEST_EDGE")) + "/bytes/7");
+    for (bool evict : {false, true}) {
+        if (evict) client.context().evict_connections();
+        Record first = *client.fetch(request).get().outcome.fields;
+        Record second = *client.fetch(request).get().outcome.fields;
+        CHECK(first.handshake && !second.handshake && second.status == 200);
+        CHECK(second.bytes_received == 7 && second.why == "forced" && second.arm == "http3");
+    }
+    CHECK(std::ifstream(params.key_log).peek() != EOF);
+    request.tcp_only = true;
+    CHECK(client.fetch(request).get().outcome.protocol == FULMAR_PROTOCOL_HTTP2);
+    client.context().set_enabled(false);
+    CHECK(client.context().why_off("a.test") == FULMAR_OFF_DISABLED);
+    params.idle = {0ms};
+    throws(FULMAR_ERROR_INVALID, "idle", [&] { Context{params}; });
+}
+
 static void bad_arguments_throw() {
     Params params = trusting();
     Client client{Context(params)};
@@ -175,5 +196,6 @@ int main() {
         RUN(an_exception_fails_its_request(server));
     }
     RUN(a_handover_is_reported_in_the_record());
+    RUN(the_controls_reach_the_library());
     RUN(bad_arguments_throw());
 }

@@ -10,7 +10,7 @@ use fulmar::{Mode, Origin};
 /// Fetch URLs over HTTP/3 or TCP.
 ///
 /// With no protocol flag, TCP is used until Alt-Svc or stored state says that HTTP/3 is there.
-/// Any HTTP status is success.
+/// Any HTTP status is success. TLS secrets are appended to the file that SSLKEYLOGFILE names.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// What to fetch
@@ -26,6 +26,10 @@ pub(crate) struct Args {
     /// TCP only: HTTP/2, or HTTP/1.1 if the server has nothing else
     #[arg(long, group = "protocol")]
     http2: bool,
+
+    /// Use HTTP/3 only with Fulmar edges, and TCP with other servers
+    #[arg(long, conflicts_with_all = ["http3_only", "http2"])]
+    pub(super) edges_only: bool,
 
     /// Trust the certificates in this file, in place of the system's
     #[arg(long, value_name = "FILE")]
@@ -81,7 +85,7 @@ pub(crate) struct Args {
     /// Append a JSON record of each request to this file
     #[arg(long, value_name = "FILE")]
     pub(super) records: Option<PathBuf>,
-    /// Write a qlog of each HTTP/3 connection here
+    /// Write a qlog of each HTTP/3 connection here [default: $QLOGDIR]
     #[arg(long, value_name = "DIR")]
     pub(super) qlog_dir: Option<PathBuf>,
 }

@@ -8,13 +8,13 @@ mod upload;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar::http::{HeaderMap, HeaderValue, Method, header};
-use fulmar::{Client, Mode, Options};
+use fulmar::{Builder, Client, Mode, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -94,8 +94,9 @@ fn client(args: &Args) -> Result<Client, Failure> {
     }
     let mut builder = Client::builder()
         .mode(args.mode())
+        .edges_only(args.edges_only)
         .defaults(options)
-        .on_warning(|line| _ = Failure::runtime(format_args!("warning: {line}")).report());
+        .on_warning(warn);
     // A second more, so that it is --max-time that is seen to run out.
     let whole = limit(args.max_time).map(|limit| limit.saturating_add(Duration::from_secs(1)));
     if let Some(limit) = limit(args.connect_timeout).or(whole) {
@@ -116,7 +117,10 @@ fn client(args: &Args) -> Result<Client, Failure> {
     if let Some(dir) = &args.qlog_dir {
         make_dir("--qlog-dir", dir)?;
         builder = builder.qlog_dir(dir);
+    } else {
+        builder = from_environment(builder, "QLOGDIR", Builder::qlog_dir);
     }
+    builder = from_environment(builder, "SSLKEYLOGFILE", Builder::key_log);
     // Every other argument has been checked, so the roots are all that `build` can refuse.
     let client = match &args.cacert {
         Some(path) => {
@@ -132,6 +136,22 @@ fn client(args: &Args) -> Result<Client, Failure> {
     }
     client.set_data_saver(args.data_saver);
     Ok(client)
+}
+
+/// A variable may have been set for another program, so a bad path in it only costs a warning.
+fn from_environment(builder: Builder, name: &str, set: fn(Builder, PathBuf) -> Builder) -> Builder {
+    let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) else { return builder };
+    match set(Client::builder(), path.clone().into()).build() {
+        Ok(_) => set(builder, path.into()),
+        Err(error) => {
+            warn(&format!("ignoring {name}: {error}"));
+            builder
+        }
+    }
+}
+
+fn warn(line: &str) {
+    Failure::runtime(format_args!("warning: {line}")).report();
 }
 
 fn headers(args: &Args) -> HeaderMap {

@@ -30,7 +30,11 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn new(verifier: Arc<dyn Verifier>, protocols: &[&str]) -> Self {
+    pub(crate) fn new(
+        verifier: Arc<dyn Verifier>,
+        protocols: &[&str],
+        key_log: Option<Arc<dyn rustls::KeyLog>>,
+    ) -> Self {
         let provider = provider();
         let signatures = Signatures { algorithms: provider.signature_verification_algorithms };
         let quic = protocols == ["h3"];
@@ -45,6 +49,7 @@ impl Tls {
         config.resumption = Resumption::disabled();
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         config.enable_early_data = quic;
+        config.key_log = key_log.unwrap_or(config.key_log);
         Self { config: Arc::new(config), verifier, sessions: Arc::new(Sessions::new()) }
     }
 

@@ -97,7 +97,7 @@ async fn another_network_gets_a_warm_start_without_the_token() {
 }
 
 #[tokio::test]
-async fn only_the_first_four_origins_of_the_last_launch_that_had_any_are_kept() {
+async fn only_the_first_four_origins_of_the_last_launch_that_made_a_request_are_kept() {
     let (mut servers, dir) = (Vec::new(), tempfile::tempdir().unwrap());
     for _ in 0..5 {
         servers.push(Server::start().await);
@@ -114,6 +114,12 @@ async fn only_the_first_four_origins_of_the_last_launch_that_had_any_are_kept() 
     idle.close().await;
     assert_eq!(stored(dir, "port"), [servers[4].port]);
     assert_eq!(stored(dir, "token"), [Value::Array(vec![])], "a token serves one launch");
+
+    let on_tcp = servers[4].builder(Mode::TcpOnly).state_dir(dir).build().unwrap();
+    on_tcp.warm_start();
+    get(&on_tcp, &servers[4].url("/file/1")).await.unwrap();
+    on_tcp.close().await;
+    assert!(stored(dir, "port").is_empty());
 }
 
 #[tokio::test]

@@ -212,13 +212,11 @@ impl Connection {
     }
 
     /// The packets since the last call. None are kept before the first.
-    #[cfg(feature = "qlog")]
     pub(crate) fn take_plaintexts(&mut self) -> Vec<super::Plaintext> {
         self.tap.lock().plaintexts.replace(Vec::new()).unwrap_or_default()
     }
 
     /// The connection ID that a client first wrote to, in hexadecimal.
-    #[cfg(feature = "qlog")]
     pub(crate) fn first_id(&self) -> Option<String> {
         self.first_id.map(|id| id.to_string())
     }

@@ -13,7 +13,5 @@ mod unprotected;
 pub(crate) use connection::{Connection, Poll};
 pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};
 pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, TokenCache};
-#[cfg(feature = "qlog")]
-pub(crate) use tap::Plaintext;
-pub(crate) use tap::{Opened, Sealed, Shield};
+pub(crate) use tap::{Opened, Plaintext, Sealed, Shield};
 pub(crate) use unprotected::is_retry;

@@ -47,7 +47,6 @@ pub(crate) struct Opened {
 
 /// A packet of either direction, kept whole for a qlog.
 #[derive(Debug)]
-#[cfg_attr(not(feature = "qlog"), expect(dead_code))]
 pub(crate) struct Plaintext {
     pub(crate) sent: bool,
     pub(crate) first_byte: u8,

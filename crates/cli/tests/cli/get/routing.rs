@@ -118,5 +118,36 @@ fn a_qlog_is_written_for_each_connection() {
         assert_eq!(data("quic:parameters_set").next().unwrap()["initial_max_streams_bidi"], 128);
         let recovery = data("quic:recovery_metrics_updated").next().unwrap();
         assert_eq!(recovery["congestion_window"], 48_000);
+        assert_eq!(data("quic:connection_started").count(), 1);
+    }
+}
+
+#[test]
+fn the_environment_names_a_qlog_folder_and_a_key_log_as_for_curl() {
+    let site = Site::new();
+    let edge = site.edge("--root www");
+    for flag in ["--http3-only", "--http2"] {
+        let mut get = super::command(&site, &edge, &format!("{flag} --json {{}}/"));
+        column(&get.env("QLOGDIR", "q").env("SSLKEYLOGFILE", "keys").output().unwrap(), "why");
+    }
+    let logs: Vec<_> = fs::read_dir(site.path("q")).unwrap().map(Result::unwrap).collect();
+    assert_eq!(logs.len(), 1);
+    assert!(fs::read_to_string(logs[0].path()).unwrap().contains("quic:connection_closed"));
+    let keys = fs::read_to_string(site.path("keys")).unwrap();
+    let secrets = keys.lines().filter_map(|line| line.strip_prefix("SERVER_TRAFFIC_SECRET_0 "));
+    assert_eq!(secrets.map(|rest| rest.find(' ')).collect::<Vec<_>>(), [Some(64); 2], "{keys}");
+
+    let mut get = super::command(&site, &edge, "--json {}/");
+    let output = get.env("QLOGDIR", "").env("SSLKEYLOGFILE", "keys/below").output().unwrap();
+    super::assert_complaint(&output, 0, "ignoring SSLKEYLOGFILE: cannot write to keys/below");
+}
+
+#[test]
+fn an_edge_without_repair_is_taken_for_another_server() {
+    for (flags, protocol) in [("--root www", "h3"), ("--root www --no-repair", "h2")] {
+        let site = Site::new();
+        let edge = site.edge(flags);
+        let words = format!("--http3 --edges-only --json{}", " {}/".repeat(50));
+        assert_eq!(column(&get(&site, &edge, &words), "protocol")[49], protocol);
     }
 }

@@ -16,7 +16,7 @@ public enum class Bypass {
     /** The native library is missing, or is for another CPU. */
     NO_LIBRARY,
 
-    /** The native library refused to start: it is of another version, or the initial policy is malformed. */
+    /** The native library refused to start: it is of another version, the initial policy is malformed, or a log can't be written. */
     NOT_STARTED,
 
     /** OkHttp's insides differ from what Fulmar knows, or were shrunk without its keep rules. */

@@ -67,8 +67,17 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     public fun preconnect(client: OkHttpClient, url: HttpUrl): Unit = engine.preconnect(client, url)
 
     /**
-     * Closes each HTTP/3 connection once its calls are over, and forgets the session tickets, as at a logout.
-     * For TCP, call `ConnectionPool.evictAll` too.
+     * Connects over HTTP/3, in the background, to the first four origins that the last launch used, and notes
+     * this launch's for the next. It needs a state directory, and only the first call counts.
+     *
+     * The connections are [client]'s own: its proxy, `Dns`, trust and pins decide about them, and only
+     * clients that share those use them.
+     */
+    public fun warmStart(client: OkHttpClient): Unit = engine.warmStart(client)
+
+    /**
+     * For a logout: closes each HTTP/3 connection once its calls are over, and forgets session tickets, address
+     * tokens and the warm start. This deletes a file. For TCP, call `ConnectionPool.evictAll` too.
      */
     public fun evictConnections(): Unit = engine.evictConnections()
 
@@ -145,6 +154,15 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
             require(millis in 1..Int.MAX_VALUE) { "the idle timeout is not from 1 ms to 24 days: $timeout $unit" }
             return apply { settings.idleMillis = millis.toInt() }
         }
+
+        /** Keeps HTTP/3 for Fulmar edges, and leaves other servers to TCP. Finding one out takes a handshake, which carries no call. */
+        public fun edgesOnly(on: Boolean): Builder = apply { settings.edgesOnly = on }
+
+        /** For debugging: writes a qlog of each HTTP/3 connection there, up to 256 MiB in all. */
+        public fun qlogDirectory(directory: File): Builder = apply { settings.qlogDirectory = directory }
+
+        /** For debugging: appends HTTP/3's TLS secrets to [file], until it has 16 MiB. Whoever has them can read the traffic. */
+        public fun keyLog(file: File): Builder = apply { settings.keyLog = file }
 
         public fun bypassListener(listener: BypassListener): Builder = apply { settings.bypassListener = listener }
 

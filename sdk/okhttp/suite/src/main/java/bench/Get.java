@@ -33,7 +33,7 @@ import okio.Okio;
 public final class Get {
   private static final String USAGE =
       "usage: okhttp-get (--http2 | --http3) [--cacert FILE] [--resolve HOST:PORT:ADDRESS] [--parallel N]"
-          + " [--max-time SECONDS] [--output-dir DIR] [--json] URL...";
+          + " [--max-time SECONDS] [--output-dir DIR] [--state-dir DIR] [--warm-start] [--wait MS] [--json] URL...";
 
   private final OkHttpClient.Builder builder = new OkHttpClient.Builder().connectTimeout(Duration.ZERO).readTimeout(Duration.ZERO);
   private final List<HttpUrl> urls = new ArrayList<>();
@@ -42,6 +42,9 @@ public final class Get {
   private boolean http3;
   private int parallel = 1;
   private File directory;
+  private final Fulmar.Builder settings = new Fulmar.Builder();
+  private boolean warmStart;
+  private long waitMillis;
   private long start;
 
   public static void main(String[] args) throws Exception {
@@ -65,6 +68,9 @@ public final class Get {
         case "--parallel" -> parallel = Integer.parseInt(args.remove(0));
         case "--max-time" -> builder.callTimeout(Duration.ofMillis((long) (Double.parseDouble(args.remove(0)) * 1000)));
         case "--output-dir" -> directory = Files.createDirectories(Path.of(args.remove(0))).toFile();
+        case "--state-dir" -> settings.stateDirectory(new File(args.remove(0)));
+        case "--warm-start" -> warmStart = true;
+        case "--wait" -> waitMillis = Long.parseLong(args.remove(0));
         case "--resolve" -> {
           String[] parts = args.remove(0).split(":", 3);
           addresses.put(parts[0], InetAddress.getByName(parts[2]));
@@ -90,7 +96,7 @@ public final class Get {
 
   private boolean run() throws Exception {
     builder.dns(host -> addresses.containsKey(host) ? List.of(addresses.get(host)) : Dns.SYSTEM.lookup(host));
-    Fulmar.Builder settings = new Fulmar.Builder().enabled(http3);
+    settings.enabled(http3);
     for (HttpUrl url : urls) settings.hint(url.host(), url.port());
     try (Fulmar fulmar = settings.build()) {
       if (http3) builder.addInterceptor(fulmar.interceptor());
@@ -99,6 +105,8 @@ public final class Get {
       client.dispatcher().setMaxRequestsPerHost(parallel);
       warmUp(client);
       if (http3 && !fulmar.isActive()) throw new IllegalStateException("the native library is not loaded");
+      if (warmStart) fulmar.warmStart(client);
+      Thread.sleep(waitMillis);
       CountDownLatch left = new CountDownLatch(urls.size());
       start = System.nanoTime();
       for (HttpUrl url : urls) client.newCall(new Request.Builder().url(url).build()).enqueue(saver(left));

@@ -29,8 +29,10 @@ import javax.net.ssl.SSLPeerUnverifiedException;
 import okhttp3.Call;
 import okhttp3.Response;
 import org.junit.Test;
+import suite.rig.Edge;
 import suite.rig.Origin;
 import suite.rig.Rig;
+import suite.rig.Server;
 import suite.rig.Wait;
 
 /** Fulmar's own API. */
@@ -106,6 +108,19 @@ public class ControlTest extends Rig {
     for (int i = 0; i < 500 && !events.protocols.contains("h3"); i++) get(hello());
     assertFalse(fulmar.recentRecords().get(0).contains("\"why\":\"undiscovered\""));
     assertTrue(events.protocols.contains("h3"));
+  }
+
+  @Test
+  public void withEdgesOnlyAnotherServerStaysOnTcp() throws IOException {
+    try (Server other = new Server(Server.Kind.EDGE, Edge.LEAF, Edge.ORIGIN, "--no-repair")) {
+      use(hinted().hint("edge.test", other.port).edgesOnly(true));
+      String url = serve(other.port, visit -> visit.reply(200, "hello"));
+      do {
+        get(url);
+        assertFalse(events.protocols.contains("h3"));
+      } while (!fulmar.recentRecords().toString().contains("\"why\":\"not-an-edge\""));
+      while (!events.protocols.contains("h3")) get(hello());
+    }
   }
 
   @Test

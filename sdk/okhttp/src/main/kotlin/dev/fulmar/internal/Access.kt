@@ -28,9 +28,11 @@ internal data class Access(
     val pool: ConnectionPool,
     val specs: List<ConnectionSpec>,
 ) {
+    val hasTls: Boolean get() = tls != null && trustManager != null
+
     /** Null if [url] is reached with TLS and no proxy. Any socket factory but those [allowed] may be one. */
     fun obstacle(url: HttpUrl, allowed: List<SocketFactory>): Bypass? = when {
-        !url.isHttps || tls == null || trustManager == null -> Bypass.CLEARTEXT
+        !url.isHttps || !hasTls -> Bypass.CLEARTEXT
         !isDirect(url) -> Bypass.PROXY
         sockets !in allowed -> Bypass.SOCKET_FACTORY
         else -> null

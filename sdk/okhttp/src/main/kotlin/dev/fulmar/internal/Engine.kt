@@ -5,6 +5,7 @@ import dev.fulmar.NetworkQuality
 import okhttp3.HttpUrl
 import okhttp3.OkHttpClient
 import java.io.Closeable
+import java.io.File
 import java.io.IOException
 import java.io.InputStream
 import java.util.concurrent.Callable
@@ -135,6 +136,7 @@ internal class Engine(val settings: Settings) : Host() {
     private fun config(insides: Insides) = message {
         text(Native.VERSION).flag(insides.hasDnsRecords).flag(records.areWanted).number(settings.idleMillis)
         text(directory?.path.orEmpty()).text(settings.policy)
+        flag(settings.edgesOnly).text(settings.qlogDirectory?.path.orEmpty()).text(settings.keyLog?.path.orEmpty())
         for (hint in settings.hints) text(hint.host).number(hint.port)
     }
 
@@ -169,11 +171,11 @@ internal class Engine(val settings: Settings) : Host() {
         if (old != 0L) quietly { Native.close(old) }
     }
 
-    /** Session tickets go with the scopes. */
     @Synchronized
     fun evictConnections() {
         closeScopes()
-        if (handle != 0L) quietly { Native.retireConnections(handle) }
+        // The stored warm start must go even while the library is not loaded.
+        if (handle != 0L) quietly { Native.evictConnections(handle) } else directory?.let { File(it, "launch.json").delete() }
     }
 
     private fun closeScopes() {
@@ -187,7 +189,7 @@ internal class Engine(val settings: Settings) : Host() {
         if (handle == 0L) return null
         scopes[access]?.let { return it }
         if (scopes.size == MAX_SCOPES) scopes.remove(scopes.keys.first())?.close()
-        quietly { return Scope(handle, access, client).also { scopes[access] = it } }
+        quietly { return Scope(handle, access, client, settings.socketFactories).also { scopes[access] = it } }
         return null
     }
 
@@ -196,6 +198,13 @@ internal class Engine(val settings: Settings) : Host() {
             val access = Access.of(client, null)
             val why = awaitWhyOff() ?: access.obstacle(url, settings.socketFactories)
             if (why == null) quietly { scope(access, client)?.preconnect(url) }
+        }
+    }
+
+    fun warmStart(client: OkHttpClient) {
+        Background.workers.execute {
+            val access = Access.of(client, null)
+            if (awaitWhyOff() == null && access.hasTls) quietly { scope(access, client)?.let { Native.warmStart(it.handle) } }
         }
     }
 

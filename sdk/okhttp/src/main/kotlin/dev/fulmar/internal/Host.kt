@@ -3,7 +3,7 @@ package dev.fulmar.internal
 import java.io.InterruptedIOException
 import java.util.concurrent.TimeUnit
 
-/** What native code calls, mostly on the network's thread. So only [VERIFY] may take any time. */
+/** What native code calls, mostly on the network's thread. So only [VERIFY] and [MAY_DIAL] may take any time. */
 internal abstract class Host {
     /** Returns null to decline. */
     abstract fun call(what: Int, handle: Long, message: ByteArray?): ByteArray?
@@ -16,6 +16,7 @@ internal abstract class Host {
         const val RESOLVE = 4
         const val CONNECT = 5
         const val MEASURE = 6
+        const val MAY_DIAL = 7
     }
 }
 

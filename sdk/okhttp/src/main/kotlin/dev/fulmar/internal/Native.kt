@@ -51,7 +51,7 @@ internal object Native {
 
     @JvmStatic external fun networkChanged(engine: Long, network: ByteArray)
 
-    @JvmStatic external fun retireConnections(engine: Long)
+    @JvmStatic external fun evictConnections(engine: Long)
 
     @JvmStatic external fun quality(engine: Long): ByteArray
 
@@ -64,6 +64,9 @@ internal object Native {
     @JvmStatic external fun closeScope(scope: Long)
 
     @JvmStatic external fun preconnect(scope: Long, url: ByteArray)
+
+    /** Reads a file, and asks [Host.MAY_DIAL] of each origin in it, on the caller's thread. */
+    @JvmStatic external fun warmStart(scope: Long)
 
     /** Ends a [Host.RESOLVE] or a [Host.CONNECT]. */
     @JvmStatic external fun answer(question: Long, answer: ByteArray)

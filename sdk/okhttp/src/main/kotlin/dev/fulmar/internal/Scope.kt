@@ -7,9 +7,10 @@ import java.net.InetAddress
 import java.util.concurrent.ConcurrentHashMap
 import java.util.concurrent.CopyOnWriteArrayList
 import java.util.concurrent.CopyOnWriteArraySet
+import javax.net.SocketFactory
 
 /** The connections of calls with equal [Access], and what the core asks of OkHttp to make them. */
-internal class Scope(engine: Long, private val access: Access, client: OkHttpClient) : Host() {
+internal class Scope(engine: Long, private val access: Access, client: OkHttpClient, private val factories: List<SocketFactory>) : Host() {
     val tcp = TcpLeg(access, client)
     val trust = Trust(access, tcp.client)
 
@@ -36,6 +37,7 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         val question = reader(message)
         when (what) {
             VERIFY -> return trust.objection(question.text(), question.readByteString()).toByteArray()
+            MAY_DIAL -> if (access.obstacle(origin(question.text(), question.number()), factories) != null) return null
             MEASURE -> Background.workers.execute { tcp.measure(Exchange(handle, null, null)) }
             else -> answerLater(what, handle, question.text(), question.number())
         }

@@ -15,6 +15,9 @@ internal class Settings : Cloneable {
     var listener: Fulmar.RecordListener? = null
     var requestListener: Fulmar.RequestListener? = null
     var idleMillis = 0
+    var edgesOnly = false
+    var qlogDirectory: File? = null
+    var keyLog: File? = null
     var bypassListener: Fulmar.BypassListener? = null
     var socketFactories = listOf(SocketFactory.getDefault())
     var digests = emptyList<String>()

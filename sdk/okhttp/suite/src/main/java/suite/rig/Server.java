@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.net.Socket;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import okhttp3.tls.HeldCertificate;
 
 /** A real HTTP/3 and HTTP/2 server in front of an {@link Origin}, which can be killed and started again on its port. */
@@ -25,7 +26,7 @@ public final class Server implements Closeable {
   private final ProcessBuilder command;
   private volatile Process process;
 
-  public Server(Kind kind, HeldCertificate leaf, Origin origin) throws IOException {
+  public Server(Kind kind, HeldCertificate leaf, Origin origin, String... flags) throws IOException {
     String cert = temporary(leaf.certificatePem()).toString();
     String key = temporary(leaf.privateKeyPkcs8Pem()).toString();
     command = switch (kind) {
@@ -33,6 +34,7 @@ public final class Server implements Closeable {
           "--cert", cert, "--key", key, "--upstream", "http://127.0.0.1:" + origin.port());
       case CADDY -> new ProcessBuilder("caddy", "run", "--config", temporary(CADDY.formatted(cert, key, port, origin.port())).toString());
     };
+    command.command().addAll(List.of(flags));
     // Caddy would otherwise keep its instance's ID in the user's home.
     command.environment().put("XDG_DATA_HOME", log.getParent().resolve("fulmar-suite").toString());
     command.redirectErrorStream(true).redirectOutput(log.toFile());
