@@ -24,6 +24,9 @@ use crate::socket::{self, Socket};
 const RECEIVES_PER_TURN: usize = 256;
 const SENDS_PER_TURN: usize = 32;
 
+/// The wait for room in the kernel's buffer, which the congestion window seldom fills.
+const FULL_BUFFER_PAUSE: Duration = Duration::from_millis(1);
+
 /// A socket that dies this soon after replacing a dead one is not replaced again.
 const SHORTEST_SOCKET_LIFE: Duration = Duration::from_secs(1);
 
@@ -91,9 +94,10 @@ impl Driver {
         deadline: Option<Instant>,
     ) -> Result<Ready, Closed> {
         if let Some(deadline) = deadline.map(Into::into).filter(|&new| new != timer.deadline()) {
-            timer.as_mut().reset(deadline);
+            // A timer that is only put off still wakes the thread at its old time.
+            timer.set(tokio::time::sleep_until(deadline));
         }
-        let mut socket = pin!(self.socket.ready(self.unsent.is_some()));
+        let mut socket = pin!(self.socket.ready());
         // Tokio's wait for readiness never yields by itself, even under a flood.
         tokio::task::coop::consume_budget().await;
         poll_fn(|cx| {
@@ -216,7 +220,7 @@ impl Driver {
             if sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 self.unsent = Some(transmit);
                 self.shared.lock().used = false;
-                return Ok(Next::Wait(None));
+                return Ok(Next::Wait(Some(Instant::now() + FULL_BUFFER_PAUSE)));
             }
         }
         self.shared.lock().used = true;

@@ -3,8 +3,6 @@
 //! Each socket has one task, and one lock around its [`fulmar_h3::Endpoint`]. Handles call into
 //! the endpoint directly, so no packet or chunk passes through a channel.
 
-#![forbid(unsafe_code)]
-
 mod check;
 mod client;
 mod driver;

@@ -7,14 +7,17 @@ use bytes::BytesMut;
 use fulmar_transport::{Datagram, Ecn, Transmit};
 use quinn_udp::{BATCH_SIZE, EcnCodepoint, RecvMeta, UdpSocketState};
 use socket2::SockRef;
+use tokio::io::unix::AsyncFd;
 use tokio::io::{Interest, Ready};
-use tokio::net::UdpSocket;
 
 /// The most that the kernel coalesces into one message.
 const MESSAGE_SIZE: usize = 1 << 16;
 
 /// As many full datagrams as fit in one message.
 const MAX_SEGMENTS: usize = 44;
+
+/// Room to send is not among these, or the system would wake us each time that a datagram has left.
+const INPUT: Interest = Interest::READABLE.add(Interest::ERROR);
 
 /// How much one socket is asked to carry.
 #[derive(Debug, Clone, Copy)]
@@ -32,7 +35,7 @@ impl Capacity {
 
 #[derive(Debug)]
 pub(crate) struct Socket {
-    io: UdpSocket,
+    io: AsyncFd<net::UdpSocket>,
     /// `None` if the system refused the socket options. It then runs as plain UDP, without ECN.
     options: Option<UdpSocketState>,
     max_segments: usize,
@@ -62,8 +65,11 @@ impl Socket {
         // Smaller buffers only cost speed.
         let _ = SockRef::from(&socket).set_recv_buffer_size(capacity.kernel_buffer);
         let _ = SockRef::from(&socket).set_send_buffer_size(capacity.kernel_buffer);
+        // SAFETY: the socket owns its descriptor, and nothing here replaces it.
+        #[allow(unsafe_code)]
+        let io = unsafe { AsyncFd::register_with_interest(socket, INPUT) }?;
         Ok(Self {
-            io: UdpSocket::from_std(socket)?,
+            io,
             max_segments: options.as_ref().map_or(1, |o| o.max_gso_segments().min(MAX_SEGMENTS)),
             options,
             space: vec![0; capacity.batch.min(BATCH_SIZE) * MESSAGE_SIZE],
@@ -89,10 +95,9 @@ impl Socket {
         self.max_segments
     }
 
-    /// Waits for a datagram or an error, or also for room to send.
-    pub(crate) async fn ready(&self, to_send: bool) -> io::Result<Ready> {
-        let input = Interest::READABLE | Interest::ERROR;
-        self.io.ready(if to_send { input | Interest::WRITABLE } else { input }).await
+    /// Waits for a datagram or an error.
+    pub(crate) async fn ready(&self) -> io::Result<Ready> {
+        Ok(self.io.ready(INPUT).await?.ready())
     }
 
     /// Appends one batch to `datagrams`. Fails with `WouldBlock` once the socket is drained.
@@ -104,13 +109,15 @@ impl Socket {
             std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
         let mut count = 0;
         let result = match &self.options {
-            Some(options) => self.io.try_io(Interest::READABLE, || {
-                count = options.recv((&self.io).into(), &mut buffers[..batch], &mut metas)?;
+            Some(options) => self.io.try_io(Interest::READABLE, |io| {
+                count = options.recv(io.into(), &mut buffers[..batch], &mut metas)?;
                 // A short batch emptied the socket, which saves the call that would say so.
                 if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             }),
-            None => self.io.try_recv_from(&mut buffers[0]).map(|(length, remote)| {
+            None => self.io.try_io(Interest::READABLE, |io| {
+                let (length, remote) = io.recv_from(&mut buffers[0])?;
                 (metas[0].len, metas[0].stride, metas[0].addr, count) = (length, length, remote, 1);
+                Ok(())
             }),
         };
         // Nothing can be sent to port 0, and the error would be taken for a broken offload.
@@ -133,8 +140,8 @@ impl Socket {
     /// Clears the socket's ICMP errors, and gives the last that says the peer can't be reached.
     pub(crate) fn take_errors(&self) -> Option<io::Error> {
         let mut unreachable = None;
-        let _ = self.io.try_io(Interest::ERROR, || {
-            let next = || self.options.as_ref()?.recv_transport_error((&self.io).into()).ok()?;
+        let _ = self.io.try_io(Interest::ERROR, |io| {
+            let next = || self.options.as_ref()?.recv_transport_error(io.into()).ok()?;
             let errors =
                 std::iter::from_fn(next).map(|e| io::Error::from_raw_os_error(e.raw_errno));
             unreachable = errors.filter(is_unreachable).last();
@@ -157,20 +164,12 @@ impl Socket {
             }
             None => SockRef::from(&self.io).send_to(contents, &transmit.remote.into()).map(drop),
         };
-        // Tokio takes a new socket for unwritable until it has polled it, so try before asking.
-        let result = send_segments(&mut self.max_segments, contents, transmit.segment_size, send);
-        match result {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let again = || send(contents);
-                self.io.try_io(Interest::WRITABLE, again)
-            }
-            result => result,
-        }
+        send_segments(&mut self.max_segments, contents, transmit.segment_size, send)
     }
 
     #[cfg(test)]
-    pub(crate) fn io(&self) -> &UdpSocket {
-        &self.io
+    pub(crate) fn io(&self) -> &net::UdpSocket {
+        self.io.get_ref()
     }
 }
 
@@ -227,7 +226,7 @@ mod tests {
     async fn receive(socket: &mut Socket, count: usize) -> Vec<Datagram> {
         let mut datagrams = Vec::new();
         while datagrams.len() < count {
-            socket.ready(false).await.unwrap();
+            socket.ready().await.unwrap();
             let _ = socket.receive(&mut datagrams);
         }
         datagrams
@@ -263,7 +262,7 @@ mod tests {
         let mut plain = Socket::with_options(bind("127.0.0.1:0"), None, Capacity::CLIENT).unwrap();
         let mut full = Socket::new(bind("127.0.0.1:0"), Capacity::SERVER).unwrap();
         assert_eq!(plain.max_segments(), 1);
-        plain.send(&transmit(full.io.local_addr().unwrap()), b"ping").unwrap();
+        plain.send(&transmit(full.io().local_addr().unwrap()), b"ping").unwrap();
         let ping = receive(&mut full, 1).await.remove(0);
         assert_eq!((&ping.payload[..], ping.ecn), (&b"ping"[..], None));
         full.send(&transmit(ping.remote), b"pong").unwrap();
@@ -274,7 +273,7 @@ mod tests {
     #[tokio::test]
     async fn segments_arrive_apart_marked_and_with_the_address_written_to() {
         let mut server = Socket::new(bind("0.0.0.0:0"), Capacity::SERVER).unwrap();
-        let address = SocketAddr::from(([127, 0, 0, 9], server.io.local_addr().unwrap().port()));
+        let address = SocketAddr::from(([127, 0, 0, 9], server.io().local_addr().unwrap().port()));
         let mut client = Socket::towards(address).unwrap();
         client.send(&transmit(address), b"aaaabbbbcc").unwrap();
         let datagrams = receive(&mut server, 3).await;

@@ -13,6 +13,9 @@ use tokio::sync::mpsc;
 /// A body that waits for its turn is kept in memory up to this size, and then on disk.
 const SPOOLED: usize = 256 * 1024;
 
+/// HTTP/3 hands over a packet at a time, and files are written in pieces of this size.
+const WRITE: usize = 32 * 1024;
+
 /// Standard output, written on a thread so that a slow reader never holds up the network.
 pub(super) struct Printer {
     pub(super) queue: mpsc::Sender<Print>,
@@ -60,7 +63,7 @@ pub(super) enum Sink {
     /// Printed when the URLs before it are done.
     Spool(SpooledTempFile),
     /// Takes its name only when whole.
-    File(NamedTempFile, PathBuf),
+    File(io::BufWriter<NamedTempFile>, PathBuf),
 }
 
 impl Sink {
@@ -74,7 +77,7 @@ impl Sink {
         // The umask narrows this, as for any new file.
         draft.prefix(".fulmar-").permissions(fs::Permissions::from_mode(0o666));
         let draft = draft.tempfile_in(dir).map_err(|error| unwritable(&path, &error))?;
-        Ok(Self::File(draft, path))
+        Ok(Self::File(io::BufWriter::with_capacity(WRITE, draft), path))
     }
 
     pub(super) async fn write(&mut self, bytes: Bytes) -> Result<(), String> {
@@ -88,7 +91,7 @@ impl Sink {
                 spool.write_all(&bytes).map_err(|error| unwritable(&std::env::temp_dir(), &error))
             }
             Self::File(draft, path) => {
-                draft.as_file_mut().write_all(&bytes).map_err(|error| unwritable(path, &error))
+                draft.write_all(&bytes).map_err(|error| unwritable(path, &error))
             }
         }
     }
@@ -98,10 +101,14 @@ impl Sink {
         match self {
             Self::Nowhere | Self::Stdout(_) => Ok(None),
             Self::Spool(spool) => Ok(Some(spool)),
-            Self::File(draft, path) => draft
-                .persist(&path)
-                .map(|_| None)
-                .map_err(|failed| unwritable(&path, &failed.error)),
+            Self::File(draft, path) => {
+                let whole =
+                    draft.into_inner().map_err(|failed| unwritable(&path, failed.error()))?;
+                whole
+                    .persist(&path)
+                    .map(|_| None)
+                    .map_err(|failed| unwritable(&path, &failed.error))
+            }
         }
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Watch {
     /// By the connection.
     suspicions: BTreeMap<u64, Suspicion>,
     min_rtt: Duration,
+    /// In the latest report.
+    silence: Duration,
 }
 
 /// What a report on a connection has changed.
@@ -109,7 +111,7 @@ impl Watch {
             return wants;
         }
         let look = self.next_look <= cx.now;
-        let mut interval = look_interval(cx.now, traffic);
+        let mut interval = look_interval(cx.now, traffic, self.silence);
         for serial in busy {
             let id = traffic.pool.id(serial);
             if look {
@@ -148,7 +150,7 @@ impl Watch {
     }
 
     pub(super) fn measure(&mut self, report: &PathReport) {
-        self.min_rtt = report.min_rtt;
+        (self.min_rtt, self.silence) = (report.min_rtt, report.silence);
     }
 
     /// `rtt` is what was measured before.
@@ -212,10 +214,16 @@ impl Watch {
     }
 }
 
-/// Long polls and event streams are looked at rarely, to spare the battery.
-fn look_interval(now: Time, traffic: &Traffic) -> Duration {
-    const LONG_LIVED: Duration = Duration::from_secs(10);
-    let mut flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
-    let lively = flights.any(|flight| flight.metered || now - flight.sent < LONG_LIVED);
-    Duration::from_millis(if lively { 100 } else { 1000 })
+/// Each look wakes the processor. So a download is next looked at when its silence could matter,
+/// and long polls and event streams rarely.
+fn look_interval(now: Time, traffic: &Traffic, silence: Duration) -> Duration {
+    const OFTEN: Duration = Duration::from_millis(100);
+    const RARELY: Duration = Duration::from_secs(1);
+    let flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
+    let intervals = flights.map(|flight| match (flight.metered, (now - flight.sent).as_secs()) {
+        (true, 1..) => MIN_SILENCE.saturating_sub(silence).max(OFTEN),
+        (false, 10..) => RARELY,
+        _ => OFTEN,
+    });
+    intervals.min().unwrap_or(RARELY)
 }
