@@ -107,6 +107,11 @@ impl Endpoint {
         Some(self.slots.get_mut(&handle)?.state.with(self.transport.connection(handle)?))
     }
 
+    /// See [`State::least_remaining`].
+    pub fn least_remaining(&self, handle: Handle) -> u64 {
+        self.slots.get(&handle).map_or(0, |slot| slot.state.least_remaining())
+    }
+
     /// The connection's transport, only to look at, which costs no polling.
     pub fn peek(&self, handle: Handle) -> Option<&transport::Connection> {
         self.transport.peek(handle)

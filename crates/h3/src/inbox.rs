@@ -92,6 +92,11 @@ impl Inbox {
         self.stage == Stage::Ended
     }
 
+    /// The body's bytes that are known to be unread.
+    pub(crate) fn remaining(&self) -> u64 {
+        self.remaining.unwrap_or(0)
+    }
+
     /// Reads a request's head, and its end too if that is next, so that a proxy knows at once
     /// that there is no body.
     pub(crate) fn request(&mut self, quic: &mut impl Quic) -> Result<Request<()>, Fault> {

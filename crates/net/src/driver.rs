@@ -16,6 +16,7 @@ use tokio::time::Sleep;
 
 use crate::check::Check;
 use crate::error::Closed;
+use crate::naps::Naps;
 use crate::shared::{Core, Shared};
 use crate::socket::{self, Socket};
 
@@ -48,13 +49,14 @@ pub(crate) struct Driver {
     unsent: Option<Transmit>,
     /// Whether the system refused the latest datagram.
     refused: bool,
+    naps: Naps,
 }
 
 impl Driver {
     pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket, role: Role) {
-        let (datagrams, outgoing) = Default::default();
+        let (datagrams, outgoing, naps) = Default::default();
         let mut driver =
-            Self { shared, socket, role, datagrams, outgoing, unsent: None, refused: false };
+            Self { shared, socket, role, datagrams, outgoing, unsent: None, refused: false, naps };
         tokio::spawn(async move {
             if let Err(cause) = driver.run().await {
                 driver.shared.lock().fail(&cause);
@@ -83,8 +85,26 @@ impl Driver {
                 }
                 Next::Exit => return Ok(()),
             };
+            let next_read = self.next_read();
+            self.socket
+                .listen(next_read.is_none())
+                .map_err(|error| Closed::Socket(error.kind()))?;
+            let deadline = deadline.into_iter().chain(next_read).min();
             ready = self.wait(timer.as_mut(), deadline).await?;
+            // No timer may run while what would answer it lies unread.
+            if next_read.is_some() && deadline <= Some(Instant::now()) {
+                ready = Ready::READABLE;
+            }
         }
+    }
+
+    /// When a client's nap ends, if it may take one.
+    fn next_read(&self) -> Option<Instant> {
+        let Role::Client { .. } = self.role else { return None };
+        let core = self.shared.lock();
+        let &handle = core.slots.keys().next()?;
+        self.naps
+            .next_read(&core.endpoint.peek(handle)?.stats(), core.endpoint.least_remaining(handle))
     }
 
     /// Waits for the socket, the deadline, or a handle's use of the endpoint.
@@ -134,6 +154,10 @@ impl Driver {
         match &mut self.role {
             Role::Client { heard, .. } => {
                 *heard |= !self.datagrams.is_empty();
+                if ready.is_readable() {
+                    let bytes = self.datagrams.iter().map(|datagram| datagram.payload.len()).sum();
+                    self.naps.on_read(Instant::now(), self.datagrams.len() as u32, bytes);
+                }
                 // The system picks a client's source address afresh for each datagram.
                 self.datagrams.iter_mut().for_each(|datagram| datagram.local_ip = None);
             }

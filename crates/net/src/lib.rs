@@ -7,6 +7,7 @@ mod check;
 mod client;
 mod driver;
 mod error;
+mod naps;
 mod receiver;
 mod sender;
 mod server;

@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSliceMut};
 use std::net::{self, SocketAddr};
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use fulmar_transport::{Datagram, Ecn, Transmit};
@@ -35,7 +36,9 @@ impl Capacity {
 
 #[derive(Debug)]
 pub(crate) struct Socket {
-    io: AsyncFd<net::UdpSocket>,
+    io: Arc<net::UdpSocket>,
+    /// `None` while datagrams are not to wake the thread.
+    listener: Option<AsyncFd<Arc<net::UdpSocket>>>,
     /// `None` if the system refused the socket options. It then runs as plain UDP, without ECN.
     options: Option<UdpSocketState>,
     max_segments: usize,
@@ -65,10 +68,9 @@ impl Socket {
         // Smaller buffers only cost speed.
         let _ = SockRef::from(&socket).set_recv_buffer_size(capacity.kernel_buffer);
         let _ = SockRef::from(&socket).set_send_buffer_size(capacity.kernel_buffer);
-        // SAFETY: the socket owns its descriptor, and nothing here replaces it.
-        #[allow(unsafe_code)]
-        let io = unsafe { AsyncFd::register_with_interest(socket, INPUT) }?;
+        let io = Arc::new(socket);
         Ok(Self {
+            listener: Some(register(&io)?),
             io,
             max_segments: options.as_ref().map_or(1, |o| o.max_gso_segments().min(MAX_SEGMENTS)),
             options,
@@ -95,9 +97,18 @@ impl Socket {
         self.max_segments
     }
 
+    /// Says whether [`Self::ready`] is to answer.
+    pub(crate) fn listen(&mut self, on: bool) -> io::Result<()> {
+        if on != self.listener.is_some() {
+            self.listener = on.then(|| register(&self.io)).transpose()?;
+        }
+        Ok(())
+    }
+
     /// Waits for a datagram or an error.
     pub(crate) async fn ready(&self) -> io::Result<Ready> {
-        Ok(self.io.ready(INPUT).await?.ready())
+        let Some(listener) = &self.listener else { return std::future::pending().await };
+        Ok(listener.ready(INPUT).await?.ready())
     }
 
     /// Appends one batch to `datagrams`. Fails with `WouldBlock` once the socket is drained.
@@ -108,17 +119,21 @@ impl Socket {
         let mut buffers: [_; BATCH_SIZE] =
             std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
         let mut count = 0;
-        let result = match &self.options {
-            Some(options) => self.io.try_io(Interest::READABLE, |io| {
+        let mut read = |io: &Arc<net::UdpSocket>| match &self.options {
+            Some(options) => {
                 count = options.recv(io.into(), &mut buffers[..batch], &mut metas)?;
                 // A short batch emptied the socket, which saves the call that would say so.
                 if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-            }),
-            None => self.io.try_io(Interest::READABLE, |io| {
+            }
+            None => {
                 let (length, remote) = io.recv_from(&mut buffers[0])?;
                 (metas[0].len, metas[0].stride, metas[0].addr, count) = (length, length, remote, 1);
                 Ok(())
-            }),
+            }
+        };
+        let result = match &self.listener {
+            Some(listener) => listener.try_io(Interest::READABLE, read),
+            None => read(&self.io),
         };
         // Nothing can be sent to port 0, and the error would be taken for a broken offload.
         for (meta, buffer) in metas[..count].iter().zip(&buffers).filter(|m| m.0.addr.port() != 0) {
@@ -140,7 +155,7 @@ impl Socket {
     /// Clears the socket's ICMP errors, and gives the last that says the peer can't be reached.
     pub(crate) fn take_errors(&self) -> Option<io::Error> {
         let mut unreachable = None;
-        let _ = self.io.try_io(Interest::ERROR, |io| {
+        let _ = self.listener.as_ref()?.try_io(Interest::ERROR, |io| {
             let next = || self.options.as_ref()?.recv_transport_error(io.into()).ok()?;
             let errors =
                 std::iter::from_fn(next).map(|e| io::Error::from_raw_os_error(e.raw_errno));
@@ -169,8 +184,14 @@ impl Socket {
 
     #[cfg(test)]
     pub(crate) fn io(&self) -> &net::UdpSocket {
-        self.io.get_ref()
+        &self.io
     }
+}
+
+#[allow(unsafe_code)]
+fn register(socket: &Arc<net::UdpSocket>) -> io::Result<AsyncFd<Arc<net::UdpSocket>>> {
+    // SAFETY: a socket keeps its one descriptor open for as long as the `Arc` keeps it alive.
+    Ok(unsafe { AsyncFd::register_with_interest(socket.clone(), INPUT) }?)
 }
 
 /// Sends datagrams in one call. Some drivers refuse that only when it is tried, with EIO or EINVAL:

@@ -75,6 +75,17 @@ impl Exchange {
     }
 }
 
+impl State {
+    /// The fewest bytes that any of the peer's unfinished messages is known to have left. It is
+    /// zero if one has no head or no length, or if there is none.
+    pub fn least_remaining(&self) -> u64 {
+        let open = self.exchanges.values().filter(|it| !it.inbox_is(Inbox::has_ended));
+        open.map(|it| it.stream.as_ref().map_or(0, |(_, inbox)| inbox.remaining()))
+            .min()
+            .unwrap_or(0)
+    }
+}
+
 impl<Q: Quic> Connection<'_, Q> {
     /// The next part of the peer's message, or `None` until [`Event::Readable`].
     ///

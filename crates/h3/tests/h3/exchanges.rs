@@ -60,6 +60,23 @@ fn every_part_of_an_exchange_arrives_however_the_bytes_are_cut() {
 }
 
 #[test]
+fn the_least_that_remains_counts_a_response_with_no_head_as_nothing() {
+    let (mut client, mut server) = pair();
+    let (asked, id) = deliver(&mut client, &mut server, &request("GET", "/"));
+    let mut head = response(200);
+    head.headers_mut().insert("content-length", 10.into());
+    server.h3().send_response(id, &head).unwrap();
+    server.h3().send_data(id, "four".into()).unwrap();
+    server.send_to(&mut client, WHOLE);
+    client.read(asked).unwrap();
+    assert_eq!(client.state.least_remaining(), 6);
+    let second = send(&mut client, &request("GET", "/"));
+    assert_eq!(client.state.least_remaining(), 0);
+    client.h3().release(second);
+    assert_eq!(client.state.least_remaining(), 6);
+}
+
+#[test]
 fn a_slow_reader_holds_the_sender_back_and_the_body_is_never_copied() {
     let (mut client, mut server) = pair();
     client.quic.window = 1000;
