@@ -118,9 +118,10 @@ impl Call {
         } else {
             script.has_step(|it| matches!(it, Step::Restart | Step::Move(_)), &flight)
         };
-        // A quiet connection is checked in its caller's last seconds, and then needs a network.
-        let cornered = script.has_spell(&[Stall, Outage, Offline], any, &lately);
-        let cornered = cornered && self.checked == Some(self.waiting_since);
+        // A dead connection's successor needs a network, and a quiet one's death is found late.
+        let late = self.checked == Some(self.waiting_since);
+        let cornered = script.is(Offline, self.ended)
+            || late && script.has_spell(&[Stall, Outage, Offline], any, &lately);
         // What a host's own stack makes of a request is what the app had before.
         let hosts = !by_quic && script.config.host_tcp;
         starved || unreachable || hosts || severed && (!repeatable || cornered)

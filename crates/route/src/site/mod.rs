@@ -196,7 +196,7 @@ impl Site {
             self.health.tcp_worked(cx, &self.notes);
         }
         if let Some(conn) = self.traffic.pool.get_mut(flight.conn) {
-            conn.answered = true;
+            conn.settled = true;
         }
 
         let Some((request, _)) = self.traffic.current(attempt) else { return Verdict::Discard };
@@ -556,8 +556,8 @@ impl Site {
     fn leave_black_hole(&mut self, cx: &mut Context, serial: u64, silence: &Failure) {
         self.traffic.pool.retire_leg(Leg::Quic);
         self.health.mark_broken(cx, &self.notes);
-        let answered = self.traffic.pool.get(serial).is_some_and(|conn| conn.answered);
-        if answered && self.health.appeal(cx, &self.notes) {
+        let settled = self.traffic.pool.get(serial).is_some_and(|conn| conn.settled);
+        if settled && self.health.appeal(cx, &self.notes) {
             self.dials.start(cx, Leg::Quic);
             self.dials.hurry_quic(cx.now + LAST_HOPE);
         }

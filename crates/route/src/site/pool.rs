@@ -14,6 +14,8 @@ const MAX_HTTP1: usize = 6;
 /// The streams to count on before the handshake is over.
 const EARLY_STREAMS: usize = 32;
 const TICKET_SLACK: Duration = Duration::from_millis(50);
+/// Idle for this long, a connection may have been forgotten by a server that restarted.
+const SETTLING: Duration = Duration::from_millis(500);
 /// The pause after an additional connection could not be made.
 const GROWTH_PAUSE: Duration = Duration::from_secs(5);
 
@@ -38,8 +40,8 @@ pub(super) struct Conn {
     pub(super) multiplexed: bool,
     streams: usize,
     pub(super) active: usize,
-    /// It has brought a response.
-    pub(super) answered: bool,
+    /// It has brought a response or stood idle, so a silence need not have begun with its handshake.
+    pub(super) settled: bool,
     pub(super) started: Time,
     pub(super) setup: Setup,
     /// When it last had a request.
@@ -58,7 +60,7 @@ impl Conn {
             multiplexed: true,
             streams: EARLY_STREAMS,
             active: 0,
-            answered: false,
+            settled: false,
             started: cx.now,
             setup: Setup::default(),
             used: cx.now,
@@ -220,8 +222,9 @@ impl Pool {
     /// Closes the connections that are retired and empty, or have been unused for too long.
     pub(super) fn expire(&mut self, cx: &mut Context, rtt: Duration) {
         let mut next = 0;
-        while let Some((&serial, conn)) = self.conns.range(next..).next() {
+        while let Some((&serial, conn)) = self.conns.range_mut(next..).next() {
             next = serial + 1;
+            conn.settled |= conn.is_open() && conn.active == 0 && cx.now - conn.used > SETTLING;
             let expires = conn.used + cx.config.idle_timeout;
             let over = match conn.state {
                 _ if conn.active > 0 => false,

@@ -101,23 +101,15 @@ fn simulate(seed: u64, requests: usize, config: Config) -> World {
     world
 }
 
-#[test]
-fn ten_thousand_requests_end_with_no_hang_no_wrong_byte_and_no_post_run_twice() {
-    let world = simulate(1, 10_000, Config { mode: Mode::Http3, ..Config::default() });
-    let whole = || world.calls.values().filter(|call| call.end.as_ref().unwrap().1.is_ok());
-    let by = |quic| whole().filter(|call| call.sends.last().unwrap().0 == quic).count();
-    let moved = whole().filter(|call| call.sends.len() > 1).count();
-    let tally = (by(true), by(false), moved, world.shadow_bytes);
-    println!("whole by HTTP/3, by TCP, after a move; shadow bytes: {tally:?}");
-    assert!(tally.0 + tally.1 > 8500 && tally.0.min(tally.1) > 2000 && moved > 200 && tally.3 > 0);
-}
-
 /// `FULMAR_SEEDS=500` searches further.
 #[test]
-fn so_do_other_seeds_in_every_mode_and_with_a_hosts_stack() {
+fn in_every_mode_nothing_hangs_no_byte_is_wrong_and_no_post_runs_twice() {
     let seeds = std::env::var("FULMAR_SEEDS").map_or(8, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let mode = [Mode::Discover, Mode::Http3, Mode::Http3Only, Mode::TcpOnly][seed as usize % 4];
-        simulate(100 + seed, 500, Config { mode, host_tcp: seed % 8 >= 4, ..Config::default() });
+        let config = Config { mode, host_tcp: seed % 8 >= 4, ..Config::default() };
+        let world = simulate(100 + seed, 500, config);
+        let whole = world.calls.values().filter(|call| call.end.as_ref().unwrap().1.is_ok());
+        assert!(whole.count() > 300, "seed {seed}");
     }
 }

@@ -200,3 +200,16 @@ fn a_request_that_went_in_0_rtt_while_tcp_was_refused_can_still_fall_back() {
     world.net.udp = 0.0;
     assert_eq!(world.wait(id).sends, [(true, Why::Hint), (false, Why::Broken)]);
 }
+
+#[test]
+fn a_restart_before_a_connections_first_request_keeps_http3() {
+    let mut world = World::new(Mode::Discover);
+    world.server.alt_svc = Some(r#"h3=":443""#);
+    world.fetch(get(100));
+    world.pass(1000);
+    world.restart_server();
+    world.kill(world.first_connection());
+    assert_eq!(world.fetch(get(100)).sends, [(true, Why::AltSvc), (false, Why::Broken)]);
+    world.pass(500);
+    assert_eq!(world.fetch(get(100)).sends, [(true, Why::AltSvc)]);
+}
