@@ -9,8 +9,12 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import okhttp3.Call;
 import okhttp3.HttpUrl;
 import okhttp3.OkHttpClient;
@@ -38,6 +42,7 @@ public final class App {
   private final File state;
   /** Bodies that the app has forgotten about, and that the collector must not close for it. */
   private final List<Response> abandoned = new CopyOnWriteArrayList<>();
+  private final Map<String, Thread> running = new ConcurrentHashMap<>();
   private Fulmar fulmar;
   private volatile OkHttpClient client;
 
@@ -68,18 +73,28 @@ public final class App {
       if (step.action() == Script.Action.COLD_START) launch();
       else work.add(Wait.background(() -> take(step)));
     }
-    for (Future<?> one : work) one.get();
+    long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(40);
+    try {
+      for (Future<?> one : work) one.get(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
+    } catch (TimeoutException e) {
+      running.forEach((name, thread) -> {
+        if (running.remove(name) != null) System.out.println(name + " 0 failed: unfinished, in " + List.of(thread.getStackTrace()));
+      });
+    }
   }
 
-  /** A virtual machine takes seconds over its first TLS connection, which a phone doesn't. */
-  private static void warmUp() throws IOException {
+  /** A virtual machine takes seconds over its first TLS connection and its first use of a class, which a phone doesn't. */
+  private void warmUp() throws IOException {
     HeldCertificate own = new HeldCertificate.Builder().rsa2048().addSubjectAlternativeName("127.0.0.1").build();
     HandshakeCertificates tls = new HandshakeCertificates.Builder().heldCertificate(own).addTrustedCertificate(own.certificate()).build();
     Origin origin = new Origin(tls.sslContext().getServerSocketFactory().createServerSocket(0, 5, InetAddress.getLoopbackAddress()));
     Request request = new Request.Builder().url("https://127.0.0.1:" + origin.port() + origin.add(new Backend()) + "/file/300000").build();
-    for (int i = 0; i < 3; i++) {
-      new OkHttpClient.Builder().sslSocketFactory(tls.sslSocketFactory(), tls.trustManager()).readTimeout(Duration.ZERO).build()
-          .newCall(request).execute().body().bytes();
+    try (Fulmar first = state == null ? null : new Fulmar.Builder().hint("127.0.0.1", origin.port()).build()) {
+      for (int i = 0; i < 3; i++) {
+        OkHttpClient.Builder builder = new OkHttpClient.Builder().sslSocketFactory(tls.sslSocketFactory(), tls.trustManager());
+        if (first != null) builder.addInterceptor(first.interceptor());
+        builder.connectTimeout(Duration.ZERO).readTimeout(Duration.ZERO).build().newCall(request).execute().body().bytes();
+      }
     }
   }
 
@@ -169,6 +184,7 @@ public final class App {
 
   private Void call(String name, Request.Builder request, Reader reader) {
     long start = System.nanoTime();
+    running.put(name, Thread.currentThread());
     String outcome;
     try {
       Response response = client.newCall(request.build()).execute();
@@ -178,7 +194,7 @@ public final class App {
     } catch (IOException e) {
       outcome = "failed: " + e;
     }
-    System.out.println(name + " " + (System.nanoTime() - start) / 1_000_000 + " " + outcome);
+    if (running.remove(name) != null) System.out.println(name + " " + (System.nanoTime() - start) / 1_000_000 + " " + outcome);
     return null;
   }
 }

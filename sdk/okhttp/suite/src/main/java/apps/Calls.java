@@ -18,6 +18,8 @@ record Calls(Map<String, Outcome> all) {
 
   enum Fault {
     FAILS("a call fails"),
+    /** As intended, though a plain call on an open connection may wait for the route to return. */
+    FAILS_OFFLINE("a call fails at once with no route"),
     SLOW("a call is slow"),
     MEDIAN("the median is over 5% slower"),
     NO_HTTP3("no call used HTTP/3");
@@ -33,8 +35,11 @@ record Calls(Map<String, Outcome> all) {
     Map<String, Fault> faults = new LinkedHashMap<>();
     other.all.forEach((name, theirs) -> {
       Outcome ours = all.get(name);
-      if (theirs.worked() && !ours.worked()) faults.put(name, Fault.FAILS);
-      else if (theirs.worked() && ours.millis > theirs.millis * 1.2 + 1000) faults.put(name, Fault.SLOW);
+      if (theirs.worked() && !ours.worked()) {
+        faults.put(name, ours.millis < 1000 && ours.text.contains("Network is unreachable") ? Fault.FAILS_OFFLINE : Fault.FAILS);
+      } else if (theirs.worked() && ours.millis > theirs.millis * 1.2 + 1000) {
+        faults.put(name, Fault.SLOW);
+      }
     });
     if (median(other) > other.median(this) * 1.05) faults.put("median", Fault.MEDIAN);
     return faults;

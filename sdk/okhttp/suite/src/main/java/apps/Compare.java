@@ -127,9 +127,13 @@ public final class Compare {
     Map<String, Calls.Fault> found = fulmar.faultsBeside(plain);
     if (fulmar.overHttp3() == 0) found.put("protocol", Calls.Fault.NO_HTTP3);
     found.forEach((name, fault) -> {
-      boolean counts = mode != Mode.UNTIMED || fault == Calls.Fault.FAILS || fault == Calls.Fault.NO_HTTP3;
+      boolean counts = switch (fault) {
+        case FAILS, NO_HTTP3 -> true;
+        case SLOW, MEDIAN -> mode != Mode.UNTIMED;
+        case FAILS_OFFLINE -> false;
+      };
       if (counts) faults.add(name);
-      report.add((counts ? "  FAULT " : "  slow ") + (plain.all().containsKey(name) ? story(name, plain, fulmar) : fault.words));
+      report.add((counts ? "  FAULT " : "  note ") + (plain.all().containsKey(name) ? story(name, plain, fulmar) : fault.words));
     });
     if (report.size() > 1) report.add("  with " + String.join(" ", script.link) + " " + script.events);
     if (Boolean.getBoolean("apps.verbose")) plain.all().keySet().forEach(name -> report.add(title + ": " + story(name, plain, fulmar)));

@@ -5,7 +5,7 @@ import java.util.TreeMap;
 
 /** Faults by kind over many scripts. What two plain runs show between them is the doing of chance and the machine. */
 final class Survey {
-  private static final String ROW = "%-42s %18s %18s %18s%n";
+  private static final String ROW = "%-48s %18s %18s %18s%n";
 
   private final Map<String, int[]> counts = new TreeMap<>();
   private int scripts;
@@ -14,6 +14,7 @@ final class Survey {
   synchronized void add(Script script, Calls plain, Calls fulmar, Calls control) {
     scripts++;
     calls += plain.all().size();
+    if (fulmar.overHttp3() == 0) counts.computeIfAbsent(Calls.Fault.NO_HTTP3.words, any -> new int[3])[0]++;
     count(script, fulmar, plain, 0);
     count(script, control, plain, 1);
     count(script, plain, fulmar, 2);
@@ -22,7 +23,7 @@ final class Survey {
   private void count(Script script, Calls run, Calls other, int column) {
     run.faultsBeside(other).forEach((name, fault) -> {
       String kind = fault.words;
-      if (fault != Calls.Fault.MEDIAN) {
+      if (fault == Calls.Fault.FAILS || fault == Calls.Fault.SLOW) {
         int began = Integer.parseInt(name.split("[@/]")[1]);
         kind += ": " + script.circumstance(began, began + (int) run.all().get(name).millis());
       }

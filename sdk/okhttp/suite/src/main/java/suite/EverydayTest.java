@@ -5,7 +5,11 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import dev.fulmar.Fulmar;
+import java.io.FilterOutputStream;
 import java.io.IOException;
+import java.io.OutputStream;
+import java.net.InetAddress;
+import java.net.Socket;
 import java.net.SocketTimeoutException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -13,6 +17,7 @@ import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicLong;
+import javax.net.SocketFactory;
 import okhttp3.RequestBody;
 import okhttp3.Response;
 import okio.Buffer;
@@ -87,6 +92,47 @@ public class EverydayTest extends Rig {
       AtomicLong visits = new AtomicLong();
       return text(to(serve(server.port, visit -> visit.reply(200, visits.incrementAndGet() + " " + visit.body().readUtf8()))).post(body));
     }
+  }
+
+  @Test
+  public void aCallThatLeavesHttp3AvoidsAPooledConnectionWhoseAddressHasGone() throws IOException {
+    try (Relay relay = new Relay()) {
+      Mover sockets = new Mover();
+      change(client.newBuilder().socketFactory(sockets));
+      String url = serve(relay.port, visit -> visit.reply(200, "hello"));
+      get(url);
+      use(new Fulmar.Builder().hint("edge.test", relay.port).allowSocketFactory(sockets));
+      for (int i = 0; i < 500 && !events.protocols.contains("h3"); i++) get(url);
+      sockets.moves++;
+      relay.udpAllowance.set(0);
+      assertEquals("hello", get(url));
+    }
+  }
+
+  /** After a move, its older sockets have an address that no interface has, and what they write is lost. */
+  private static final class Mover extends SocketFactory {
+    volatile int moves;
+
+    @Override
+    public Socket createSocket() throws IOException {
+      int made = moves;
+      InetAddress gone = InetAddress.getByAddress(new byte[] {(byte) 203, 0, 113, 1});
+      return new Socket() {
+        @Override public InetAddress getLocalAddress() { return made == moves ? super.getLocalAddress() : gone; }
+
+        @Override
+        public OutputStream getOutputStream() throws IOException {
+          return new FilterOutputStream(super.getOutputStream()) {
+            @Override public void write(byte[] bytes, int from, int count) throws IOException { if (made == moves) out.write(bytes, from, count); }
+          };
+        }
+      };
+    }
+
+    @Override public Socket createSocket(String host, int port) { throw new AssertionError(); }
+    @Override public Socket createSocket(String host, int port, InetAddress from, int fromPort) { throw new AssertionError(); }
+    @Override public Socket createSocket(InetAddress host, int port) { throw new AssertionError(); }
+    @Override public Socket createSocket(InetAddress host, int port, InetAddress from, int fromPort) { throw new AssertionError(); }
   }
 
   @Test
