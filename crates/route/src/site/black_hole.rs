@@ -25,6 +25,7 @@ const PINGS: u32 = 6;
 const ANSWER_SLACK: Duration = Duration::from_millis(100);
 /// How long requests that can't be moved may hope for the path to return.
 pub(super) const LAST_HOPE: Duration = Duration::from_secs(3);
+/// TCP repeats a lost SYN after as long (RFC 6298 §2.1), so a quicker witness passed at its first try.
 const WITNESS_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
@@ -167,7 +168,8 @@ impl Watch {
         for suspicion in self.suspicions.values_mut() {
             let counts = leg == Leg::Tcp || suspicion.stranded;
             if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
-                let beside = now - suspicion.since <= self.min_rtt * 3 + ANSWER_SLACK;
+                let unhindered = (self.min_rtt * 3 + ANSWER_SLACK).max(WITNESS_RETRY);
+                let beside = now - suspicion.since < unhindered;
                 suspicion.round = if beside { suspicion.round } else { Round::new(rtt) };
                 suspicion.round.rtt = rtt;
                 suspicion.stage = Stage::Listening(now + ANSWER_SLACK);

@@ -79,7 +79,9 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
             val from = fresh.use { it.apply { connect(connection.route().socketAddress, connectMillis) }.localAddress }
             // If its address has gone, OkHttp would find out only when the next call on it timed out.
             val pooled = connection.socket()
-            if (pooled.localAddress != from && NetworkInterface.getByInetAddress(pooled.localAddress) == null) pooled.close()
+            if (pooled.localAddress == from || NetworkInterface.getByInetAddress(pooled.localAddress) != null) return
+            pooled.close()
+            connect(origin)
         }
     }
 
