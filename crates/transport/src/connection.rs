@@ -255,6 +255,7 @@ impl Connection {
             self.last_heard = Some(now);
             let fresh = packet.space == Space::Data && !wire.replayed;
             let in_order = fresh && lane.sender.inbound.on_packet(packet.number);
+            packet.contents.pieces.iter().for_each(|&piece| lane.sender.inbound.on_piece(piece));
             // Out of order, even a bare answer may come from a peer that had more to say.
             let busy = packet.contents.awaited || packet.contents.challenges || !in_order;
             // A peer that only probes may not be hearing us, so that is no answer to a PING.

@@ -36,6 +36,8 @@ pub(crate) struct Contents {
     pub(crate) awaited: bool,
     /// The stream that it has most of, and how much.
     pub(crate) main_stream: Option<(u64, u64)>,
+    /// Each STREAM frame's stream, and the offsets at which it starts and ends.
+    pub(crate) pieces: TinyVec<[(u64, u64, u64); 2]>,
     /// It ends a stream.
     pub(crate) fin: bool,
     /// The streams that it ends or resets.
@@ -69,7 +71,8 @@ impl Contents {
                 Frame::Crypto { offset, len } => {
                     contents.crypto_end = contents.crypto_end.max(offset + len);
                 }
-                Frame::Stream { id, len, fin, .. } => {
+                Frame::Stream { id, offset, len, fin } => {
+                    contents.pieces.push((id, offset, offset + len));
                     let longer = contents.main_stream.filter(|&(_, most)| most > len);
                     contents.main_stream = longer.or(Some((id, len)));
                     contents.fin |= fin;

@@ -92,15 +92,15 @@ impl Site {
             let plan = self.plan(cx);
             let Self { traffic, notes, watch, sharing, switching, .. } = self;
             let witnesses = watch.look(cx, traffic, &plan);
-            let shares = match switching.is_comparing() {
+            let shares = match switching.is_shadowing() {
                 true => Shares::default(),
                 false => sharing.share(cx, traffic, notes, &plan),
             };
             let deferred = watch.is_uneasy(traffic) || sharing.is_measuring();
             let wants_rival = switching.compare(cx, traffic, notes, &plan, deferred);
             let diversion = match shares.balance {
-                _ if switching.is_diverting() => Diversion::All,
                 Some(balance) => Diversion::By(balance),
+                None if switching.is_diverting() => Diversion::All,
                 None => Diversion::None,
             };
             let queued = traffic.queue().len();

@@ -15,8 +15,11 @@ use super::traffic::Traffic;
 use crate::context::Context;
 use crate::{Action, PathReport, Time, Why};
 
-/// Less loss lets even Reno keep 25 packets in flight.
-const LOSSY: f64 = 0.003;
+/// Less loss lets even Reno keep 30 packets in flight.
+const LOSSY: f64 = 0.002;
+/// Reno delivers about 1.2 / √loss packets in a round trip. A sender that is well above this bound
+/// does not mind loss, or lost a burst by filling the link. It leaves room for a first window.
+const HELD_BACK: f64 = 8.0 * 1400.0;
 /// Less work than this is done before TCP could help.
 const WORTH_A_CONNECTION: u64 = 80_000;
 /// The least time between two connections that are opened for sharing.
@@ -92,7 +95,9 @@ impl Sharing {
             return Shares::default();
         };
 
-        let (lossy, backlogs) = (path.loss >= LOSSY, self.backlogs(cx.now, traffic));
+        let lossy =
+            path.loss >= LOSSY && quic.rate() * rtt.as_secs_f64() < HELD_BACK / path.loss.sqrt();
+        let backlogs = self.backlogs(cx.now, traffic);
         if !traffic.pool.has_open(Leg::Tcp) {
             // A handshake that began only once loss showed would end too late for a screenful.
             let work = quic.total.saturating_add(backlogs[Leg::Quic as usize]);
@@ -146,7 +151,7 @@ impl Sharing {
 /// Whether this network has carried a download, and lately shown no loss.
 fn is_known_clean(cx: &Context) -> bool {
     let quality = cx.network_notes().quality;
-    quality.download_rate().is_some() && quality.loss().is_some_and(|loss| loss < LOSSY / 3.0)
+    quality.download_rate().is_some() && quality.loss().is_some_and(|loss| loss < LOSSY / 2.0)
 }
 
 /// The longest rest goes first, so that few bodies are cut. One whose caller is not waiting may

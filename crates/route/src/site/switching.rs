@@ -241,8 +241,8 @@ impl Switching {
         notes.settled.strike(now, LONGEST_SETTLED);
     }
 
-    pub(super) fn is_comparing(&self) -> bool {
-        self.comparison.is_some()
+    pub(super) fn is_shadowing(&self) -> bool {
+        self.shadowing && self.comparison.is_some()
     }
 
     /// Stops a comparison that has run its course, and rests before the next.

@@ -74,6 +74,29 @@ fn without_loss_the_spare_connection_is_unused_and_is_not_opened_again() {
 }
 
 #[test]
+fn loss_that_shows_during_a_comparison_does_not_wait_for_its_end() {
+    let mut world = world(beside_bbr);
+    world.net.loss = 0.0;
+    let ids = Vec::from_iter((0..24).map(|_| world.submit(get(80_000))));
+    world.pass(3000);
+    world.net.loss = 0.05;
+    let took = ids.into_iter().map(|id| world.wait(id).took()).max().unwrap();
+    assert!(took < 6000, "{took}");
+}
+
+#[test]
+fn a_sender_that_keeps_its_rate_under_loss_is_left_alone() {
+    let mut world = world(beside_bbr);
+    world.net.udp = RATE;
+    let ids = Vec::from_iter((0..24).map(|_| world.submit(get(80_000))));
+    world.net.loss = 0.0;
+    world.pass(1000);
+    world.net.loss = 0.05;
+    ids.into_iter().for_each(|id| _ = world.wait(id));
+    assert_eq!(on_tcp(&world), 0);
+}
+
+#[test]
 fn small_calls_and_uploads_stay_on_http3() {
     let mut world = world(beside_bbr);
     world.run(50, 2, &get(2000));

@@ -11,6 +11,10 @@ pub(crate) struct Inbound {
     /// Bit n is set if the packet n before the newest was counted as lost.
     missing: u128,
     tally: Tally,
+    /// For the latest request streams, by their numbers: the ID, and how far its data has come.
+    streams: [(u64, u64); 32],
+    /// Holes that were found in those. They fade with the tally.
+    holes: f64,
 }
 
 impl Inbound {
@@ -33,8 +37,24 @@ impl Inbound {
         self.tally.count(gap);
         if self.tally.packets >= MEMORY {
             self.tally.fade(0.5);
+            self.holes /= 2.0;
         }
         gap == 0
+    }
+
+    /// Takes a STREAM frame's ID and offsets. A hole shows that a gap was not a skipped number.
+    pub(crate) fn on_piece(&mut self, (id, start, end): (u64, u64, u64)) {
+        let (latest, reached) = &mut self.streams[(id / 4 % 32) as usize];
+        if id.is_multiple_of(4) && id >= *latest {
+            let known = if id == *latest { *reached } else { 0 };
+            self.holes += f64::from(u8::from(start > known));
+            (*latest, *reached) = (id, known.max(end));
+        }
+    }
+
+    /// The share, with no gap forgiven that left a hole. It shows a first loss far sooner.
+    pub(crate) fn proven_share(&self) -> f64 {
+        self.share().max(Tally { lost: self.holes.min(self.tally.lost), ..self.tally }.share())
     }
 
     /// Senders skip a number now and then (RFC 9000 §21.4). The engine does so once by its 64th

@@ -255,6 +255,20 @@ fn inbound_loss_leaves_out_late_packets_and_skipped_numbers() {
     assert!((tenth - 0.1).abs() < 0.01, "{tenth}");
 }
 
+#[test]
+fn one_gap_counts_at_once_if_it_left_a_hole_in_a_stream() {
+    for (skipped, share) in [(true, 0.0), (false, 0.01)] {
+        let mut inbound = Inbound::default();
+        for number in (1..=100).filter(|&number| number != 50) {
+            // Five streams take turns.
+            let turn = number - 1 - u64::from(skipped && number > 50);
+            inbound.on_packet(number);
+            inbound.on_piece((turn % 5 * 4, turn / 5 * 1000, turn / 5 * 1000 + 1000));
+        }
+        assert_eq!((inbound.share(), inbound.proven_share()), (0.0, share));
+    }
+}
+
 /// Sends ten packets a millisecond apart, acknowledges all but the third, and returns the lost.
 fn overtake(log: &mut SendLog, start: Instant, first: u64) -> Vec<u64> {
     for index in 0..10 {

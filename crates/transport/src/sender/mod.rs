@@ -424,7 +424,7 @@ impl Sender {
         stats.min_rtt = self.path.rtt.min();
         stats.send_rate = self.path.best_rate().unwrap_or_else(|| self.window_and_rate(engine).1);
         stats.loss = self.path.loss.estimate().share;
-        stats.inbound_loss = self.inbound.share();
+        stats.inbound_loss = self.inbound.proven_share();
         stats.packets_lost = self.path.packets_lost;
         stats.repair_agreed = self.protection.encoder.is_some();
     }
