@@ -30,6 +30,7 @@ pub struct Builder {
     config: Config,
     settings: Settings,
     transport: fulmar_transport::Config,
+    host_gives_back: bool,
     defaults: Options,
     roots: Roots,
     verifier: Option<Arc<dyn Verifier>>,
@@ -70,6 +71,15 @@ impl Builder {
         if let Some(origin) = self.check(Origin::https(host, port)) {
             self.config.origins.insert(origin, mode);
         }
+        self
+    }
+
+    /// The host passes each handover that fails to resume to [`ResponseBody::take_back`].
+    ///
+    /// [`ResponseBody::take_back`]: crate::ResponseBody::take_back
+    #[doc(hidden)]
+    pub fn host_gives_back(mut self) -> Self {
+        self.host_gives_back = true;
         self
     }
 
@@ -262,6 +272,7 @@ impl Builder {
         }
         self.config.host_tcp = self.stack.is_some() || !cfg!(feature = "tcp");
         self.settings.host_tcp = self.config.host_tcp;
+        self.config.can_return = !self.config.host_tcp || self.host_gives_back;
         let install_id = memory.install_id().into();
         let core = Arc::new(Core {
             runtime,

@@ -1,6 +1,6 @@
 //! The client.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fulmar_route::Policy;
@@ -121,7 +121,7 @@ impl Client {
         let mut dialers = Vec::new();
         let mut evict = || {
             core.with(|state, now| {
-                dialers.extend(state.dialers.values().filter_map(Weak::upgrade));
+                dialers.extend(state.dialers.iter().filter_map(|(_, dialer)| dialer.upgrade()));
                 dialers.iter().for_each(|dialer| dialer.forget_tickets());
                 state.transport.forget_tokens();
                 state.launch.forget();

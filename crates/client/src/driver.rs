@@ -57,7 +57,7 @@ impl Core {
     }
 
     fn carry_out(self: &Arc<Self>, state: &mut State, now: Time, action: Action) {
-        let dialer = |scope| state.dialers.get(&scope).and_then(Weak::upgrade);
+        let dialer = |scope| state.dialers.iter().find(|(of, _)| *of == scope)?.1.upgrade();
         let (core, gone) = (Arc::downgrade(self), "its client was dropped");
         match action {
             Action::Resolve { lookup, scope, host, port } => match dialer(scope) {
@@ -109,6 +109,7 @@ impl Core {
                 state.touch(attempt.request, Stream::recall);
                 state.wake(attempt.request);
             }
+            Action::Return(attempt) => state.order(attempt.request, Order::Return(attempt)),
             Action::Demote(id) => state.touch(id, Stream::demote),
             Action::Finish(id) => state.order(id, Order::Finish),
             Action::Fail(id, failure) => state.order(id, Order::Fail(Error::from_failure(failure))),

@@ -7,7 +7,7 @@ use http::{HeaderMap, Request, StatusCode};
 use crate::{Error, ErrorKind, Protocol, Record};
 
 /// The client's end of a handover. It hears how the request goes.
-pub(crate) trait Follower: Send + Sync {
+pub(crate) trait Follower: std::any::Any + Send + Sync {
     fn record(&self) -> &Record;
     fn record_mut(&mut self) -> &mut Record;
     fn sent(&mut self, bytes: u64);

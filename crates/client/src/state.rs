@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
-use fulmar_route::{ConnId, Dispatch, RequestId, Router, Scope, Time};
+use fulmar_route::{Attempt, ConnId, Dispatch, RequestId, Router, Scope, Time};
 
 use crate::clock::Clock;
 use crate::dialer::Dialer;
@@ -21,7 +21,7 @@ pub(crate) struct State {
     pub(crate) transport: fulmar_transport::Config,
     pub(crate) launch: Launch,
     pub(crate) slots: BTreeMap<RequestId, Slot>,
-    pub(crate) dialers: BTreeMap<Scope, Weak<Dialer>>,
+    pub(crate) dialers: Vec<(Scope, Weak<Dialer>)>,
     pub(crate) conns: BTreeMap<ConnId, Conn>,
     pub(crate) closed: bool,
     pub(crate) clock: Clock,
@@ -65,10 +65,12 @@ pub(crate) struct Slot {
     pub(crate) original: Option<(Arc<http::Request<()>>, Arc<Dialer>)>,
 }
 
-/// Each order ends the current attempt.
+/// Each order ends the current attempt, unless it sends a provisional one.
 pub(crate) enum Order {
     /// No link means the host's stack, or a connection that has gone since.
     Send(Box<Dispatch>, Option<Link>),
+    /// Back to this attempt, from a provisional one.
+    Return(Attempt),
     Wait,
     Finish,
     Fail(Error),
@@ -81,7 +83,7 @@ impl State {
             transport,
             launch: Launch::default(),
             slots: BTreeMap::new(),
-            dialers: BTreeMap::new(),
+            dialers: Vec::new(),
             conns: BTreeMap::new(),
             closed: false,
             clock: Clock::new(),

@@ -41,6 +41,7 @@ impl Engine {
             .verifier(callbacks.clone())
             .resolver(callbacks.clone())
             .tcp_stack(callbacks)
+            .host_gives_back()
             .on_warning(warn);
         if config.flag()? {
             builder = builder

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fulmar::host::{Handover, Staged, Started};
-use fulmar::{Body, ErrorKind, Options, Priority, Protocol, Retry};
+use fulmar::{Body, ErrorKind, Options, Priority, Protocol, ResponseBody, Retry};
 use http::{Request, StatusCode};
 
 use crate::fault::{Fault, Result};
@@ -87,8 +87,12 @@ impl Exchange {
         let mut slot = lock(&self.staged);
         slot.as_mut().ok_or_else(Fault::closed)?.amend(request)?;
         let (staged, scope) = slot.take().zip(self.scope.as_ref()).ok_or_else(Fault::closed)?;
-        scope.engine.runtime.spawn(inbox::pump(staged, self.inbox.clone(), self.app.clone()));
+        self.pump(scope, Stage::Head(Box::new(staged)));
         Ok(())
+    }
+
+    fn pump(&self, scope: &Scope, stage: Stage) {
+        scope.engine.runtime.spawn(inbox::pump(stage, self.inbox.clone(), self.app.clone()));
     }
 
     /// Queues `piece()` if there is room, or its `None` as the body's end.
@@ -200,6 +204,18 @@ impl Exchange {
             let request = handover.request();
             Ok(Writer::default().bytes(request.uri().to_string()).headers(request.headers()))
         })
+    }
+
+    /// OkHttp could not fetch the rest. Returns whether it can be read over HTTP/3 after all.
+    pub(crate) fn tcp_give_back(&self) -> bool {
+        let mut inbox = lock(&self.inbox);
+        let last = inbox.last.take_if(|last| matches!(last, Last::Tcp(_)) && self.scope.is_some());
+        let (Some(Last::Tcp(handover)), Some(scope)) = (last, &self.scope) else { return false };
+        match ResponseBody::take_back(handover) {
+            Ok(body) => self.pump(scope, Stage::Body(body)),
+            Err(handover) => inbox.last = Some(Last::Tcp(handover)),
+        }
+        inbox.last.is_none()
     }
 
     /// `Native.kt` says which is which.

@@ -134,6 +134,10 @@ exports! {
         Ok(env.array(&get::<Exchange>(exchange)?.tcp_request()?))
     }
 
+    "tcpGiveBack" fn tcp_give_back(env, exchange: Handle) -> jint {
+        Ok(get::<Exchange>(exchange)?.tcp_give_back().into())
+    }
+
     "tcpFigure" fn tcp_figure(env, exchange: Handle, which: jint, figure: jlong) {
         get::<Exchange>(exchange)?.tcp_figure(which, figure.try_into().map_err(Fault::invalid)?)
     }

@@ -77,9 +77,9 @@ pub(crate) enum Stage {
     Body(ResponseBody),
 }
 
-/// Sends the request, and fills `inbox` until the response is over or unwanted.
-pub(crate) async fn pump(staged: Staged, inbox: Arc<Mutex<Inbox>>, app: Waker) {
-    let stage = Arc::new(Mutex::new(Stage::Head(Box::new(staged))));
+/// Fills `inbox` until the response is over or unwanted.
+pub(crate) async fn pump(stage: Stage, inbox: Arc<Mutex<Inbox>>, app: Waker) {
+    let stage = Arc::new(Mutex::new(stage));
     lock(&inbox).stage = Arc::downgrade(&stage);
     let last = poll_fn(|cx| {
         let polled = fault::contain(|| Ok(fill(&mut lock(&stage), &inbox, cx)));

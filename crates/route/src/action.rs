@@ -64,6 +64,8 @@ pub enum Action {
     /// This attempt's connection is dead. Unless the server has acknowledged all of the request,
     /// stop it and report that it failed as `Unacknowledged`.
     Recall(Attempt),
+    /// Drop the provisional attempt, and read on from this one, which was kept.
+    Return(Attempt),
     /// The caller has paused. Ask the server to send this body last, until it is read again.
     Demote(RequestId),
     /// The body is whole, though its stream did not end in order; or a preconnect is done.
@@ -98,6 +100,9 @@ pub struct Dispatch {
     pub alt_used: Option<String>,
     /// The handshake is not over, so the request goes in 0-RTT.
     pub early: bool,
+    /// The attempt before is healthy. Keep its stream unread until this one's head is accepted, or
+    /// until any action on the request other than `Return`.
+    pub provisional: bool,
     /// Why this protocol.
     pub why: Why,
     /// The policy's arm.

@@ -32,6 +32,9 @@ pub struct Config {
     pub edges_only: bool,
     /// The host has its own TCP stack, which resolves, pools and retries by itself.
     pub host_tcp: bool,
+    /// The driver can carry out `Return`. Without that, a healthy body stays on HTTP/3 unless a
+    /// comparison has fetched a part of it over TCP.
+    pub can_return: bool,
     /// The resolver may return HTTPS records, so it is worth asking even when the host's TCP
     /// stack needs no address from us.
     pub https_records: bool,
@@ -50,6 +53,7 @@ impl Default for Config {
             origins: BTreeMap::new(),
             edges_only: false,
             host_tcp: false,
+            can_return: false,
             https_records: false,
             // Allows for a SYN that is lost four times.
             connect_timeout: Duration::from_secs(20),

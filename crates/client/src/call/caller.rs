@@ -17,8 +17,8 @@ impl Caller {
     pub(crate) fn new(core: Arc<Core>, dialer: Dialer) -> Self {
         let dialer = Arc::new(dialer);
         core.with(|state, _| {
-            state.dialers.retain(|_, dialer| dialer.strong_count() > 0);
-            state.dialers.insert(dialer.scope, Arc::downgrade(&dialer));
+            state.dialers.retain(|(_, dialer)| dialer.strong_count() > 0);
+            state.dialers.push((dialer.scope, Arc::downgrade(&dialer)));
         });
         Self { core, dialer }
     }

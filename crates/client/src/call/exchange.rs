@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use fulmar_route::{Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, Time, Verdict};
+use fulmar_route::{
+    Attempt, ConnId, Dispatch, Failure, FailureKind, RequestId, Time, Verdict, Why,
+};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, response};
 use tokio::time::Instant;
 
@@ -45,6 +47,8 @@ pub(super) struct Exchange {
     priority: Option<Priority>,
     pub(super) patience: Patience,
     current: Option<Current>,
+    /// The attempt before a provisional one.
+    kept: Option<Current>,
     started: Instant,
     /// It has a caller, and so a record to give out.
     recorded: bool,
@@ -57,6 +61,7 @@ pub(super) struct Exchange {
 struct Current {
     attempt: Attempt,
     conn: ConnId,
+    why: Why,
     link: Link,
     stream: Arc<Mutex<Stream>>,
     /// `None` until the head has come; then, the bytes that the caller has had already.
@@ -118,6 +123,7 @@ impl Exchange {
             priority: None,
             patience: Patience::default(),
             current: None,
+            kept: None,
             started: Instant::now(),
             recorded: false,
             ended: false,
@@ -139,7 +145,7 @@ impl Exchange {
                 }
             }
             Order::Fail(error) => Some(Err(error.clone())),
-            Order::Wait | Order::Finish => None,
+            Order::Return(_) | Order::Wait | Order::Finish => None,
         });
         match route {
             Some(route) => Poll::Ready(route),
@@ -186,8 +192,13 @@ impl Exchange {
         loop {
             self.patience.check_deadline()?;
             if let Some(order) = self.take_order(Some(cx)) {
-                self.stop_attempt();
+                self.make_way_for(&order);
                 match order {
+                    Order::Return(attempt) if self.current.is_none() => {
+                        let gone = Failure::new(FailureKind::Lost, "the stream was given up");
+                        self.failed(attempt, gone)?;
+                    }
+                    Order::Return(_) => {}
                     Order::Send(dispatch, Some(link)) => self.begin(&dispatch, link),
                     Order::Send(dispatch, None)
                         if !dispatch.quic && self.caller.dialer.settings.host_tcp =>
@@ -222,6 +233,28 @@ impl Exchange {
                 Err(failure) => self.failed(attempt, failure)?,
             }
         }
+    }
+
+    /// Leaves in `current` only an attempt that the order goes on with.
+    fn make_way_for(&mut self, order: &Order) {
+        let (kept, current) = (self.kept.take(), self.current.as_ref().map(|it| it.attempt));
+        match order {
+            Order::Send(dispatch, _) if dispatch.provisional => self.kept = self.current.take(),
+            // The move was undone before we heard of it.
+            Order::Return(attempt) if kept.is_none() && current == Some(*attempt) => {}
+            Order::Return(_) => {
+                self.record.why = kept.as_ref().map(|it| it.why).or(self.record.why);
+                self.current = kept;
+                let stream = self.current.as_ref().map(|it| Arc::downgrade(&it.stream));
+                self.with_slot(None, |slot| Some(std::mem::replace(&mut slot.stream, stream?)));
+            }
+            _ => self.stop_attempt(),
+        }
+    }
+
+    /// Whether there is an attempt to go back to.
+    pub(super) fn is_provisional(&self) -> bool {
+        self.kept.is_some()
     }
 
     pub(super) fn last_uptake(&self) -> Option<std::time::Instant> {
@@ -310,12 +343,13 @@ impl Exchange {
         self.with_slot(None, |slot| {
             Some(std::mem::replace(&mut slot.stream, Arc::downgrade(&stream)))
         });
-        let Dispatch { attempt, conn, .. } = *dispatch;
+        let Dispatch { attempt, conn, why, .. } = *dispatch;
         if link.quic().is_some_and(|quic| quic.is_full()) {
             self.caller.core.with(|state, now| state.router.out_of_streams(now, attempt));
         }
         self.patience.progress();
-        self.current = Some(Current { attempt, conn, link, stream, skip: None, recovered_before });
+        self.current =
+            Some(Current { attempt, conn, why, link, stream, skip: None, recovered_before });
     }
 
     fn head_came(&mut self, attempt: Attempt, mut head: response::Parts) -> Option<Step> {
@@ -355,7 +389,7 @@ impl Exchange {
             self.record.first_byte = Some(self.started.elapsed());
         }
         if verdict != Verdict::Discard {
-            self.record.protocol = Some(protocol);
+            (self.record.protocol, self.kept) = (Some(protocol), None);
         }
         verdict
     }
@@ -411,7 +445,7 @@ impl Exchange {
         self.caller.core.with(|state, now| state.router.waiting(now, attempt));
     }
 
-    fn failed(&mut self, attempt: Attempt, failure: Failure) -> Result<(), Error> {
+    pub(super) fn failed(&mut self, attempt: Attempt, failure: Failure) -> Result<(), Error> {
         self.stop_attempt();
         lock(&self.upload).error.clone().map_or(Ok(()), Err)?;
         self.caller.core.with(|state, now| state.router.failed(now, attempt, failure));
@@ -451,6 +485,7 @@ impl Exchange {
             return;
         }
         self.stop_attempt();
+        self.kept = None;
         let slot = self.caller.core.with(|state, now| {
             state.router.cancel(now, self.id);
             state.slots.remove(&self.id)

@@ -1,6 +1,8 @@
 //! An exchange whose attempt a host's stack carries.
 
-use fulmar_route::{Attempt, Dispatch, Verdict};
+use std::any::Any;
+
+use fulmar_route::{Attempt, Dispatch, Failure, FailureKind, Verdict};
 use http::{HeaderMap, StatusCode};
 
 use super::exchange::Exchange;
@@ -19,6 +21,19 @@ pub(super) fn hand_over(mut exchange: Box<Exchange>, dispatch: &Dispatch) -> Han
         follower: Box::new(Hosted { exchange, attempt: dispatch.attempt }),
         resuming: dispatch.resume.is_some(),
     }
+}
+
+/// The exchange of a handover whose host could not fetch the rest, if HTTP/3 still can.
+pub(super) fn take_back(handover: Handover) -> Result<Box<Exchange>, Handover> {
+    let follower: &dyn Any = &*handover.follower;
+    if !follower.downcast_ref::<Hosted>().is_some_and(|hosted| hosted.exchange.is_provisional()) {
+        return Err(handover);
+    }
+    let follower: Box<dyn Any> = handover.follower;
+    let Hosted { mut exchange, attempt } = *follower.downcast().expect("it was just looked at");
+    // The only error is an upload's, and a GET has none.
+    let _ = exchange.failed(attempt, Failure::new(FailureKind::Lost, "the host gave it back"));
+    Ok(exchange)
 }
 
 impl Hosted {
@@ -55,6 +70,7 @@ impl Follower for Hosted {
         match self.exchange.judge(self.attempt, protocol, status, headers) {
             Verdict::Deliver => Ok(0),
             Verdict::Append { skip } => Ok(skip),
+            Verdict::Discard if self.exchange.is_provisional() => Err(Error::over()),
             Verdict::Discard => Err(self.dismissal()),
         }
     }

@@ -9,7 +9,7 @@ use http::{HeaderMap, Response};
 use http_body::Frame;
 
 use super::exchange::{Exchange, Step};
-use super::hosted::hand_over;
+use super::hosted::{self, hand_over};
 use crate::handover::Handover;
 use crate::{Error, ErrorKind, Record};
 
@@ -64,6 +64,12 @@ impl ResponseBody {
     #[cfg(feature = "gzip")]
     pub(super) fn decoded_by(self, decoder: Option<Box<super::gzip::Decoder>>) -> Self {
         Self { decoder, ..self }
+    }
+
+    /// Goes on over HTTP/3 with a body whose rest the host asked for in vain, if that is possible.
+    #[doc(hidden)]
+    pub fn take_back(handover: Handover) -> Result<Self, Handover> {
+        hosted::take_back(handover).map(Self::new)
     }
 
     /// The next bytes, or `None` at the end.

@@ -382,6 +382,7 @@ impl<'a> World<'a> {
                         self.app.router.failed(time, attempt, evidence::recalled());
                     }
                 }
+                Action::Return(_) => unreachable!("this driver has not offered to"),
                 Action::Demote(id) => self.prioritize(id, h3::Priority::new(7, true)),
                 Action::Finish(id) => self.end(id, None),
                 Action::Fail(id, failure) => self.end(id, Some(failure.detail)),

@@ -10,5 +10,6 @@ mod pages;
 mod pauses;
 mod requests;
 mod server;
+mod sharing;
 mod state;
 mod warm_start;

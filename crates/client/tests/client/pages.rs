@@ -40,7 +40,8 @@ pub(crate) async fn answer(server: &Server, seen: &Seen) -> Page {
     let mut head = Response::builder().header(ALT_SVC, format!("h3=\":{}\"", server.port));
     let mut body = content(version, number);
     match &*page {
-        "file" => {
+        "once" if seen.head.headers.contains_key(RANGE) => head = head.status(403),
+        "file" | "once" => {
             let etag = format!("\"{version}\"");
             let fresh = !ignores_range
                 && seen.head.headers.get(IF_RANGE).is_none_or(|asked| *asked == etag);

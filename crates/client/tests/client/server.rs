@@ -31,6 +31,8 @@ pub(crate) struct Script {
     pub(crate) udp_left: Option<usize>,
     /// How many of the first UDP flows the server ignores, as it would after a restart.
     pub(crate) forgotten: usize,
+    /// UDP brings the client a datagram each millisecond or so, and loses every tenth.
+    pub(crate) weak: bool,
     pub(crate) version: u8,
     pub(crate) ignores_range: bool,
     pub(crate) http1: bool,
@@ -186,7 +188,14 @@ impl Server {
                 let (this, outer) = (self.clone(), outer.clone());
                 tokio::spawn(async move {
                     let mut buffer = vec![0; 2048];
+                    let mut lost = (0..10).map(|nth| nth == 9).cycle();
                     while let Ok(length) = inner.recv(&mut buffer).await {
+                        if this.script().weak {
+                            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+                            if lost.next() == Some(true) {
+                                continue;
+                            }
+                        }
                         if count >= this.script().forgotten && this.spend_udp(length) {
                             // A datagram that can't be sent is lost.
                             drop(outer.send_to(&buffer[..length], client).await);

@@ -114,6 +114,11 @@ impl Balance {
             && self.done(Leg::Tcp, self.typical) < self.done(Leg::Quic, self.typical)
     }
 
+    /// What is given to HTTP/3 can't be taken back either, and TCP is what the app had.
+    pub(super) fn lift_stake(&mut self) {
+        self.stake = f64::INFINITY;
+    }
+
     pub(super) fn add_request(&mut self, leg: Leg) {
         self.backlogs[leg as usize] += self.typical as f64;
     }

@@ -7,7 +7,7 @@
 //! A connection whose address the device can no longer reach, as on a network with only IPv6, is
 //! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::leg::Leg;
@@ -33,8 +33,8 @@ pub(super) struct Watch {
     next_look: Time,
     next_witness: Time,
     next_redial: Time,
-    /// By the connection.
-    suspicions: BTreeMap<u64, Suspicion>,
+    /// At most one for each connection.
+    suspicions: Vec<Suspicion>,
     min_rtt: Duration,
     /// In the latest report.
     silence: Duration,
@@ -54,6 +54,7 @@ pub(super) enum Finding {
 
 #[derive(Debug, Clone, Copy)]
 struct Suspicion {
+    conn: u64,
     since: Time,
     stage: Stage,
     round: Round,
@@ -102,7 +103,7 @@ impl Round {
 impl Watch {
     /// Looks at the QUIC connections that someone waits on. Returns the witnesses that are needed.
     pub(super) fn look(&mut self, cx: &mut Context, traffic: &Traffic, plan: &Plan) -> Wants {
-        self.suspicions.retain(|&serial, _| traffic.pool.get(serial).is_some());
+        self.suspicions.retain(|it| traffic.pool.get(it.conn).is_some());
         let flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
         let mut busy = BTreeSet::new();
         busy.extend(flights.filter(|flight| flight.leg == Leg::Quic).map(|flight| flight.conn));
@@ -118,7 +119,9 @@ impl Watch {
             if look {
                 cx.act(Action::Inspect(id));
             }
-            let Some(suspicion) = self.suspicions.get_mut(&serial) else { continue };
+            let Some(suspicion) = self.suspicions.iter_mut().find(|it| it.conn == serial) else {
+                continue;
+            };
             interval = Duration::from_millis(40);
             if suspicion.round.poll(cx) {
                 cx.act(Action::Ping(id));
@@ -142,8 +145,8 @@ impl Watch {
     /// Whether a connection that has requests is under suspicion.
     pub(super) fn is_uneasy(&self, traffic: &Traffic) -> bool {
         self.suspicions
-            .keys()
-            .any(|&serial| traffic.pool.get(serial).is_some_and(|it| it.active > 0))
+            .iter()
+            .any(|it| traffic.pool.get(it.conn).is_some_and(|conn| conn.active > 0))
     }
 
     pub(super) fn network_changed(&mut self) {
@@ -165,7 +168,7 @@ impl Watch {
         // The queue that the silent connection last saw may be gone, or longer. TCP has just
         // measured it, in a handshake of up to two round trips that may have lost a packet.
         let rtt = (handshake / 2).min(rtt * 4).max(self.min_rtt);
-        for suspicion in self.suspicions.values_mut() {
+        for suspicion in &mut self.suspicions {
             let counts = leg == Leg::Tcp || suspicion.stranded;
             if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
                 let unhindered = (self.min_rtt * 3 + ANSWER_SLACK).max(WITNESS_RETRY);
@@ -190,20 +193,26 @@ impl Watch {
     ) -> Option<Finding> {
         let conn = traffic.pool.get(serial).filter(|conn| !conn.is_connecting())?;
         let stranded = report.refused.is_some();
-        let Some(suspicion) = self.suspicions.get_mut(&serial) else {
+        let Some(suspicion) = self.suspicions.iter_mut().find(|it| it.conn == serial) else {
             // While a server thinks, a lost PING is likelier than a lost path.
             let enough = if traffic.meters[Leg::Quic as usize].has_bodies() { 1 } else { 2 };
             let silent = report.silence >= MIN_SILENCE && report.unanswered >= enough;
             return ((silent || stranded) && conn.active > 0).then(|| {
                 let (stage, round) = (Stage::AwaitingWitness, Round::new(report.min_rtt));
-                self.suspicions.insert(serial, Suspicion { since: now, stage, round, stranded });
+                self.suspicions.push(Suspicion {
+                    conn: serial,
+                    since: now,
+                    stage,
+                    round,
+                    stranded,
+                });
                 Finding::Suspected
             });
         };
         suspicion.stranded = stranded;
         match suspicion.stage {
             _ if !stranded && report.silence < (now - suspicion.since) + MIN_SILENCE / 2 => {
-                self.suspicions.remove(&serial);
+                self.suspicions.retain(|it| it.conn != serial);
                 Some(Finding::Cleared)
             }
             Stage::Listening(until) if until <= now && suspicion.round.is_over(now) => {

@@ -203,8 +203,13 @@ impl Site {
         let (verdict, resumable) =
             (request.take_head(cx.now, status, headers), request.is_resumable());
         let length = request.remaining().unwrap_or(0);
+        if verdict.is_err() && self.traffic.take_back(cx, serial) {
+            self.traffic.refuses_moves = true;
+            return Verdict::Discard;
+        }
+        self.traffic.let_go(cx.now, serial);
         if verdict.is_ok() && self.traffic.begin_body(cx.now, serial) {
-            self.sharing.body_began(length);
+            self.sharing.body_began(length, resumable);
             if flight.leg == Leg::Quic {
                 self.switching.quic_body_began(resumable, length);
             }
@@ -262,6 +267,7 @@ impl Site {
 
     pub(crate) fn data(&mut self, cx: &mut Context, attempt: Attempt, bytes: u64) -> bool {
         let serial = attempt.request.serial;
+        self.traffic.revive(cx, attempt);
         let current = self.traffic.current(attempt).filter(|(request, _)| request.body.is_some());
         let Some((request, flight)) = current else { return false };
         if request.remaining().is_some_and(|remaining| bytes > remaining) {
@@ -284,6 +290,7 @@ impl Site {
     }
 
     pub(crate) fn finished(&mut self, cx: &mut Context, attempt: Attempt) -> bool {
+        self.traffic.revive(cx, attempt);
         let Some((request, flight)) = self.traffic.current(attempt) else { return false };
         if let Some(missing @ 1..) = request.remaining() {
             let detail = format!("the body ended {missing} bytes short");
@@ -298,7 +305,13 @@ impl Site {
     }
 
     pub(crate) fn failed(&mut self, cx: &mut Context, attempt: Attempt, failure: Failure) {
+        self.traffic.revive(cx, attempt);
         let Some((request, flight)) = self.traffic.current(attempt) else { return };
+        if request.kept.is_some() {
+            self.retire(flight.conn);
+            self.traffic.take_back(cx, attempt.request.serial);
+            return;
+        }
         // Only a caller that reads can find a failure.
         request.reader.wait();
         let (kind, standing) = (failure.kind, request.standing(flight, cx.config.host_tcp));

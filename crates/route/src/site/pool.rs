@@ -114,6 +114,13 @@ impl Pool {
         self.id(serial)
     }
 
+    /// A request has left the connection.
+    pub(super) fn release(&mut self, now: Time, serial: u64) {
+        if let Some(conn) = self.conns.get_mut(&serial) {
+            (conn.active, conn.used) = (conn.active - 1, now);
+        }
+    }
+
     /// Forgets a connection that has ended.
     pub(super) fn remove(&mut self, serial: u64) {
         self.conns.remove(&serial);

@@ -31,6 +31,10 @@ pub(super) struct Request {
     /// Why each leg could not connect while it waited.
     pub(super) dial_failures: [Option<Failure>; 2],
     pub(super) flight: Option<Flight>,
+    /// The attempt before, while it is kept in case the current one fails.
+    pub(super) kept: Option<Flight>,
+    /// It has come back from TCP once.
+    pub(super) returned: bool,
     /// Set once the caller has the head.
     pub(super) body: Option<Body>,
     pub(super) reader: Reader,
@@ -70,6 +74,8 @@ impl Request {
             retries: Retries::default(),
             dial_failures: [None, None],
             flight: None,
+            kept: None,
+            returned: false,
             body: None,
             reader: Reader::default(),
         }

@@ -36,6 +36,8 @@ pub(super) struct Sharing {
     gauges: [Gauge; 2],
     /// A running mean of the sizeable bodies.
     mean: Option<u64>,
+    /// Whether the last of them could be resumed.
+    resumable: bool,
     next_dial: Time,
     /// When PINGs began to measure the link's queue, and when the next is due.
     sounding: Option<(Time, Time)>,
@@ -54,7 +56,8 @@ impl Sharing {
         self.path = (!report.loss_tolerant).then_some(*report);
     }
 
-    pub(super) fn body_began(&mut self, length: u64) {
+    pub(super) fn body_began(&mut self, length: u64, resumable: bool) {
+        self.resumable = resumable;
         self.mean = Some(self.mean.map_or(length, |mean| mean / 4 * 3 + length / 4));
     }
 
@@ -86,6 +89,7 @@ impl Sharing {
         notes: &Notes,
         plan: &Plan,
     ) -> Shares {
+        end_late_moves(cx, traffic);
         let rtt = self.path.map_or(traffic.rtt, |path| path.min_rtt).max(Duration::from_millis(5));
         for (gauge, meter) in self.gauges.iter_mut().zip(&mut traffic.meters) {
             gauge.follow(cx.now, meter.read(cx.now), rtt);
@@ -111,13 +115,19 @@ impl Sharing {
             self.sounding = None;
             return Shares::default();
         }
-        if quic.is_proven(rtt) && tcp.total >= VERDICT.0 && tcp.rate() >= quic.rate() * VERDICT.1 {
+        let won =
+            quic.is_proven(rtt) && tcp.total >= VERDICT.0 && tcp.rate() >= quic.rate() * VERDICT.1;
+        // A win moves every body, which is safe only with a way back.
+        if won && (cx.config.can_return || traffic.resumable_on_quic().next().is_none()) {
             notes.prefer_tcp(cx, quic.rate());
             return Shares::default();
         }
         let mut balance = Balance::new(&self.gauges, backlogs, rtt, self.typical());
+        if !(self.resumable && cx.config.can_return) || traffic.refuses_moves {
+            balance.lift_stake();
+        }
         let alone = traffic.bodies(Leg::Quic).count() == 1 && !tcp.is_fresh();
-        if !alone || self.link_has_room(cx, traffic, &path) {
+        if cx.config.can_return && (!alone || self.link_has_room(cx, traffic, &path)) {
             move_laggards(cx, traffic, plan, &mut balance);
         }
         Shares { balance: Some(balance), wants_tcp: false }
@@ -163,7 +173,16 @@ fn move_laggards(cx: &mut Context, traffic: &mut Traffic, plan: &Plan, balance: 
             .max_by_key(|&(.., rest)| rest)
         && balance.shift(rest)
     {
-        traffic.abort(cx, serial);
-        cx.act(Action::Send(traffic.dispatch(cx.now, serial, conn, Why::Trial, plan.arm)));
+        traffic.offer(cx, serial, conn, Why::Trial, plan.arm);
+    }
+}
+
+/// Takes back the bodies whose rest TCP is slow to begin. HTTP/3 has been fetching them meanwhile.
+fn end_late_moves(cx: &mut Context, traffic: &mut Traffic) {
+    while let Some(serial) = {
+        let mut moves = traffic.iter().filter(|(_, request)| request.kept.is_some());
+        moves.find(|(_, it)| it.flight.is_some_and(|f| cx.due(f.sent + THINKING))).map(|it| it.0)
+    } {
+        traffic.take_back(cx, serial);
     }
 }

@@ -4,7 +4,6 @@
 //! at stake, a part of what HTTP/3 is fetching is fetched over TCP as well. These shadows are only
 //! measured: no caller's request leaves HTTP/3 until TCP has clearly won.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::leg::Leg;
@@ -43,7 +42,7 @@ pub(super) struct Switching {
     not_before: Time,
     comparison: Option<Comparison>,
     /// The attempts, by request and number, that have had a shadow for the present part.
-    shadowed: BTreeSet<(u64, u32)>,
+    shadowed: Vec<(u64, u32)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -112,7 +111,7 @@ impl Switching {
         if plan.choice != Choice::Race {
             self.abandon(cx, traffic);
             if plan.choice == Choice::TcpFirst(Why::Faster) && traffic.pool.has_open(Leg::Tcp) {
-                leave_quic(cx, traffic);
+                leave_quic(cx, traffic, plan);
             }
             return false;
         }
@@ -208,8 +207,9 @@ impl Switching {
             let Some(Request { attempts, body: Some(body), .. }) = traffic.get(original) else {
                 continue;
             };
-            let fresh = self.shadowed.insert((original, *attempts));
+            let fresh = !self.shadowed.contains(&(original, *attempts));
             let Some(version) = body.version.as_ref().filter(|_| fresh) else { continue };
+            self.shadowed.push((original, *attempts));
             let bytes = remaining.min(*unspent);
             let part = version.rest(body.received).limited(bytes);
             *unspent -= bytes;
@@ -295,8 +295,12 @@ fn resumable_on_quic(traffic: &Traffic) -> Vec<(u64, u64)> {
     traffic.resumable_on_quic().map(|(serial, _, remaining)| (serial, remaining)).collect()
 }
 
-fn leave_quic(cx: &mut Context, traffic: &mut Traffic) {
+fn leave_quic(cx: &mut Context, traffic: &mut Traffic, plan: &Plan) {
     for (serial, _) in resumable_on_quic(traffic) {
-        traffic.requeue(cx, serial);
+        if !cx.config.can_return {
+            traffic.requeue(cx, serial);
+        } else if let Some(conn) = traffic.pool.free_connection(Leg::Tcp, false) {
+            traffic.offer(cx, serial, conn, Why::Faster, plan.arm);
+        }
     }
 }

@@ -28,12 +28,23 @@ pub(super) struct Traffic {
     pub(super) pool: Pool,
     pub(super) meters: [Meter; 2],
     pub(super) rtt: Duration,
+    /// The server has answered a request for a healthy body's rest with something else.
+    pub(super) refuses_moves: bool,
 }
 
 impl Traffic {
     pub(super) fn new(site: u64, origin: Origin) -> Self {
         let (requests, queue, meters) = Default::default();
-        Self { site, origin, requests, queue, pool: Pool::new(site), meters, rtt: FIRST_RTT }
+        Self {
+            site,
+            origin,
+            requests,
+            queue,
+            pool: Pool::new(site),
+            meters,
+            rtt: FIRST_RTT,
+            refuses_moves: false,
+        }
     }
 
     pub(super) fn id(&self, serial: u64) -> RequestId {
@@ -84,6 +95,7 @@ impl Traffic {
         self.bodies(Leg::Quic).filter(|(_, request, remaining)| {
             *remaining >= WORTH_MOVING
                 && request.is_resumable()
+                && !(request.returned || self.refuses_moves)
                 && request.retries.setback.is_none()
         })
     }
@@ -166,6 +178,7 @@ impl Traffic {
             resume: request.body.as_ref().and_then(|b| Some(b.version.as_ref()?.rest(b.received))),
             alt_used: alternative.map(|alternative| alternative.to_string()),
             early,
+            provisional: request.kept.is_some(),
             why,
             arm,
             setup: is_new.then_some(conn.setup),
@@ -268,10 +281,17 @@ impl Traffic {
         self.requests.remove(&serial)
     }
 
-    /// Frees what the current attempt held, and returns its number.
+    /// Frees what the request's attempts held, and returns the current one's number.
     fn land(&mut self, now: Time, serial: u64) -> Option<u32> {
-        let request = self.requests.get_mut(&serial)?;
-        let flight = request.flight.take()?;
+        self.let_go(now, serial);
+        let conn = self.ground(now, serial)?.conn;
+        self.pool.release(now, conn);
+        Some(self.requests.get(&serial)?.attempts)
+    }
+
+    /// Takes the current attempt off its meter.
+    fn ground(&mut self, now: Time, serial: u64) -> Option<Flight> {
+        let flight = self.requests.get_mut(&serial)?.flight.take()?;
         let meter = &mut self.meters[flight.leg as usize];
         if flight.waiting {
             meter.end_wait(now);
@@ -279,10 +299,48 @@ impl Traffic {
         if flight.metered {
             meter.end_body();
         }
-        if let Some(conn) = self.pool.get_mut(flight.conn) {
-            conn.active -= 1;
-            conn.used = now;
+        Some(Flight { waiting: false, metered: false, ..flight })
+    }
+}
+
+/// Moving a healthy body. Its URL may be single-use, or TCP may reach a server with another ETag,
+/// so its stream is given up only once the rest has begun to come.
+impl Traffic {
+    pub(super) fn offer(&mut self, cx: &mut Context, serial: u64, to: u64, why: Why, arm: Arm) {
+        let kept = self.ground(cx.now, serial);
+        let Some(request) = self.requests.get_mut(&serial) else { return };
+        request.kept = kept;
+        cx.act(Action::Send(self.dispatch(cx.now, serial, to, why, arm)));
+    }
+
+    /// Gives up the attempt that was kept, if there is one.
+    pub(super) fn let_go(&mut self, now: Time, serial: u64) {
+        if let Some(kept) = self.requests.get_mut(&serial).and_then(|it| it.kept.take()) {
+            self.pool.release(now, kept.conn);
         }
-        Some(request.attempts)
+    }
+
+    /// Goes back to the attempt that was kept. Returns whether there was one.
+    pub(super) fn take_back(&mut self, cx: &mut Context, serial: u64) -> bool {
+        let id = self.id(serial);
+        let Some(kept) = self.requests.get_mut(&serial).and_then(|it| it.kept.take()) else {
+            return false;
+        };
+        self.land(cx.now, serial);
+        let Some(request) = self.requests.get_mut(&serial) else { return false };
+        (request.flight, request.returned) = (Some(kept), true);
+        request.attempts -= 1;
+        cx.act(Action::Return(Attempt { request: id, number: request.attempts }));
+        self.begin_body(cx.now, serial);
+        true
+    }
+
+    /// News of a kept attempt means that its reader had not yet heard of the move, which is undone.
+    pub(super) fn revive(&mut self, cx: &mut Context, attempt: Attempt) {
+        let serial = attempt.request.serial;
+        if self.get(serial).is_some_and(|it| it.kept.is_some() && it.attempts == attempt.number + 1)
+        {
+            self.take_back(cx, serial);
+        }
     }
 }

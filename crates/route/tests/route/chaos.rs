@@ -56,6 +56,7 @@ fn fault(world: &mut World, rng: &mut Rng) {
                 streams: pick(rng, &[2, 100]),
                 early_data: rng.chance(0.7),
                 too_early: rng.chance(0.2),
+                refuses_ranges: false,
                 misdirected: rng.chance(0.05),
                 loss_tolerant: rng.chance(0.5),
             };

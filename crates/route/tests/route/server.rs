@@ -19,6 +19,8 @@ pub(crate) struct Server {
     /// Answers 421 on HTTP/3.
     pub(crate) misdirected: bool,
     pub(crate) loss_tolerant: bool,
+    /// Answers 403 to a request for a part, as to a second use of a single-use URL.
+    pub(crate) refuses_ranges: bool,
 }
 
 impl Default for Server {
@@ -32,6 +34,7 @@ impl Default for Server {
             too_early: false,
             misdirected: false,
             loss_tolerant: true,
+            refuses_ranges: false,
         }
     }
 }
@@ -123,6 +126,9 @@ impl Server {
         }
         if quic && self.misdirected {
             return Reply { status: StatusCode::MISDIRECTED_REQUEST, ..reply };
+        }
+        if self.refuses_ranges && request.contains_key(RANGE) {
+            return Reply { status: StatusCode::FORBIDDEN, ..reply };
         }
         let etag = format!("\"{version}\"");
         let fresh = spec.ranges && request.get(IF_RANGE).is_some_and(|asked| *asked == etag);

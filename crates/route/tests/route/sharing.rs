@@ -21,7 +21,7 @@ fn world(network: fn(&mut World)) -> World {
 }
 
 fn on_tcp(world: &World) -> usize {
-    world.calls.values().filter(|call| !call.sends.last().unwrap().0).count()
+    world.calls.values().filter(|call| call.sends.last().is_some_and(|send| !send.0)).count()
 }
 
 #[test]
@@ -94,6 +94,44 @@ fn a_sender_that_keeps_its_rate_under_loss_is_left_alone() {
     world.net.loss = 0.05;
     ids.into_iter().for_each(|id| _ = world.wait(id));
     assert_eq!(on_tcp(&world), 0);
+}
+
+#[test]
+fn a_body_whose_rest_tcp_does_not_bring_goes_on_over_http3() {
+    let troubles: [fn(&mut World); 4] = [
+        |world| world.server.refuses_ranges = true,
+        |world| world.server.version += 1,
+        |world| world.net.tcp = 0.0,
+        |world| world.kill(*world.conns.iter().find(|(_, conn)| !conn.quic).unwrap().0),
+    ];
+    for trouble in troubles {
+        let mut world = world(beside_bbr);
+        let ids = Vec::from_iter((0..12).map(|_| world.submit(get(100_000))));
+        while on_tcp(&world) == 0 && world.pending > 0 {
+            world.tick();
+        }
+        trouble(&mut world);
+        ids.into_iter().for_each(|id| _ = world.wait(id).took());
+        assert!(world.calls.values().any(|call| call.sends.len() == 2));
+    }
+}
+
+#[test]
+fn after_one_refusal_no_more_bodies_are_moved() {
+    let mut world = world(beside_bbr);
+    world.server.refuses_ranges = true;
+    world.run(60, 5, &get(45_000));
+    let moved = world.calls.values().filter(|call| call.sends.len() > 1).count();
+    assert!((1..=5).contains(&moved), "{moved}");
+}
+
+#[test]
+fn a_driver_with_no_way_back_shares_only_new_requests() {
+    let config = Config { mode: Mode::Http3, host_tcp: true, ..Config::default() };
+    let mut world = World::with(config, Memory::new("install".into()));
+    beside_bbr(&mut world);
+    world.run(60, 5, &get(45_000));
+    assert!(on_tcp(&world) > 40 && world.calls.values().all(|call| call.sends.len() == 1));
 }
 
 #[test]

@@ -97,6 +97,8 @@ pub(crate) struct World {
     pub(crate) demoted: usize,
     pub(crate) urgent_saves: usize,
     flights: BTreeMap<Attempt, Flight>,
+    /// Those that wait for the outcome of a provisional one.
+    kept: BTreeMap<RequestId, Flight>,
     /// Slow lookups, and when each is answered.
     lookups: Vec<(Duration, LookupId)>,
 }
@@ -108,7 +110,7 @@ impl World {
 
     pub(crate) fn with(config: Config, memory: Memory) -> Self {
         Self {
-            router: Router::new(config, memory),
+            router: Router::new(Config { can_return: !config.host_tcp, ..config }, memory),
             net: Net::default(),
             server: Server::default(),
             elapsed: Duration::ZERO,
@@ -121,6 +123,7 @@ impl World {
             demoted: 0,
             urgent_saves: 0,
             flights: BTreeMap::new(),
+            kept: BTreeMap::new(),
             lookups: Vec::new(),
         }
     }
@@ -438,7 +441,21 @@ impl World {
                         "a stream was sent twice"
                     );
                     call.sends.push((dispatch.quic, dispatch.why));
-                    self.fly(dispatch.attempt.request, dispatch, false);
+                    let id = dispatch.attempt.request;
+                    if dispatch.provisional {
+                        let before = self.flights.extract_if(.., |it, _| it.request == id).next();
+                        self.kept.insert(id, before.unwrap().1);
+                    }
+                    self.fly(id, dispatch, false);
+                }
+                Action::Return(attempt) => {
+                    self.flights.retain(|it, _| it.request != attempt.request);
+                    let kept = self.kept.remove(&attempt.request).unwrap();
+                    let conn = kept.dispatch.conn;
+                    self.flights.insert(attempt, kept);
+                    if !self.conns.contains_key(&conn) {
+                        self.fail_flights(conn, &Failure::new(FailureKind::Lost, "gone"), |_| true);
+                    }
                 }
                 Action::Shadow { of, dispatch } => self.fly(of, dispatch, true),
                 Action::Abort(attempt) => drop(self.flights.remove(&attempt)),

@@ -97,6 +97,9 @@ internal object Native {
     /** The GET that OkHttp is to send, to resume a body or to measure TCP. */
     @JvmStatic external fun tcpRequest(exchange: Long): ByteArray
 
+    /** OkHttp could not resume the body. 1 if [read] goes on with it after all, and otherwise 0. */
+    @JvmStatic external fun tcpGiveBack(exchange: Long): Int
+
     @JvmStatic external fun tcpFigure(exchange: Long, which: Int, figure: Long)
 
     /** Returns how many bytes to drop from the start of the body. */

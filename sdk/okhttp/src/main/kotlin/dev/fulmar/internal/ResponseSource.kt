@@ -51,7 +51,7 @@ internal class ResponseSource(private val hop: Hop, private val length: Long, ti
     private fun readNative(sink: Buffer, byteCount: Long): Long {
         var count = 0
         hop.awaitResponse(timeout) { fill(sink, byteCount).also { count = it } != Native.PENDING }
-        if (count == Native.TCP) return resume().read(sink, byteCount)
+        if (count == Native.TCP) return resume()?.read(sink, byteCount) ?: readNative(sink, byteCount)
         if (count != Native.END) return count.toLong()
         quietly { trailers = reader(Native.trailers(hop.exchange.handle)).headers() }
         hop.exchange.end(Native.FINISHED)
@@ -72,13 +72,17 @@ internal class ResponseSource(private val hop: Hop, private val length: Long, ti
         }
     }
 
-    private fun resume(): Source {
-        val response = hop.overSideCall(hop.exchange.tcpRequest())
+    /** Null if the rest is not to be had over TCP, and HTTP/3 goes on. */
+    private fun resume(): Source? {
+        var response: Response? = null
         try {
+            response = hop.overSideCall(hop.exchange.tcpRequest())
             return TcpSource(hop.exchange, response, response.headers, strict = true).also { tcp = it }
         } catch (e: IOException) {
-            response.close()
-            throw e
+            response?.close()
+            var goesOn = false
+            quietly { goesOn = Native.tcpGiveBack(hop.exchange.handle) == 1 }
+            return if (goesOn) null else throw e
         }
     }
 
