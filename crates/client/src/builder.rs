@@ -272,6 +272,7 @@ impl Builder {
         }
         self.config.host_tcp = self.stack.is_some() || !cfg!(feature = "tcp");
         self.settings.host_tcp = self.config.host_tcp;
+        self.config.compares = self.stack.is_some() || cfg!(feature = "tcp");
         self.config.can_return = !self.config.host_tcp || self.host_gives_back;
         let install_id = memory.install_id().into();
         let core = Arc::new(Core {

@@ -218,6 +218,10 @@ async fn run_quic(
             report(&core, |state, now| state.router.identified(now, id, is_edge));
         }
         report(&core, |state, now| state.router.connected(now, id, Protocol::Http3, STREAMS));
+        // The server's settings follow its handshake by a datagram or so.
+        if conn.is_edge().await.is_ok() {
+            report(&core, |state, now| state.router.path(now, id, &conn.report()));
+        }
         conn.going_away().await;
         report(&core, |state, now| state.router.going_away(now, id));
         Ok(conn.closed().await)

@@ -32,6 +32,8 @@ pub struct Config {
     pub edges_only: bool,
     /// The host has its own TCP stack, which resolves, pools and retries by itself.
     pub host_tcp: bool,
+    /// TCP may be tried for being faster. It is off where the host may have no TCP stack at all.
+    pub compares: bool,
     /// The driver can carry out `Return`. Without that, a healthy body stays on HTTP/3 unless a
     /// comparison has fetched a part of it over TCP.
     pub can_return: bool,
@@ -53,6 +55,7 @@ impl Default for Config {
             origins: BTreeMap::new(),
             edges_only: false,
             host_tcp: false,
+            compares: true,
             can_return: false,
             https_records: false,
             // Allows for a SYN that is lost four times.

@@ -49,6 +49,13 @@ pub(crate) struct NetworkNotes {
     pub(crate) quality: Quality,
 }
 
+impl NetworkNotes {
+    /// Whether it has carried a download, and lately shown no loss to speak of.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.quality.download_rate().is_some() && self.quality.loss().is_some_and(|it| it < 0.001)
+    }
+}
+
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PathNotes {

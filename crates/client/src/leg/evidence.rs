@@ -29,7 +29,7 @@ pub(crate) fn report(quic: &Connection, refused: Option<Instant>, now: Instant) 
         refused: refused.map(|at| now - at),
         send_rate: (stats.bytes_sent >= RATE_PROVEN).then(|| stats.send_rate.bytes_per_second()),
         loss: stats.inbound_loss,
-        loss_tolerant: quic.peer_offers_repair() != Some(false),
+        loss_tolerant: quic.peer_offers_repair(),
     }
 }
 

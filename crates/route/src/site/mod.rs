@@ -7,6 +7,7 @@
 mod balance;
 mod black_hole;
 mod dial;
+mod exposure;
 mod health;
 mod leg;
 mod lookup;
@@ -28,6 +29,7 @@ use http::{HeaderMap, StatusCode};
 
 use self::black_hole::{Finding, LAST_HOPE, Watch};
 use self::dial::{Dials, GRACE};
+use self::exposure::Exposure;
 use self::health::Health;
 use self::leg::Leg;
 use self::notes::{Advertisement, Notes};
@@ -36,7 +38,7 @@ use self::plan::{Choice, Plan, Wants};
 use self::request::{Flight, Kind, Request};
 use self::sharing::{Shares, Sharing};
 use self::switching::Switching;
-use self::traffic::Traffic;
+use self::traffic::{MIN_METERED, Traffic};
 use crate::context::Context;
 use crate::{
     Action, Attempt, ConnId, Failure, FailureKind, Origin, PathReport, Protocol, RequestInfo,
@@ -50,6 +52,7 @@ pub(crate) struct Site {
     dials: Dials,
     health: Health,
     watch: Watch,
+    exposure: Exposure,
     sharing: Sharing,
     switching: Switching,
     wake: Option<Time>,
@@ -57,10 +60,10 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new(id: u64, origin: Origin, scope: Scope) -> Self {
-        let (health, watch, sharing, switching, wake) = Default::default();
+        let (health, watch, exposure, sharing, switching, wake) = Default::default();
         let (notes, dials) = (Notes::new(&origin), Dials::new(id, scope, origin.clone()));
         let traffic = Traffic::new(id, origin);
-        Self { traffic, notes, dials, health, watch, sharing, switching, wake }
+        Self { traffic, notes, dials, health, watch, exposure, sharing, switching, wake }
     }
 
     pub(crate) fn serves(&self, origin: &Origin, scope: Scope) -> bool {
@@ -90,18 +93,19 @@ impl Site {
             pause::watch_readers(cx, &mut self.traffic);
             self.traffic.pool.expire(cx, self.traffic.rtt);
             let plan = self.plan(cx);
-            let Self { traffic, notes, watch, sharing, switching, .. } = self;
+            let Self { traffic, notes, watch, exposure, sharing, switching, .. } = self;
             let witnesses = watch.look(cx, traffic, &plan);
             let shares = match switching.is_shadowing() {
                 true => Shares::default(),
                 false => sharing.share(cx, traffic, notes, &plan),
             };
-            let deferred = watch.is_uneasy(traffic) || sharing.is_measuring();
+            let deferred =
+                !cx.config.compares || watch.is_uneasy(traffic) || sharing.is_measuring();
             let wants_rival = switching.compare(cx, traffic, notes, &plan, deferred);
             let diversion = match shares.balance {
                 Some(balance) => Diversion::By(balance),
                 None if switching.is_diverting() => Diversion::All,
-                None => Diversion::None,
+                None => exposure.allowance(cx, traffic).map_or(Diversion::None, Diversion::Past),
             };
             let queued = traffic.queue().len();
             let mut wants = placing::place_all(cx, traffic, &plan, diversion);
@@ -203,6 +207,11 @@ impl Site {
         let (verdict, resumable) =
             (request.take_head(cx.now, status, headers), request.is_resumable());
         let length = request.remaining().unwrap_or(0);
+        let small = request.remaining().is_some_and(|length| length < MIN_METERED);
+        if request.is_plain_get() {
+            let movable = resumable && cx.config.can_return && !self.traffic.refuses_moves;
+            self.exposure.head_came(!(small || (movable && length > 0)));
+        }
         if verdict.is_err() && self.traffic.take_back(cx, serial) {
             self.traffic.refuses_moves = true;
             return Verdict::Discard;
@@ -476,6 +485,7 @@ impl Site {
         self.watch.witness_connected(cx.now, leg, handshake, self.traffic.rtt);
         let traffic = &mut self.traffic;
         if leg == Leg::Quic {
+            self.exposure.quic_connected(cx.now + handshake * 3 / 2);
             if cx.network_notes().udp_doubtful {
                 cx.edit_network().udp_doubtful = false;
             }
@@ -545,6 +555,7 @@ impl Site {
         if report.unanswered < 2 && self.traffic.pool.get(serial).is_some_and(|it| it.is_open()) {
             self.traffic.rtt = report.rtt;
             self.watch.measure(report);
+            self.exposure.measure(report);
             self.sharing.measure(report);
             self.switching.measure(report);
             self.notes.measure(cx, report);

@@ -1,6 +1,7 @@
 //! Putting waiting requests on connections.
 
 use super::balance::Balance;
+use super::exposure::Allowance;
 use super::leg::Leg;
 use super::plan::{Choice, Plan, Wants};
 use super::request::Request;
@@ -19,6 +20,8 @@ pub(super) enum Diversion {
     All,
     /// Those that it would finish sooner.
     By(Balance),
+    /// Those past an allowance, unless they are to wait.
+    Past(Allowance),
 }
 
 impl Diversion {
@@ -26,6 +29,7 @@ impl Diversion {
         match self {
             Self::None => false,
             Self::All => true,
+            Self::Past(allowance) => allowance.left == 0,
             Self::By(balance) => {
                 balance.favours_tcp() && traffic.pool.free_connection(Leg::Tcp, false).is_some()
             }
@@ -45,10 +49,17 @@ pub(super) fn place_all(
     while let Some(&serial) = traffic.queue().range(next..).next().filter(|_| unplaced < LOOKAHEAD)
     {
         next = serial + 1;
-        place(cx, traffic, plan, diversion.takes_next(traffic), serial, &mut wants);
-        let sent = traffic.get(serial).filter(|it| it.is_plain_get()).and_then(|it| it.flight);
-        if let (Diversion::By(balance), Some(flight)) = (&mut diversion, sent) {
-            balance.add_request(flight.leg);
+        let is_get = traffic.get(serial).is_some_and(Request::is_plain_get);
+        let held = matches!(diversion, Diversion::Past(Allowance { left: 0, rest_waits: true }));
+        if !(is_get && held && plan.choice == Choice::Race) {
+            place(cx, traffic, plan, diversion.takes_next(traffic), serial, &mut wants);
+        }
+        match (&mut diversion, traffic.get(serial).filter(|_| is_get).and_then(|it| it.flight)) {
+            (Diversion::By(balance), Some(flight)) => balance.add_request(flight.leg),
+            (Diversion::Past(allowance), Some(flight)) if flight.leg == Leg::Quic => {
+                allowance.left = allowance.left.saturating_sub(1);
+            }
+            _ => {}
         }
         unplaced += usize::from(traffic.queue().contains(&serial));
     }

@@ -24,7 +24,7 @@ const HELD_BACK: f64 = 8.0 * 1400.0;
 const WORTH_A_CONNECTION: u64 = 80_000;
 /// The least time between two connections that are opened for sharing.
 const REDIAL: Duration = Duration::from_secs(30);
-/// A request with no head after this long waits for the server, and not for the network.
+/// A request with no head or no length after this long waits for the server, and not for the network.
 const THINKING: Duration = Duration::from_secs(5);
 /// TCP is used alone once it has delivered this much, at this many times HTTP/3's rate.
 const VERDICT: (u64, f64) = (300_000, 2.5);
@@ -53,7 +53,7 @@ pub(super) struct Shares {
 
 impl Sharing {
     pub(super) fn measure(&mut self, report: &PathReport) {
-        self.path = (!report.loss_tolerant).then_some(*report);
+        self.path = (report.loss_tolerant == Some(false)).then_some(*report);
     }
 
     pub(super) fn body_began(&mut self, length: u64, resumable: bool) {
@@ -95,7 +95,8 @@ impl Sharing {
             gauge.follow(cx.now, meter.read(cx.now), rtt);
         }
         let [quic, tcp] = self.gauges;
-        let Some(path) = self.path.filter(|_| plan.choice == Choice::Race) else {
+        let Some(path) = self.path.filter(|_| plan.choice == Choice::Race && cx.config.compares)
+        else {
             return Shares::default();
         };
 
@@ -106,7 +107,7 @@ impl Sharing {
             // A handshake that began only once loss showed would end too late for a screenful.
             let work = quic.total.saturating_add(backlogs[Leg::Quic as usize]);
             let wanted = (lossy && quic.is_fresh())
-                || (work >= WORTH_A_CONNECTION && !cx.data_saver && !is_known_clean(cx));
+                || (work >= WORTH_A_CONNECTION && !cx.data_saver && !cx.network_notes().is_clean());
             return Shares { balance: None, wants_tcp: wanted && cx.now >= self.next_dial };
         }
         self.next_dial = cx.now + REDIAL;
@@ -138,8 +139,8 @@ impl Sharing {
         let mut backlogs = [0u64; 2];
         for (_, request) in traffic.iter().filter(|(_, request)| request.is_plain_get()) {
             let Some(flight) = request.awaited_flight() else { continue };
-            let coming = request.body.is_none() && now - flight.sent < THINKING;
-            let bytes = if coming { self.typical() } else { request.remaining().unwrap_or(0) };
+            let guess = if now - flight.sent < THINKING { self.typical() } else { 0 };
+            let bytes = request.remaining().unwrap_or(guess);
             backlogs[flight.leg as usize] = backlogs[flight.leg as usize].saturating_add(bytes);
         }
         backlogs
@@ -156,12 +157,6 @@ impl Sharing {
         }
         cx.now - *since >= path.rtt * 5 / 2 && path.rtt < path.min_rtt * 5 / 4
     }
-}
-
-/// Whether this network has carried a download, and lately shown no loss.
-fn is_known_clean(cx: &Context) -> bool {
-    let quality = cx.network_notes().quality;
-    quality.download_rate().is_some() && quality.loss().is_some_and(|loss| loss < LOSSY / 2.0)
 }
 
 /// The longest rest goes first, so that few bodies are cut. One whose caller is not waiting may

@@ -67,7 +67,7 @@ impl Comparison {
 
 impl Switching {
     pub(super) fn measure(&mut self, report: &PathReport) {
-        self.loss_tolerant = report.loss_tolerant;
+        self.loss_tolerant = report.loss_tolerant.unwrap_or(self.loss_tolerant);
     }
 
     /// A sizeable body has begun on HTTP/3. With no validator it has no "rest" to ask for, and

@@ -12,7 +12,7 @@ use crate::meter::Meter;
 use crate::{Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, RequestId, Time, Why};
 
 /// Smaller bodies say more about the round trip than about the rate.
-const MIN_METERED: u64 = 8 * 1024;
+pub(super) const MIN_METERED: u64 = 8 * 1024;
 /// A shorter rest arrives sooner than a new request would.
 const WORTH_MOVING: u64 = 4096;
 /// The round-trip time to assume until one is measured.

@@ -2,7 +2,7 @@ use fulmar_route::*;
 use http::Method;
 
 use crate::server::{Spec, get};
-use crate::world::{RATE, World, cost};
+use crate::world::{RATE, RTT, World, cost};
 
 /// Loss holds HTTP/3 to an eighth of the link, and does not slow TCP.
 fn beside_bbr(world: &mut World) {
@@ -132,6 +132,48 @@ fn a_driver_with_no_way_back_shares_only_new_requests() {
     beside_bbr(&mut world);
     world.run(60, 5, &get(45_000));
     assert!(on_tcp(&world) > 40 && world.calls.values().all(|call| call.sends.len() == 1));
+}
+
+#[test]
+fn few_bodies_that_cannot_move_are_risked_on_http3() {
+    for spec in [Spec { etag: false, ..get(45_000) }, Spec { sized: false, ..get(45_000) }] {
+        let mut world = world(beside_bbr);
+        world.run(24, 24, &spec);
+        assert_eq!(on_tcp(&world), 18);
+    }
+}
+
+#[test]
+fn with_tcp_cut_off_they_all_go_over_http3_and_soon() {
+    let mut world = world(|world| (world.server.loss_tolerant, world.net.tcp) = (false, 0.0));
+    let think = std::time::Duration::from_secs(30);
+    world.fetch(Spec { etag: false, ..get(45_000) });
+    (0..6).for_each(|_| _ = world.submit(Spec { think, ..get(100) }));
+    assert!(world.fetch(get(100)).took() < 1600 && on_tcp(&world) == 0);
+}
+
+#[test]
+fn a_burst_waits_for_one_head_from_a_stock_server_and_for_none_from_an_edge() {
+    let think = std::time::Duration::from_secs(5);
+    for (edge, spec, most) in [
+        (true, get(100), 2 * RTT + 20),
+        (false, get(100), 3 * RTT + 20),
+        (false, Spec { think, ..get(100) }, 5000 + 4 * RTT),
+    ] {
+        let mut world = World::new(Mode::Http3);
+        world.server.loss_tolerant = edge;
+        let took = world.run(24, 24, &spec);
+        assert!(took <= most && on_tcp(&world) == 0, "{took}");
+    }
+}
+
+#[test]
+fn a_host_that_may_have_no_tcp_stack_is_never_asked_to_use_it_for_speed() {
+    let config = Config { mode: Mode::Http3, host_tcp: true, compares: false, ..Config::default() };
+    let mut world = World::with(config, Memory::new("install".into()));
+    beside_bbr(&mut world);
+    world.run(100, 24, &get(45_000));
+    assert_eq!((world.tcp_dials(), on_tcp(&world)), (0, 0));
 }
 
 #[test]

@@ -482,7 +482,7 @@ impl World {
                         refused: Self::refuses(&self.net, conn).then_some(Duration::ZERO),
                         send_rate: None,
                         loss: self.net.loss,
-                        loss_tolerant: self.server.loss_tolerant,
+                        loss_tolerant: Some(self.server.loss_tolerant),
                     };
                     self.router.path(now, id, &report);
                 }
