@@ -16,6 +16,8 @@ pub(crate) struct Outbox {
     early: Vec<Bytes>,
     /// All that was ever queued.
     length: usize,
+    /// All that the transport has taken.
+    taken: u64,
     finishing: bool,
     finished: bool,
 }
@@ -28,6 +30,10 @@ impl Outbox {
 
     pub(crate) fn length(&self) -> usize {
         self.length
+    }
+
+    pub(crate) fn taken(&self) -> u64 {
+        self.taken
     }
 
     /// How many bytes the message is from being long, or zero if it is.
@@ -57,9 +63,11 @@ impl Outbox {
         early: bool,
     ) -> Result<(), WriteError> {
         while let Some(front) = self.waiting.front_mut() {
-            let before = early.then(|| front.clone());
+            let (offered, copy) = (front.len(), early.then(|| front.clone()));
             let result = write(quic, stream, front);
-            self.early.extend(before.map(|before| before.slice(..before.len() - front.len())));
+            let taken = offered - front.len();
+            self.taken += taken as u64;
+            self.early.extend(copy.map(|copy| copy.slice(..taken)));
             result?;
             self.waiting.pop_front();
         }

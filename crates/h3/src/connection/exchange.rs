@@ -268,6 +268,7 @@ impl<Q: Quic> Connection<'_, Q> {
         };
         let mut blocked = std::mem::take(&mut self.state.blocked);
         blocked.sort_by_key(|&id| order(self.state, id));
+        let mut served = Vec::new();
         for id in blocked {
             let (urgency, _, nth) = order(self.state, id);
             let order = (urgency, nth);
@@ -278,13 +279,18 @@ impl<Q: Quic> Connection<'_, Q> {
             let Some(exchange) = self.state.exchanges.get_mut(&id) else { continue };
             exchange.blocked = false;
             let (held, more) = (exchange.held, !exchange.outbox.is_finishing());
+            let taken = exchange.outbox.taken();
             if self.flush(id) && held {
                 self.push_event(Event::Writable(id));
                 if patient && more {
                     self.state.room_kept_for = Some(order);
                 }
+            } else if self.state.exchanges.get(&id).is_some_and(|it| it.outbox.taken() > taken) {
+                // It has had its turn, however much of it is left.
+                served.extend(self.state.blocked.pop_if(|last| *last == id));
             }
         }
+        self.state.blocked.append(&mut served);
     }
 
     /// Offers all messages the room that was kept for an urgent one. Call it before sending.

@@ -318,6 +318,18 @@ fn new_flow_credit_goes_to_a_short_response_first() {
 }
 
 #[test]
+fn a_body_given_in_one_piece_takes_turns_with_later_ones() {
+    let (mut client, mut server) = pair();
+    server.quic.credit = 0;
+    let ids = [5_000_000, 20_000, 20_000].map(|size| answer(&mut client, &mut server, "", size));
+    for _ in 0..12 {
+        server.quic.credit = 8000;
+        server.h3().handle_stream(StreamEvent::Writable(fulmar_transport::StreamId(0)));
+    }
+    assert_eq!(ids.map(|id| server.h3().is_writable(id).unwrap()), [false, true, true]);
+}
+
+#[test]
 fn large_headers_get_431_or_are_not_sent_once_the_limit_is_known() {
     let (mut client, mut server) = pair();
     let mut large = request("GET", "/");
