@@ -4,7 +4,8 @@ use super::leg::Leg;
 use crate::{Failure, FailureKind};
 
 /// What a request may spend on retries between two signs of progress. A refusal costs 1 and a
-/// lost connection 3, since the request itself may be what kills the server.
+/// lost connection 3, since the request itself may be what kills the server. One that was
+/// never acknowledged costs 2: a restart ends all connections, and a retry may land on the next.
 const BUDGET: u8 = 8;
 
 /// What is true of a request and of its attempt that failed.
@@ -49,7 +50,8 @@ impl Retries {
             // The connection's own fate decides the error when its handshake is what failed.
             Connect | Offline | ConnectTimeout | Certificate | Tls if it.early => (true, 1),
             _ if as_refusal => (!it.one_shot, 3),
-            Lost | Unacknowledged => (it.movable, 3),
+            Unacknowledged => (it.movable, 2),
+            Lost => (it.movable, 3),
             Protocol if it.leg == Leg::Quic => (it.movable, 3),
             _ => (false, 0),
         };
@@ -72,5 +74,31 @@ impl Retries {
             }
             None => last,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use FailureKind::{Lost, Unacknowledged};
+
+    fn resends(failures: &[FailureKind]) -> usize {
+        let get = Standing {
+            leg: Leg::Quic,
+            early: false,
+            ours: true,
+            one_shot: false,
+            movable: true,
+            trusts_silence: false,
+        };
+        let mut retries = Retries::default();
+        failures.iter().map_while(|&kind| retries.after(Failure::new(kind, ""), get).ok()).count()
+    }
+
+    #[test]
+    fn a_get_outlives_two_restarts_though_one_also_takes_its_retry() {
+        assert_eq!(resends(&[Lost, Unacknowledged, Lost, Lost]), 3);
+        assert_eq!(resends(&[Lost; 9]), 2);
+        assert_eq!(resends(&[Unacknowledged; 9]), 4);
     }
 }
