@@ -12,17 +12,7 @@ trap 'rm -rf "$work"' EXIT
 cargo build --quiet --locked --workspace --lib --bins --test header --features fulmar-ffi/tcp,fulmar-ffi/cache
 full=$PWD/target/debug
 
-fail() {
-    echo "failed: $1" >&2
-    exit 1
-}
-
 # Runs a command, or an exported function, beside an edge and Caddy.
 with_servers() {
     python3 sdk/c/tests/servers.py "$full/fulmar" bash -euo pipefail -c '"$@"' - "$@"
-}
-
-# The functions that fulmar.h declares, sorted.
-declared() {
-    grep -v '^ *//' sdk/c/include/fulmar.h | grep -oP '\bfulmar_\w+(?=\()' | sort
 }

@@ -8,6 +8,11 @@ skip() {
     exit 0
 }
 
+fail() {
+    echo "failed: $1" >&2
+    exit 1
+}
+
 need() {
     for tool in "$@"; do
         command -v "$tool" >/dev/null || skip "$tool is not installed"
@@ -27,4 +32,9 @@ cross() {
     [[ -e $headers/TargetConditionals.h ]] || : >"$headers/TargetConditionals.h"
     export "CC_$target=clang" "AR_$target=llvm-ar"
     export "CFLAGS_$target=-nostdlibinc -DRING_CORE_NOSTDLIBINC=1 -isystem $headers"
+}
+
+# The functions that fulmar.h declares, sorted.
+declared() {
+    grep -v '^ *//' sdk/c/include/fulmar.h | grep -oP '\bfulmar_\w+(?=\()' | sort
 }
