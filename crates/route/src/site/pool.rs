@@ -233,6 +233,10 @@ impl Pool {
             next = serial + 1;
             conn.settled |= conn.is_open() && conn.active == 0 && cx.now - conn.used > SETTLING;
             let expires = conn.used + cx.config.idle_timeout;
+            // We can't see a host's connection die, and an unread body shows nothing of it.
+            if cx.config.host_tcp && conn.leg == Leg::Tcp && conn.is_open() && cx.due(expires) {
+                conn.state = State::Retired;
+            }
             let over = match conn.state {
                 _ if conn.active > 0 => false,
                 // Session tickets follow the handshake by a round trip, and the next 0-RTT needs one.

@@ -122,3 +122,18 @@ fn a_hosts_stack_gets_an_unknown_origin_at_once_and_is_raced_for_a_known_one() {
     assert_eq!(world.fetch(get(100)).sends, [(false, Why::WonRace)]);
     assert_eq!(world.dials.last().map(|&(_, quic, address)| (quic, address)), Some((false, None)));
 }
+
+#[test]
+fn an_unread_body_does_not_vouch_for_a_hosts_connection_for_ever() {
+    let mut world =
+        World::with(Config { host_tcp: true, ..Config::default() }, Memory::new("i".into()));
+    let unread = world.submit(get(5_000_000));
+    world.pass(500);
+    world.pause(unread);
+    assert_eq!(world.calls[&unread].sends, [(false, Why::Undiscovered)]);
+    world.pass(120_000);
+    assert_eq!(world.tcp_dials(), 0);
+    assert!(matches!(world.fetch(get(100)).sends[..], [(true, _)]));
+    world.resume(unread);
+    assert!(world.wait(unread).end.as_ref().unwrap().1.is_ok());
+}
