@@ -1,103 +1,25 @@
-//! Quantities as people write them, in flags and in files: `5.7mbit`, `466 ms`, `5%`, `45KB`.
-//!
-//! Letter case and a space before the unit don't matter. Only 0 may stand without a unit.
+//! The quantities of the lab's flags and files: `5.7mbit`, `466 ms`, `5%`, `45KB`.
 
 use std::{fmt, str::FromStr, time::Duration};
 
 use clap::ValueEnum;
+use fulmar_units::{Kind, split};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// How one kind of quantity is written.
-struct Kind {
-    /// Each unit, in lower case, with its worth in the kind's base unit.
-    units: &'static [(&'static str, f64)],
-    example: &'static str,
-    max: (f64, &'static str),
-}
-
-const TIME: Kind = Kind {
-    units: &[
-        ("us", 1e-6),
-        ("µs", 1e-6),
-        ("ms", 1e-3),
-        ("msec", 1e-3),
-        ("s", 1.0),
-        ("sec", 1.0),
-        ("min", 60.0),
-    ],
-    example: "466ms or 2s",
-    max: (86_400.0, "a day"),
-};
+const TIME: Kind = Kind { example: "466ms or 2s", max: (86_400.0, "a day"), ..fulmar_units::TIME };
+const SIZE: Kind = Kind { example: "45KB or 1200B", max: (4e9, "4GB"), ..fulmar_units::SIZE };
 const RATE: Kind = Kind {
     units: &[("bit", 1.0), ("kbit", 1e3), ("mbit", 1e6), ("gbit", 1e9)],
     example: "5.7mbit or 400kbit",
     max: (1e11, "100gbit"),
 };
 const SHARE: Kind = Kind { units: &[("%", 0.01)], example: "5%", max: (1.0, "100%") };
-const SIZE: Kind = Kind {
-    units: &[
-        ("b", 1.0),
-        ("byte", 1.0),
-        ("bytes", 1.0),
-        ("kb", 1e3),
-        ("mb", 1e6),
-        ("gb", 1e9),
-        ("kib", 1024.0),
-        ("mib", 1_048_576.0),
-        ("gib", 1_073_741_824.0),
-    ],
-    example: "45KB or 1200B",
-    max: (4e9, "4GB"),
-};
 const PACKETS: Kind = Kind {
     units: &[("packet", 1.0), ("packets", 1.0)],
     example: "4 packets",
     max: (1e6, "a million packets"),
 };
 const PRODUCTS: Kind = Kind { units: &[("bdp", 1.0)], example: "1bdp", max: (1e3, "1000bdp") };
-
-/// Splits `5.7 Mbit` into `5.7` and `Mbit`.
-fn split(text: &str) -> (&str, &str) {
-    let text = text.trim();
-    let end = text.find(|c: char| !c.is_ascii_digit() && !".,_+-".contains(c));
-    let (number, unit) = text.split_at(end.unwrap_or(text.len()));
-    (number, unit.trim())
-}
-
-impl Kind {
-    fn worth(&self, unit: &str) -> Option<f64> {
-        let unit = unit.to_lowercase();
-        self.units.iter().find(|(name, _)| *name == unit).map(|&(_, worth)| worth)
-    }
-
-    fn fits(&self, text: &str) -> bool {
-        self.worth(split(text).1).is_some()
-    }
-
-    fn parse(&self, text: &str) -> Result<f64, String> {
-        let (number, unit) = split(text);
-        self.combine(text, number, unit)
-    }
-
-    fn combine(&self, text: &str, number: &str, unit: &str) -> Result<f64, String> {
-        let wrong = |cause: &str| format!("{text:?} {cause}; write it like {}", self.example);
-        if number.contains(',') {
-            return Err(wrong("has a comma, which could mark decimals or thousands"));
-        }
-        let number: f64 = number.replace('_', "").parse().map_err(|_| wrong("has no number"))?;
-        let value = match self.worth(unit) {
-            _ if number < 0.0 => return Err(wrong("is negative")),
-            Some(worth) => number.abs() * worth,
-            None if !unit.is_empty() => return Err(wrong("has an unknown unit")),
-            None if number == 0.0 => 0.0,
-            None => return Err(wrong("needs a unit")),
-        };
-        if value > self.max.0 {
-            return Err(format!("{text:?} is over the limit of {}", self.max.1));
-        }
-        Ok(value)
-    }
-}
 
 /// A number with at most three decimals and no trailing zeros.
 pub(crate) fn rounded(number: f64) -> f64 {

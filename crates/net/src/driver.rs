@@ -87,7 +87,7 @@ impl Driver {
             };
             let next_read = self.next_read();
             self.socket
-                .listen(next_read.is_none())
+                .listen(next_read.is_none() && !self.shared.lock().deaf)
                 .map_err(|error| Closed::Socket(error.kind()))?;
             let deadline = deadline.into_iter().chain(next_read).min();
             ready = self.wait(timer.as_mut(), deadline).await?;

@@ -49,6 +49,14 @@ impl Server {
         Inlet(Arc::downgrade(&self.shared))
     }
 
+    /// Stops reading the socket, or starts again, for when another process shares it. It goes on
+    /// sending there, and hears through its [`Inlet`]. A read that has begun is still made.
+    pub fn set_reading(&self, reading: bool) {
+        let mut core = self.shared.lock();
+        core.deaf = !reading;
+        core.nudge();
+    }
+
     /// Applies to connections accepted from now on.
     pub fn reconfigure(&self, listener: Listener, limits: Limits) {
         let mut core = self.shared.lock();

@@ -92,6 +92,8 @@ pub(crate) struct Core {
     pub(crate) slots: FxHashMap<Handle, Slot>,
     /// New connections, for as long as a server listens.
     pub(crate) arrivals: Option<Queue<Handle>>,
+    /// A server leaves what arrives at its socket to another reader.
+    pub(crate) deaf: bool,
     /// A client has asked for a new socket.
     pub(crate) rebind: bool,
     /// When the system refused a client's latest datagram, if it did.
@@ -184,6 +186,7 @@ impl Shared {
             endpoint,
             slots: FxHashMap::default(),
             arrivals,
+            deaf: false,
             rebind: false,
             refused: None,
             checking: false,

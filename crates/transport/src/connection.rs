@@ -376,11 +376,21 @@ impl Connection {
         timers.into_iter().flatten().min().map(|time| time.max(now + Duration::from_nanos(1)))
     }
 
+    fn give_up(&mut self, now: Instant) {
+        self.engine.close(now, 0, String::new());
+        self.events.push_back(Event::Closed(CloseReason::TimedOut));
+    }
+
+    /// Ends a handshake without a word, and without the wait that would keep its memory.
+    pub(crate) fn abandon(&mut self, now: Instant) {
+        self.give_up(now);
+        self.engine.handle_timeout(now + Duration::from_secs(3600));
+    }
+
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         self.acks.release();
         if self.is_handshaking() && now >= self.handshake.deadline {
-            self.engine.close(now, 0, String::new());
-            self.events.push_back(Event::Closed(CloseReason::TimedOut));
+            self.give_up(now);
         }
         self.engine.handle_timeout(now);
         self.lanes.handle_timeout(now, &mut self.engine);

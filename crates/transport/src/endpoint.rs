@@ -11,11 +11,15 @@ use crate::connection::{Connection, Event};
 use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::engine::{self, Routed};
 use crate::error::SetupError;
+use crate::hellos::Hellos;
 use crate::listener::Listener;
 use crate::receiver::Wire;
 
 /// Stateless answers that may wait for the socket. Past it they are dropped, as a full link would.
 const MAX_ANSWERS: usize = 256;
+
+/// What all unfinished handshakes together may hold of datagrams that overtook their keys.
+const MAX_HELD_BYTES: usize = 4 << 20;
 
 /// Names a connection of one [`Endpoint`]. It is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +36,8 @@ pub struct Endpoint {
     by_key: BTreeMap<engine::Key, Handle>,
     next_handle: u64,
     handshakes: usize,
+    hellos: Hellos,
+    held_bytes: usize,
     timers: BTreeSet<(Instant, Handle)>,
     may_have_events: VecDeque<Handle>,
     may_transmit: VecDeque<Handle>,
@@ -48,6 +54,7 @@ struct Slot {
     queued_for_events: bool,
     queued_to_transmit: bool,
     handshaking: bool,
+    held_bytes: usize,
     rereads: bool,
     /// The engine's key is still this connection's.
     keyed: bool,
@@ -74,6 +81,8 @@ impl Endpoint {
             by_key: BTreeMap::new(),
             next_handle: 0,
             handshakes: 0,
+            hellos: Hellos::default(),
+            held_bytes: 0,
             timers: BTreeSet::new(),
             may_have_events: VecDeque::new(),
             may_transmit: VecDeque::new(),
@@ -146,17 +155,23 @@ impl Endpoint {
             Routed::Known(key, delivery) => {
                 let handle = *self.by_key.get(&key)?;
                 let slot = self.slots.get_mut(&handle)?;
-                let id_len = self.engine.id_len();
+                let (bytes, id_len) = (&self.wire, self.engine.id_len());
+                let room = self.held_bytes + len <= MAX_HELD_BYTES;
                 let wire =
-                    Wire { bytes: &self.wire, len, short, remote, local_ip, ecn, id_len, replayed };
+                    Wire { bytes, len, short, remote, local_ip, ecn, id_len, replayed, room };
                 slot.connection.receive(now, delivery, &wire);
                 self.attend(handle);
                 self.wake(handle).map(|_| handle)
             }
             Routed::Accepted(engine, validated) => {
-                let config = &self.engine.listener()?.config;
-                let received = (!validated).then_some(len);
-                Some(self.insert(Connection::new(now, *engine, remote, config, received), false))
+                let listener = self.engine.listener()?;
+                let (received, limit) = ((!validated).then_some(len), listener.hellos);
+                let connection = Connection::new(now, *engine, remote, &listener.config, received);
+                if let Some(oldest) = self.hellos.begin(self.next_handle, remote.ip(), limit) {
+                    self.wake(Handle(oldest))?.connection.abandon(now);
+                    self.attend(Handle(oldest));
+                }
+                Some(self.insert(connection, false))
             }
             Routed::Answered(transmit, bytes) if self.answers.len() < MAX_ANSWERS => {
                 self.answers.push_back((transmit, bytes));
@@ -245,6 +260,7 @@ impl Endpoint {
             queued_for_events: false,
             queued_to_transmit: false,
             handshaking: true,
+            held_bytes: 0,
             rereads: false,
             keyed: true,
             claimed,
@@ -278,9 +294,14 @@ impl Endpoint {
         if slot.keyed {
             self.engine.attend(engine);
         }
-        if slot.handshaking && !engine.is_handshaking() {
-            slot.handshaking = false;
-            self.handshakes -= 1;
+        if slot.handshaking {
+            slot.handshaking = engine.is_handshaking();
+            let held = if slot.handshaking { slot.connection.receiver.held_bytes() } else { 0 };
+            self.held_bytes = self.held_bytes + held - mem::replace(&mut slot.held_bytes, held);
+            if !slot.handshaking {
+                self.handshakes -= 1;
+                self.hellos.end(handle.0);
+            }
         }
         if !engine.is_drained() {
             return;

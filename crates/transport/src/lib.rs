@@ -14,6 +14,8 @@ mod frame;
 #[doc(hidden)]
 pub mod fuzzing;
 mod handshake;
+#[doc(hidden)]
+pub mod hellos;
 mod lane;
 mod listener;
 mod liveness;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Instant, SystemTime};
 
 use crate::config::Config;
 use crate::engine::ServerKeys;
@@ -41,6 +42,7 @@ pub struct Listener {
     pub(crate) keys: ServerKeys,
     pub(crate) config: Config,
     pub(crate) admit: Admit,
+    pub(crate) hellos: usize,
     pub(crate) id_len: usize,
     pub(crate) stamp: Option<Stamp>,
     pub(crate) reset_secret: Option<[u8; 32]>,
@@ -54,6 +56,7 @@ impl Listener {
             keys: ServerKeys::new(tls)?,
             config,
             admit: Arc::new(|_| Admission::Accept),
+            hellos: 1024,
             id_len: 8,
             stamp: None,
             reset_secret: None,
@@ -66,6 +69,13 @@ impl Listener {
         self
     }
 
+    /// How many handshakes may be unfinished: 1,024 by default, and half as many from one address.
+    /// Past either, the oldest is dropped.
+    pub fn max_hellos(mut self, limit: usize) -> Self {
+        self.hellos = limit.max(2);
+        self
+    }
+
     /// Connection IDs have `len` bytes, from 8 to 20. Each starts out random, and `stamp` writes
     /// into it what a balancer routes on. It must leave at least four bytes' worth of randomness.
     pub fn connection_ids(
@@ -75,6 +85,13 @@ impl Listener {
     ) -> Self {
         self.id_len = len.clamp(8, 20);
         self.stamp = Some(Arc::new(stamp));
+        self
+    }
+
+    /// The secret behind address tokens, and the `date` that it is `now`. Listeners with the same
+    /// one honour each other's tokens, in any process.
+    pub fn token_secret(mut self, secret: &[u8; 32], now: Instant, date: SystemTime) -> Self {
+        self.keys.share_tokens(secret, now, date);
         self
     }
 

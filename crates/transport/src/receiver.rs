@@ -23,6 +23,8 @@ pub(crate) struct Wire<'a> {
     pub(crate) id_len: usize,
     /// It was held back or rebuilt here, and has been counted.
     pub(crate) replayed: bool,
+    /// The endpoint has room for it to be held.
+    pub(crate) room: bool,
 }
 
 impl Wire<'_> {
@@ -47,9 +49,14 @@ impl Receiver {
     /// Keeps a datagram that overtook the keys it needs. The engine would drop it, and a 1-RTT
     /// packet it would also mark as seen, so that every copy was dropped too.
     pub(crate) fn hold(&mut self, wire: &Wire<'_>) {
-        if self.held.len() < MAX_HELD && self.held.iter().all(|held| held.payload != wire.bytes) {
+        let room = wire.room && self.held.len() < MAX_HELD;
+        if room && self.held.iter().all(|held| held.payload != wire.bytes) {
             self.held.push(wire.datagram(wire.bytes));
         }
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held.iter().map(|held| held.payload.len()).sum()
     }
 
     /// The handshake has moved on, so what was held is tried again.

@@ -8,6 +8,7 @@ mod settings;
 mod slack;
 mod streams;
 mod tap;
+mod tokens;
 mod unprotected;
 
 pub(crate) use connection::{Connection, Poll};

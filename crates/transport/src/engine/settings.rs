@@ -1,16 +1,14 @@
 //! Turns our settings into the engine's.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use noq_proto::congestion::{Bbr3Config, ControllerFactory, CubicConfig, NewRenoConfig};
 use noq_proto::crypto::rustls::QuicServerConfig;
-use noq_proto::{
-    MtuDiscoveryConfig, ServerConfig, TimeSource, TokenMemoryCache, TokenStore, TransportConfig,
-};
+use noq_proto::{MtuDiscoveryConfig, ServerConfig, TokenMemoryCache, TokenStore, TransportConfig};
 
 use super::gate::Gates;
+use super::tokens::{TokenClock, TokenKey};
 use crate::config::{Config, Congestion};
 use crate::error::SetupError;
 use crate::handshake;
@@ -108,26 +106,10 @@ impl ServerKeys {
             .retry_token_lifetime(handshake::LONGEST + Duration::from_secs(2));
         Ok(Self { base: Arc::new(base), clock })
     }
-}
 
-/// Dates tokens by the time passed in. Their key dies with the process, so any epoch will do.
-#[derive(Default)]
-pub(super) struct TokenClock {
-    epoch: OnceLock<Instant>,
-    seconds: AtomicU64,
-}
-
-impl TokenClock {
-    pub(super) fn advance(&self, now: Instant) {
-        let seconds = now.saturating_duration_since(*self.epoch.get_or_init(|| now)).as_secs();
-        if seconds > self.seconds.load(Relaxed) {
-            self.seconds.fetch_max(seconds, Relaxed);
-        }
-    }
-}
-
-impl TimeSource for TokenClock {
-    fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds.load(Relaxed))
+    pub(crate) fn share_tokens(&mut self, secret: &[u8; 32], now: Instant, date: SystemTime) {
+        self.clock = Arc::new(TokenClock::at(now, date));
+        let base = Arc::make_mut(&mut self.base);
+        base.token_key(Arc::new(TokenKey::new(secret))).time_source(self.clock.clone());
     }
 }
