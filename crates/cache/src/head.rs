@@ -8,16 +8,6 @@ use ring::digest::{Context, SHA256};
 
 use crate::directives::Directives;
 
-/// They describe one connection (RFC 9111 §3.1).
-const HOP_BY_HOP: [&str; 7] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-connection",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 /// They describe the stored bytes, so a 304 can't change them (§3.2).
 const OF_THE_BODY: [HeaderName; 3] =
     [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::CONTENT_RANGE];
@@ -38,8 +28,8 @@ pub(crate) struct Head {
 impl Head {
     pub(crate) fn new(status: StatusCode, headers: &HeaderMap, received: SystemTime) -> Self {
         let mut kept = headers.clone();
-        HOP_BY_HOP.iter().for_each(|name| drop(kept.remove(*name)));
-        list(headers, header::CONNECTION).for_each(|name| drop(kept.remove(name)));
+        strip_hop_by_hop(&mut kept);
+        kept.remove(header::TRAILER);
         let sets_cookie = kept.remove(header::SET_COOKIE).is_some();
         Self { status, headers: kept, received, sets_cookie }
     }
@@ -117,6 +107,25 @@ impl Head {
         let stated = list(&self.headers, header::AGE).next();
         let digits = stated.filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
         digits.map_or(0, |digits| digits.parse().unwrap_or(MAX_AGE).min(MAX_AGE))
+    }
+}
+
+/// Removes the fields that describe one connection, which are neither forwarded nor stored
+/// (RFC 9110 §7.6.1).
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    const ALWAYS: [&str; 8] = [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    let named: Vec<_> = list(headers, header::CONNECTION).collect();
+    for name in named.iter().map(String::as_str).chain(ALWAYS) {
+        headers.remove(name);
     }
 }
 

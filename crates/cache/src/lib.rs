@@ -24,6 +24,7 @@ use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
 
 use crate::directives::Directives;
 use crate::head::Head;
+pub use crate::head::strip_hop_by_hop;
 use crate::index::{Audience, Key};
 pub use crate::sharing::Sharing;
 use crate::store::Store;

@@ -1,13 +1,16 @@
 //! `fulmar edge`: flags, signals and messages.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::pin::pin;
+use std::process::{Command, ExitCode};
 
 use clap::ArgGroup;
 use fulmar_edge::config::{Host, Route};
-use fulmar_edge::{Config, Edge, Error, SelfSigned};
+use fulmar_edge::{Config, Edge, Error, SelfSigned, Sockets, Start};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Failure, one_line};
@@ -15,13 +18,20 @@ use crate::failure::{Failure, one_line};
 /// Serves files or an origin over HTTP/3 on UDP, and HTTP/2 and 1.1 on the same TCP port.
 ///
 /// SIGHUP reloads the configuration and certificates. SIGTERM finishes the requests in flight,
-/// and then exits.
+/// and then exits; an edge that starts meanwhile takes over its ports. SIGUSR2 starts one.
+/// SIGUSR1 reopens the access log.
 #[derive(Debug, clap::Args)]
 #[command(group(ArgGroup::new("content").required(true).args(["root", "upstream", "config"])))]
 pub(crate) struct Args {
     /// Where to listen; may repeat. Port 0 picks a free one
-    #[arg(long, value_name = "ADDRESS:PORT", required_unless_present = "config")]
+    #[arg(long, value_name = "ADDRESS:PORT")]
     listen: Vec<SocketAddr>,
+    /// Where to redirect plain HTTP to HTTPS; may repeat
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen_http: Vec<SocketAddr>,
+    /// Takes the ports from a running edge, which then drains
+    #[arg(long)]
+    replace: bool,
     /// The certificate chain, in PEM
     #[arg(long, value_name = "FILE", required_unless_present_any = ["config", "self_signed"])]
     cert: Option<PathBuf>,
@@ -59,6 +69,9 @@ pub(crate) struct Args {
     /// Listens on UDP alone, and leaves the TCP port to another server
     #[arg(long)]
     no_tcp: bool,
+    /// Never compresses text
+    #[arg(long)]
+    no_compress: bool,
     /// Serves /metrics and /healthz here, over plain HTTP
     #[arg(long, value_name = "ADDRESS:PORT")]
     admin: Option<SocketAddr>,
@@ -98,6 +111,10 @@ impl Args {
         if !self.listen.is_empty() {
             config.listen.clone_from(&self.listen);
         }
+        if !self.listen_http.is_empty() {
+            config.listen_http.clone_from(&self.listen_http);
+        }
+        config.compress &= !self.no_compress;
         config.tcp &= !self.no_tcp;
         config.admin = self.admin.or(config.admin);
         config.access_log = self.access_log.clone().or(config.access_log);
@@ -122,9 +139,21 @@ fn say(message: &str) {
     let _ = writeln!(std::io::stderr(), "fulmar edge: {}", one_line(message));
 }
 
-pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
+pub(crate) fn run(mut args: Args) -> Result<ExitCode, Failure> {
+    let mut start = Start::default();
+    (start.sockets, start.replace) = (Sockets::activated()?, args.replace);
     let self_signed = args.self_signed.as_ref().map(|_| args.self_signed()).transpose()?;
-    let config = args.config(self_signed.as_ref())?;
+    let mut config = args.config(self_signed.as_ref())?;
+    let mut successor = Successor::new(args.replace);
+    if config.listen.is_empty() {
+        args.listen = start.sockets.addresses();
+        args.listen.retain(|&it| !config.listen_http.contains(&it) && config.admin != Some(it));
+        config.listen.clone_from(&args.listen);
+        successor.0.extend(args.listen.iter().map(|address| format!("--listen={address}").into()));
+    }
+    if config.listen.is_empty() && args.config.is_none() {
+        return Err(Failure::usage("--listen ADDRESS:PORT is needed"));
+    }
     if args.check {
         fulmar_edge::check(config)?;
         let _ = writeln!(std::io::stdout(), "the configuration is valid");
@@ -133,9 +162,28 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime =
         runtime.map_err(|error| Failure::runtime(format_args!("can't start: {error}")))?;
-    let served = runtime.block_on(serve(&args, config, self_signed.as_ref()));
+    let served = runtime.block_on(serve(&args, config, start, &successor, self_signed.as_ref()));
     runtime.shutdown_background();
     served
+}
+
+/// The command that starts the next edge: this one's own, with the program that has its name by then.
+struct Successor(Vec<OsString>);
+
+impl Successor {
+    fn new(has_replace: bool) -> Self {
+        Self(std::env::args_os().chain((!has_replace).then(|| "--replace".into())).collect())
+    }
+
+    fn start(&self) {
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]);
+        std::thread::spawn(move || match command.status() {
+            Ok(status) if status.success() => {}
+            Ok(status) => say(&format!("the new edge failed ({status})")),
+            Err(error) => say(&format!("can't start {}: {error}", command.get_program().display())),
+        });
+    }
 }
 
 /// Replaces only an earlier certificate, never a key or anything else that was named by mistake.
@@ -156,6 +204,8 @@ fn write_certificate(path: &Path, certificate: &SelfSigned) -> Result<(), Failur
 async fn serve(
     args: &Args,
     config: Config,
+    start: Start,
+    successor: &Successor,
     self_signed: Option<&SelfSigned>,
 ) -> Result<ExitCode, Failure> {
     let listen_for = |kind| {
@@ -165,6 +215,8 @@ async fn serve(
     let mut hangup = listen_for(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let (mut reopen, mut upgrade) =
+        (listen_for(SignalKind::user_defined1())?, listen_for(SignalKind::user_defined2())?);
     let protocols = match (config.http3, config.tcp) {
         (true, true) => "HTTP/3 on UDP, HTTP/2 and 1.1 on TCP",
         (true, false) => "HTTP/3 on UDP",
@@ -172,13 +224,18 @@ async fn serve(
         (false, false) => "both HTTP/3 and TCP are off",
     };
 
-    let mut edge = Edge::start(config, say)?;
+    let mut edge = Edge::start_with(config, start, say)?;
     if let (Some(path), Some(certificate)) = (&args.self_signed, self_signed) {
         write_certificate(path, certificate)?;
     }
     if let Some(admin) = edge.admin_address() {
         say(&format!("admin on {admin} (/metrics, /healthz)"));
     }
+    for address in edge.http_addresses() {
+        say(&format!("redirecting from {address} (plain HTTP)"));
+    }
+    // Where systemd has not asked to be told, this does nothing.
+    let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
     for address in edge.addresses() {
         say(&format!("listening on {address} ({protocols})"));
     }
@@ -188,16 +245,31 @@ async fn serve(
                 Ok(()) => say("reloaded"),
                 Err(error) => say(&format!("reload failed, and nothing changed: {error}")),
             },
+            _ = reopen.recv() => reopen_log(&edge),
+            _ = upgrade.recv() => successor.start(),
+            () = edge.replaced() => break,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
     say("draining; Ctrl-C stops at once");
-    tokio::select! {
-        cut = edge.drain() => if cut > 0 {
-            say(&format!("drain_timeout has passed, with {cut} connections still open"));
-        },
-        _ = interrupt.recv() => return Err(Failure::runtime("stopped before the drain had ended")),
+    let mut drain = pin!(edge.drain());
+    let cut = loop {
+        tokio::select! {
+            cut = &mut drain => break cut,
+            _ = reopen.recv() => reopen_log(&edge),
+            _ = interrupt.recv() => return Err(Failure::runtime("stopped before the drain had ended")),
+        }
+    };
+    if cut > 0 {
+        say(&format!("drain_timeout has passed, with {cut} connections still open"));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn reopen_log(edge: &Edge) {
+    match edge.reopen_log() {
+        Ok(()) => say("reopened the access log"),
+        Err(error) => say(&format!("still writing to the old file: {error}")),
+    }
 }

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 
 use crate::error::Error;
+use crate::lock::Lock;
 
 /// Lines that may wait for the disk. Past it they are dropped and counted: no request waits.
 const BACKLOG: usize = 16_384;
@@ -24,7 +26,10 @@ pub(crate) struct Line<'a> {
     pub(crate) v: u32,
     /// When the request came, in seconds since 1970.
     pub(crate) time: f64,
+    pub(crate) request_id: &'a str,
     pub(crate) client: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) proxy: Option<IpAddr>,
     pub(crate) protocol: &'static str,
     pub(crate) method: &'a str,
     pub(crate) host: &'a str,
@@ -34,6 +39,10 @@ pub(crate) struct Line<'a> {
     pub(crate) bytes: u64,
     pub(crate) duration_ms: f64,
     pub(crate) zero_rtt: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) origin_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) user_agent: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,25 +64,41 @@ enum Message {
 
 pub(crate) struct AccessLog {
     messages: SyncSender<Message>,
+    out: Arc<Mutex<Output>>,
     dropped: Counter,
+}
+
+type Output = Box<dyn Write + Send>;
+
+fn output(path: &Path) -> Result<Output, Error> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdout()));
+    }
+    match OpenOptions::new().append(true).create(true).open(path) {
+        Ok(file) => Ok(Box::new(file)),
+        Err(error) => Err(Error::config(format_args!("access log {}: {error}", path.display()))),
+    }
 }
 
 impl AccessLog {
     /// Appends to `path`, or writes to standard output for `-`.
     pub(crate) fn open(path: &Path, dropped: Counter) -> Result<Self, Error> {
-        let out: Box<dyn Write + Send> = match path == Path::new("-") {
-            true => Box::new(io::stdout()),
-            false => Box::new(OpenOptions::new().append(true).create(true).open(path).map_err(
-                |error| Error::config(format_args!("access log {}: {error}", path.display())),
-            )?),
-        };
         let (messages, queue) = mpsc::sync_channel(BACKLOG);
-        let failed = dropped.clone();
+        let out = Arc::new(Mutex::new(output(path)?));
+        let (failed, shared) = (dropped.clone(), out.clone());
         std::thread::Builder::new()
             .name("access-log".into())
-            .spawn(move || write_lines(&queue, out, &failed))
+            .spawn(move || write_lines(&queue, &shared, &failed))
             .map_err(|error| Error::system("start a thread", error))?;
-        Ok(Self { messages, dropped })
+        Ok(Self { messages, out, dropped })
+    }
+
+    /// Goes on in the file that has this path now.
+    pub(crate) fn reopen(&self, path: &Path) -> Result<(), Error> {
+        let new = output(path)?;
+        self.flush();
+        *self.out.locked() = new;
+        Ok(())
     }
 
     pub(crate) fn write(&self, line: &Line<'_>) {
@@ -94,7 +119,7 @@ impl AccessLog {
 }
 
 /// Writes whole lines only, so that two generations of the log can share a file.
-fn write_lines(queue: &Receiver<Message>, mut out: impl Write, failed: &Counter) {
+fn write_lines(queue: &Receiver<Message>, out: &Mutex<Output>, failed: &Counter) {
     while let Ok(first) = queue.recv() {
         let (mut batch, mut lines, mut flushes) = (Vec::new(), 0, Vec::new());
         for message in std::iter::once(first).chain(queue.try_iter().take(1024)) {
@@ -106,6 +131,7 @@ fn write_lines(queue: &Receiver<Message>, mut out: impl Write, failed: &Counter)
                 Message::Flush(done) => flushes.push(done),
             }
         }
+        let mut out = out.locked();
         if out.write_all(&batch).and_then(|()| out.flush()).is_err() {
             failed.inc_by(lines);
         }

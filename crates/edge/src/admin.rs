@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -14,15 +13,16 @@ use tokio::task::JoinSet;
 
 use crate::body::{self, Body};
 use crate::error::Refusal;
-use crate::state::{Phase, State};
-use crate::tcp::ACCEPT_PAUSE;
+use crate::generation::Live;
+use crate::listen::ACCEPT_PAUSE;
+use crate::state::Phase;
 
 /// Scrapers and balancers are few.
 const MAX_CONNECTIONS: usize = 256;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
+pub(crate) async fn serve(live: Arc<Live>, listener: TcpListener) {
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -31,9 +31,9 @@ pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
         };
         while connections.try_join_next().is_some() {}
         if connections.len() < MAX_CONNECTIONS {
-            let state = state.clone();
+            let live = live.clone();
             let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(answer(&state, &request)))
+                std::future::ready(Ok::<_, Infallible>(answer(&live, &request)))
             });
             let mut http = http1::Builder::new();
             connections.spawn(
@@ -43,10 +43,10 @@ pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
     }
 }
 
-fn answer<B>(state: &State, request: &Request<B>) -> Response<Body> {
+fn answer<B>(live: &Live, request: &Request<B>) -> Response<Body> {
     let (kind, text) = match request.uri().path() {
-        "/metrics" => (OPEN_METRICS, metrics(state)),
-        "/healthz" if state.phase() == Phase::Serving => ("text/plain", "ok\n".to_owned()),
+        "/metrics" => (OPEN_METRICS, metrics(live)),
+        "/healthz" if live.state.phase() == Phase::Serving => ("text/plain", "ok\n".to_owned()),
         "/healthz" => return Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "draining").response(),
         _ => return Refusal::new(StatusCode::NOT_FOUND, "try /metrics or /healthz").response(),
     };
@@ -55,13 +55,18 @@ fn answer<B>(state: &State, request: &Request<B>) -> Response<Body> {
     response
 }
 
-fn metrics(state: &State) -> String {
-    let (site, metrics) = (&state.current().site, &state.metrics);
-    metrics.buffer_bytes.set(state.buffered.load(Relaxed));
+fn metrics(live: &Live) -> String {
+    let (site, metrics) = (&live.current().site, &live.state.metrics);
+    metrics.buffer_bytes.set(live.state.memory.used());
     metrics.cache_bytes.set(site.cache.size());
     metrics.origins.clear();
     for origin in site.upstreams.values().flat_map(|upstream| upstream.origins()) {
         metrics.origins.get_or_create(&[("origin", origin.to_string())]).set(origin.is_up().into());
+    }
+    metrics.certificates.clear();
+    for identity in &site.identities {
+        let label = [("host", identity.label.clone())];
+        metrics.certificates.get_or_create(&label).set(identity.days_left());
     }
     metrics.encode()
 }

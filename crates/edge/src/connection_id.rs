@@ -1,24 +1,23 @@
-//! Connection IDs that name their machine and worker, in the form of the QUIC-LB draft
-//! (draft-ietf-quic-load-balancers), and the secret that resets them.
-
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+//! Connection IDs that name their machine, process and worker, in the form of the QUIC-LB draft
+//! (draft-ietf-quic-load-balancers).
 
 use aes::Aes128;
 use aes::cipher::{BlockDecrypt, BlockEncrypt, KeyInit};
-use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::config::{self, Cluster, Hex};
-use crate::error::Error;
+use crate::config::Cluster;
+
+/// Who on this machine has a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) worker: u8,
+    /// Tells an edge from those that it replaced.
+    pub(crate) process: u8,
+}
 
 /// The configuration ID that tells a balancer to route on addresses.
 const UNROUTABLE: u8 = 0b111;
 
-/// A first octet, the server ID, and a nonce whose first byte is the worker. With a key, the last
+/// A first octet, the server ID, and a nonce that starts with the [`Owner`]. With a key, the last
 /// two fill one AES block, which is the draft's single-pass encryption.
 #[derive(Clone)]
 pub(crate) struct Layout {
@@ -39,77 +38,44 @@ impl Layout {
         if self.cipher.is_some() { 17 } else { 8 + self.server_id.len() }
     }
 
+    fn first_octet(&self) -> u8 {
+        self.config_id << 5 | (self.len() - 1) as u8
+    }
+
     /// Writes into a random ID of [`len`](Self::len) bytes.
-    pub(crate) fn stamp(&self, worker: u8, id: &mut [u8]) {
-        id[0] = self.config_id << 5 | (id.len() - 1) as u8;
+    pub(crate) fn stamp(&self, owner: Owner, id: &mut [u8]) {
+        id[0] = self.first_octet();
         id[1..][..self.server_id.len()].copy_from_slice(&self.server_id);
-        id[1 + self.server_id.len()] = worker;
+        id[1 + self.server_id.len()..][..2].copy_from_slice(&[owner.worker, owner.process]);
         if let Some(cipher) = &self.cipher {
             cipher.encrypt_block((&mut id[1..]).into());
         }
     }
 
-    /// The worker named in a 1-RTT or Handshake packet. Other packets may carry an ID that the
-    /// client chose, and stay where the kernel put them.
-    pub(crate) fn worker(&self, datagram: &[u8]) -> Option<u8> {
+    /// The owner that a packet names. A first one has an ID that its client chose, which seldom
+    /// looks like ours; if it does, that owner will do as well as any.
+    pub(crate) fn owner(&self, datagram: &[u8]) -> Option<Owner> {
         let id = match datagram {
-            [..0x80, id @ ..] | [0xe0..0xf0, _, _, _, _, _, id @ ..] => id.get(1..self.len())?,
+            [..0x80, id @ ..] => id.get(1..self.len())?,
+            [_, _, _, _, _, len, first, id @ ..]
+                if (usize::from(*len), *first) == (self.len(), self.first_octet()) =>
+            {
+                id.get(..self.len() - 1)?
+            }
             _ => return None,
         };
-        let Some(cipher) = &self.cipher else { return Some(id[self.server_id.len()]) };
+        let read = |nonce: &[u8]| Owner { worker: nonce[0], process: nonce[1] };
+        let Some(cipher) = &self.cipher else { return Some(read(&id[self.server_id.len()..])) };
         let mut block = aes::Block::clone_from_slice(id);
         cipher.decrypt_block(&mut block);
-        Some(block[self.server_id.len()])
-    }
-}
-
-/// The root of the secrets behind stateless resets.
-pub(crate) struct ResetKey(hmac::Key);
-
-impl ResetKey {
-    /// Reads the key's file, making it first if `create`. With no file the key is random.
-    pub(crate) fn new(file: Option<&Path>, create: bool) -> Result<Self, Error> {
-        let mut secret = vec![0; 32];
-        SystemRandom::new()
-            .fill(&mut secret)
-            .map_err(|error| Error::system("make a key", error))?;
-        match file {
-            Some(path) if path.exists() => {
-                let read = config::read("reset key", path)?.parse::<Hex>().ok();
-                secret = read.map(|hex| hex.0).filter(|key| key.len() == 32).ok_or_else(|| {
-                    let name = path.display();
-                    Error::config(format_args!("reset key {name}: expected 64 hexadecimal digits"))
-                })?;
-            }
-            Some(path) if create => {
-                let text: String = secret.iter().map(|byte| format!("{byte:02x}")).collect();
-                let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-                file.and_then(|mut file| {
-                    file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
-                })
-                .map_err(|error| {
-                    Error::config(format_args!("reset key {}: {error}", path.display()))
-                })?;
-            }
-            _ => {}
-        }
-        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &secret)))
-    }
-
-    /// An endpoint that lacks a connection hands out the token that ends it, so endpoints that
-    /// could get each other's packets need different secrets (RFC 9000 §21.11). Workers on one
-    /// address may share, since each ID is steered to just one of them.
-    pub(crate) fn secret(&self, layout: &Layout, address: SocketAddr) -> [u8; 32] {
-        let label = format!("{:02x?} {address}", layout.server_id);
-        let mut secret = [0; 32];
-        secret.copy_from_slice(hmac::sign(&self.0, label.as_bytes()).as_ref());
-        secret
+        Some(read(&block[self.server_id.len()..]))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Hex;
 
     fn hex(text: &str) -> Hex {
         text.parse().unwrap()
@@ -124,29 +90,21 @@ mod tests {
             reset_key_file: None,
         });
         let mut id = hex("00000000000000000000080dbf48c0d1e5").0;
-        layout.stamp(0xee, &mut id);
+        let owner = Owner { worker: 0xee, process: 0x08 };
+        layout.stamp(owner, &mut id);
         assert_eq!(id, hex("504dd2d05a7b0de9b2b9907afb5ecf8cc3").0);
-        assert_eq!(layout.worker(&[&[0x41], &id[..], b"..."].concat()), Some(0xee));
+        assert_eq!(layout.owner(&[&[0x41], &id[..], b"..."].concat()), Some(owner));
     }
 
     #[test]
     fn a_clear_id_shows_its_server_and_only_our_own_ids_are_steered() {
         let layout = Layout::new(&Cluster { server_id: Some(hex("c4605e")), ..Cluster::default() });
         let mut id = vec![0xaa; layout.len()];
-        layout.stamp(3, &mut id);
-        assert_eq!(id, hex("0ac4605e03aaaaaaaaaaaa").0);
-        let long = |first: u8| [&[first, 0, 0, 0, 1, 11], &id[..]].concat();
-        assert_eq!((layout.worker(&long(0xe3)), layout.worker(&long(0xc3))), (Some(3), None));
-        assert_eq!(layout.worker(&[0x41, 0x0a, 0xc4]), None);
-    }
-
-    #[test]
-    fn machines_that_share_a_key_file_still_differ() {
-        let key = ResetKey::new(None, false).unwrap();
-        let layout = |id| Layout::new(&Cluster { server_id: Some(hex(id)), ..Cluster::default() });
-        let secret = |id, port| key.secret(&layout(id), ([0, 0, 0, 0], port).into());
-        assert_eq!(secret("01", 443), secret("01", 443));
-        assert_ne!(secret("01", 443), secret("02", 443));
-        assert_ne!(secret("01", 443), secret("01", 8443));
+        let owner = Owner { worker: 3, process: 1 };
+        layout.stamp(owner, &mut id);
+        assert_eq!(id, hex("0ac4605e0301aaaaaaaaaa").0);
+        let initial = |id: &[u8]| layout.owner(&[&[0xc3, 0, 0, 0, 1, id.len() as u8], id].concat());
+        assert_eq!([initial(&id), initial(&id[..8]), initial(&[7; 11])], [Some(owner), None, None]);
+        assert_eq!(layout.owner(&[0x41, 0x0a, 0xc4]), None);
     }
 }

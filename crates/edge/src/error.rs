@@ -28,6 +28,10 @@ impl Error {
         Self::System(format!("can't {action}: {cause}"))
     }
 
+    pub(crate) fn tls(cause: impl Display) -> Self {
+        Self::system("set up TLS", cause)
+    }
+
     /// Says where in the configuration the fault is.
     pub(crate) fn within(self, place: impl Display) -> Self {
         match self {

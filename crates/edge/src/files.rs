@@ -54,6 +54,11 @@ impl Root {
         if request.method != Method::GET && request.method != Method::HEAD {
             let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "files can only be read");
             let mut response = refusal.response();
+            // A CORS preflight needs a success, to which rules can add their fields.
+            if request.method == Method::OPTIONS {
+                response = Response::default();
+                *response.status_mut() = StatusCode::NO_CONTENT;
+            }
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return Ok(response);
         }

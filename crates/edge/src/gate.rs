@@ -1,15 +1,16 @@
 //! Counts open connections, in all and by address, and decides who may open another.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use fulmar_transport::hellos::subscriber;
 use fulmar_transport::{Admission, Arrival};
 use tokio::sync::Notify;
 
+use crate::config::Config;
 use crate::lock::Lock;
 use crate::metrics::Limit;
-use crate::site::Site;
 
 #[derive(Default)]
 struct Counts {
@@ -29,24 +30,17 @@ pub(crate) struct Place {
     key: IpAddr,
 }
 
-/// One subscriber has a whole /64.
-fn key(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
-        v4 => v4,
-    }
-}
-
 impl Counts {
     /// The limit that one more connection would pass, if only `1 / share` of each were allowed.
-    fn exceeded(&self, site: &Site, address: IpAddr, share: usize) -> Option<Limit> {
-        let limits = &site.config.limits;
-        let from_there = self.by_address.get(&key(address)).copied().unwrap_or(0);
+    fn exceeded(&self, config: &Config, address: IpAddr, share: usize) -> Option<Limit> {
+        let limits = &config.limits;
+        let from_there = self.by_address.get(&subscriber(address)).copied().unwrap_or(0);
         if self.total >= limits.connections.div_ceil(share) {
             return Some(Limit::Connections);
         }
         let crowded = from_there >= limits.connections_per_address.div_ceil(share);
-        (crowded && !site.trusts(address.to_canonical())).then_some(Limit::ConnectionsPerAddress)
+        let fronts = |address| config.trusts(address) || config.is_balancer(address);
+        (crowded && !fronts(address.to_canonical())).then_some(Limit::ConnectionsPerAddress)
     }
 }
 
@@ -55,25 +49,29 @@ impl Gate {
         self.counts.locked()
     }
 
-    pub(crate) fn enter(self: &Arc<Self>, site: &Site, address: IpAddr) -> Result<Place, Limit> {
+    pub(crate) fn enter(
+        self: &Arc<Self>,
+        config: &Config,
+        address: IpAddr,
+    ) -> Result<Place, Limit> {
         let mut counts = self.counts();
-        if let Some(limit) = counts.exceeded(site, address, 1) {
+        if let Some(limit) = counts.exceeded(config, address, 1) {
             return Err(limit);
         }
         counts.total += 1;
-        *counts.by_address.entry(key(address)).or_default() += 1;
-        Ok(Place { gate: self.clone(), key: key(address) })
+        *counts.by_address.entry(subscriber(address)).or_default() += 1;
+        Ok(Place { gate: self.clone(), key: subscriber(address) })
     }
 
     /// Judges a QUIC client's first packet. Its address may be forged, so the second half of each
     /// limit is kept for clients that prove theirs.
-    pub(crate) fn admit(&self, site: &Site, arrival: &Arrival) -> (Admission, Option<Limit>) {
+    pub(crate) fn admit(&self, config: &Config, arrival: &Arrival) -> (Admission, Option<Limit>) {
         let (counts, address) = (self.counts(), arrival.remote.ip());
-        if let Some(limit) = counts.exceeded(site, address, 1) {
+        if let Some(limit) = counts.exceeded(config, address, 1) {
             return (Admission::Refuse, Some(limit));
         }
-        let flooded = arrival.handshakes >= site.config.limits.handshakes;
-        if !arrival.validated && (flooded || counts.exceeded(site, address, 2).is_some()) {
+        let flooded = arrival.handshakes >= config.limits.handshakes;
+        if !arrival.validated && (flooded || counts.exceeded(config, address, 2).is_some()) {
             return (Admission::Retry, Some(Limit::Handshakes));
         }
         (Admission::Accept, None)

@@ -1,12 +1,26 @@
-//! Opens the listening sockets.
+//! Opens the listening sockets, or takes those that are open already.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::config::Config;
 use crate::error::Error;
+
+/// Accepting fails when descriptors run out, and trying again at once would spin.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// How often a free TCP port may turn out to be taken on UDP.
+const FREE_PORT_TRIES: usize = 32;
+
+/// Listening sockets that are open already. The edge takes each whose address it is to listen on.
+#[derive(Debug, Default)]
+pub struct Sockets {
+    pub(crate) tcp: Vec<TcpListener>,
+    pub(crate) udp: Vec<UdpSocket>,
+}
 
 /// The sockets of one address.
 pub(crate) struct Port {
@@ -16,29 +30,70 @@ pub(crate) struct Port {
     pub(crate) udp: Vec<UdpSocket>,
 }
 
-/// How often a free TCP port may turn out to be taken on UDP.
-const FREE_PORT_TRIES: usize = 32;
+impl Sockets {
+    /// Those that systemd's socket activation passed to this process. Call it once, before any
+    /// thread starts, since it changes the environment.
+    pub fn activated() -> Result<Self, Error> {
+        let (mut passed, mut sockets) = (listenfd::ListenFd::from_env(), Self::default());
+        for index in 0..passed.len() {
+            match passed.take_tcp_listener(index) {
+                Ok(tcp) => sockets.tcp.extend(tcp),
+                Err(_) => sockets.udp.extend(passed.take_udp_socket(index).map_err(|_| {
+                    Error::config(format_args!("passed descriptor {} is not TCP or UDP", index + 3))
+                })?),
+            }
+        }
+        Ok(sockets)
+    }
 
-impl Port {
-    pub(crate) fn open(
+    /// Where they listen, in order and once each.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let tcp = self.tcp.iter().flat_map(TcpListener::local_addr);
+        let mut all: Vec<_> = tcp.chain(self.udp.iter().flat_map(UdpSocket::local_addr)).collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// `peers` are the other addresses of its kind: `[::]` takes IPv4 too, unless that is listed.
+    pub(crate) fn tcp(
+        &mut self,
+        address: SocketAddr,
+        peers: &[SocketAddr],
+    ) -> Result<TcpListener, Error> {
+        let mut open = || -> io::Result<TcpListener> {
+            if let Some(listener) =
+                self.tcp.extract_if(.., |it| is_at(it.local_addr(), address)).next()
+            {
+                listener.set_nonblocking(true)?;
+                return Ok(listener);
+            }
+            let socket = socket(address, Type::STREAM, is_v6_only(address, peers))?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&address.into())?;
+            socket.listen(4096)?;
+            Ok(socket.into())
+        };
+        open().map_err(|error| Error::system(format_args!("listen on TCP {address}"), error))
+    }
+
+    pub(crate) fn port(
+        &mut self,
         config: &Config,
         address: SocketAddr,
         workers: usize,
-    ) -> Result<Self, Error> {
-        // `[::]` takes IPv4 too, unless that is listed by itself.
-        let v6_only =
-            config.listen.iter().any(|other| other.is_ipv4() && other.port() == address.port());
+    ) -> Result<Port, Error> {
         let mut tries = if address.port() == 0 { FREE_PORT_TRIES } else { 1 };
         loop {
-            let tcp = config.tcp.then(|| tcp(address, v6_only)).transpose()?;
+            let tcp = config.tcp.then(|| self.tcp(address, &config.listen)).transpose()?;
             let wanted = tcp.as_ref().and_then(|tcp| tcp.local_addr().ok()).unwrap_or(address);
             tries -= 1;
-            match udp(wanted, v6_only, workers) {
+            match self.udp(wanted, is_v6_only(address, &config.listen), workers) {
                 Ok((address, udp)) => {
                     if let Some(tcp) = &tcp {
                         set_controller(tcp, config.transport.tcp_controller.as_deref())?;
                     }
-                    return Ok(Self { address, tcp, udp });
+                    return Ok(Port { address, tcp, udp });
                 }
                 Err(error) if tries == 0 => {
                     return Err(Error::system(format_args!("listen on UDP {wanted}"), error));
@@ -47,6 +102,51 @@ impl Port {
             }
         }
     }
+
+    fn udp(
+        &mut self,
+        address: SocketAddr,
+        v6_only: bool,
+        workers: usize,
+    ) -> io::Result<(SocketAddr, Vec<UdpSocket>)> {
+        let mut sockets: Vec<_> =
+            self.udp.extract_if(.., |it| is_at(it.local_addr(), address)).collect();
+        let inherited = !sockets.is_empty();
+        if !inherited {
+            // The first socket offers to share only once it is bound. Otherwise a second edge on the
+            // same port would start, and quietly take half of this one's packets.
+            let first = socket(address, Type::DGRAM, v6_only)?;
+            first.bind(&address.into())?;
+            sockets.push(first.into());
+        }
+        let address = sockets[0].local_addr()?;
+        while cfg!(target_os = "linux") && sockets.len() < workers {
+            match sharer(&sockets[0], address) {
+                Ok(next) => sockets.push(next),
+                // Only the user who opened a port may join it.
+                Err(_) if inherited => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((address, sockets))
+    }
+}
+
+fn is_at(bound: io::Result<SocketAddr>, address: SocketAddr) -> bool {
+    bound.is_ok_and(|bound| bound == address)
+}
+
+fn is_v6_only(address: SocketAddr, peers: &[SocketAddr]) -> bool {
+    peers.iter().any(|other| other.is_ipv4() && other.port() == address.port())
+}
+
+fn sharer(first: &UdpSocket, address: SocketAddr) -> io::Result<UdpSocket> {
+    let first = SockRef::from(first);
+    first.set_reuse_port(true)?;
+    let next = socket(address, Type::DGRAM, address.is_ipv6() && first.only_v6()?)?;
+    next.set_reuse_port(true)?;
+    next.bind(&address.into())?;
+    Ok(next.into())
 }
 
 fn socket(address: SocketAddr, kind: Type, v6_only: bool) -> io::Result<Socket> {
@@ -58,44 +158,11 @@ fn socket(address: SocketAddr, kind: Type, v6_only: bool) -> io::Result<Socket> 
     Ok(socket)
 }
 
-pub(crate) fn tcp(address: SocketAddr, v6_only: bool) -> Result<TcpListener, Error> {
-    let open = || -> io::Result<TcpListener> {
-        let socket = socket(address, Type::STREAM, v6_only)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(4096)?;
-        Ok(socket.into())
-    };
-    open().map_err(|error| Error::system(format_args!("listen on TCP {address}"), error))
-}
-
-fn udp(
-    address: SocketAddr,
-    v6_only: bool,
-    workers: usize,
-) -> io::Result<(SocketAddr, Vec<UdpSocket>)> {
-    // The first socket offers to share only once it is bound. Otherwise a second edge on the same
-    // port would start, and quietly take half of this one's packets.
-    let first = socket(address, Type::DGRAM, v6_only)?;
-    first.bind(&address.into())?;
-    let sharers = if cfg!(target_os = "linux") { workers - 1 } else { 0 };
-    first.set_reuse_port(sharers > 0)?;
-    let mut sockets = vec![UdpSocket::from(first)];
-    let address = sockets[0].local_addr()?;
-    for _ in 0..sharers {
-        let next = socket(address, Type::DGRAM, v6_only)?;
-        next.set_reuse_port(true)?;
-        next.bind(&address.into())?;
-        sockets.push(next.into());
-    }
-    Ok((address, sockets))
-}
-
 /// Connections inherit their listener's controller. One that was asked for by name must be had.
 fn set_controller(listener: &TcpListener, named: Option<&str>) -> Result<(), Error> {
     let name = named.unwrap_or("bbr").to_ascii_lowercase();
     #[cfg(target_os = "linux")]
-    let set = socket2::SockRef::from(listener).set_tcp_congestion(name.as_bytes());
+    let set = SockRef::from(listener).set_tcp_congestion(name.as_bytes());
     #[cfg(not(target_os = "linux"))]
     let set = listener.local_addr().and(Err::<(), _>(io::ErrorKind::Unsupported.into()));
     match set {

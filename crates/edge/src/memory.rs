@@ -1,31 +1,41 @@
 //! Shares out the memory that bodies take while they wait for a slow peer.
 //!
 //! Below half of the limit nobody waits. Above it, connections that hold more than a modest
-//! amount wait for their own bytes to drain, which leaves the other half to everyone else. At the
-//! limit a connection gets one chunk at a time. Its small responses are counted apart from its large
-//! ones, so that they never wait for those to drain.
+//! amount wait for their own bytes to drain, which leaves the other half to everyone else. Above
+//! three quarters, those that hold the most for the longest are closed. At the limit a connection
+//! gets one chunk at a time. Its small responses are counted apart from its large ones, so that
+//! they never wait for those to drain.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::body::guarded;
+use crate::config::Limits;
 use crate::lock::Lock;
+use crate::metrics::{Limit, Metrics};
 
 /// Enough to keep a phone's link full, so that a connection with no more is never the culprit.
 const MODEST: u64 = 256 << 10;
 
-/// An upload this small is never refused, and a response doesn't wait for larger ones.
+/// A response this small doesn't wait for larger ones.
 const SMALL: u64 = 16 << 10;
 
-#[derive(Clone, Copy)]
+/// A connection that passes on an eighth of what it holds within this time is never closed for
+/// memory. At the limit it has a quarter as long.
+const SLUGGISH: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
 enum Use {
     Sending,
     SendingSmall,
-    Receiving,
-    ReadAhead,
+    /// Buffers that may be full, out of our sight.
+    Buffers,
 }
 
 impl Use {
@@ -34,12 +44,83 @@ impl Use {
     }
 }
 
+/// All connections' accounts.
+#[derive(Default)]
+pub(crate) struct Budget {
+    total: AtomicU64,
+    accounts: Mutex<Vec<Weak<Account>>>,
+}
+
+impl Budget {
+    pub(crate) fn used(&self) -> u64 {
+        self.total.load(Relaxed)
+    }
+
+    pub(crate) fn open_account(self: &Arc<Self>) -> Arc<Account> {
+        let (held, closed, closing) = Default::default();
+        let now = Instant::now();
+        let pace = Mutex::new(Pace { last: now, since: now, moved: 0, waiting: Vec::new() });
+        let account = Arc::new(Account { budget: self.clone(), held, pace, closed, closing });
+        self.accounts.locked().push(Arc::downgrade(&account));
+        account
+    }
+
+    pub(crate) fn is_pressed(&self, limits: &Limits) -> bool {
+        self.used() > limits.buffer_memory.0 / 4 * 3
+    }
+
+    /// Closes connections that have taken nothing for too long, and as many more as it takes to
+    /// end the pressure.
+    pub(crate) fn reclaim(&self, limits: &Limits, metrics: &Metrics) {
+        let accounts: Vec<_> = {
+            let mut accounts = self.accounts.locked();
+            accounts.retain(|account| account.strong_count() > 0);
+            let keep = accounts.len() * 4;
+            accounts.shrink_to(keep);
+            accounts.iter().filter_map(Weak::upgrade).filter(|it| it.holding() > 0).collect()
+        };
+        let (now, limit) = (Instant::now(), limits.buffer_memory.0);
+        let grace = if self.used() >= limit { SLUGGISH / 4 } else { SLUGGISH };
+        let (mut kept, mut sluggish) = (0, Vec::new());
+        for account in accounts.iter().filter(|account| !account.closed.load(Relaxed)) {
+            let Pace { last, since, .. } = *account.pace.locked();
+            if account.sending() > 0 && now - last >= limits.longest_pause() {
+                account.close(Limit::SendTimeout, metrics);
+                continue;
+            }
+            let held = account.holding();
+            kept += held;
+            if now - since >= grace {
+                sluggish.push((u128::from(held) * (now - since).as_millis(), held, account));
+            }
+        }
+        sluggish.sort_unstable_by_key(|&(cost, ..)| cost);
+        while kept > limit / 4 * 3
+            && let Some((_, held, account)) = sluggish.pop()
+        {
+            account.close(Limit::BufferMemory, metrics);
+            kept -= held;
+        }
+    }
+}
+
 /// One connection's part in the total.
 pub(crate) struct Account {
-    total: Arc<AtomicU64>,
+    budget: Arc<Budget>,
     /// By [`Use`].
-    held: [AtomicU64; 4],
-    waiting: Mutex<Vec<Waker>>,
+    held: [AtomicU64; 3],
+    pace: Mutex<Pace>,
+    closed: AtomicBool,
+    closing: Notify,
+}
+
+struct Pace {
+    /// When bytes last left, or began to wait.
+    last: Instant,
+    /// When an eighth of all that is held had last moved, and what has since.
+    since: Instant,
+    moved: u64,
+    waiting: Vec<Waker>,
 }
 
 /// Bytes counted until this is dropped.
@@ -50,11 +131,6 @@ pub(crate) struct Hold {
 }
 
 impl Account {
-    pub(crate) fn new(total: &Arc<AtomicU64>) -> Arc<Self> {
-        let (held, waiting) = Default::default();
-        Arc::new(Self { total: total.clone(), held, waiting })
-    }
-
     fn held(&self, of: Use) -> u64 {
         self.held[of as usize].load(Relaxed)
     }
@@ -64,14 +140,29 @@ impl Account {
         self.held(Use::Sending) + self.held(Use::SendingSmall)
     }
 
+    fn holding(&self) -> u64 {
+        self.sending() + self.held(Use::Buffers)
+    }
+
+    fn close(&self, limit: Limit, metrics: &Metrics) {
+        metrics.limited(limit);
+        self.closed.store(true, Relaxed);
+        self.closing.notify_one();
+    }
+
+    /// Waits until the connection must end, to give back its memory.
+    pub(crate) async fn reclaimed(&self) {
+        self.closing.notified().await;
+    }
+
     fn has_room(&self, of: Use, limit: u64) -> bool {
-        let (held, total) = (self.held(of), self.total.load(Relaxed));
+        let (held, total) = (self.held(of), self.budget.used());
         held == 0 || total < limit / 2 || (total < limit && held < MODEST)
     }
 
-    /// Whether a response would have to wait for this connection's earlier ones.
+    /// Whether a request would have to wait for this connection's earlier ones.
     pub(crate) fn is_over(&self, limit: u64) -> bool {
-        self.total.load(Relaxed) >= limit && self.sending() + self.held(Use::ReadAhead) >= MODEST
+        self.budget.used() >= limit && self.holding() >= MODEST
     }
 
     /// Ready when this connection may take another chunk of a response, known to have at least
@@ -82,7 +173,7 @@ impl Account {
             return Poll::Ready(());
         }
         // Looking again under the lock misses no release.
-        let mut waiting = self.waiting.locked();
+        let waiting = &mut self.pace.locked().waiting;
         if self.has_room(of, limit) {
             return Poll::Ready(());
         }
@@ -98,19 +189,26 @@ impl Account {
         guarded(chunk, hold)
     }
 
-    /// Counts what an origin may have sent that nobody has read yet.
-    pub(crate) fn read_ahead(self: &Arc<Self>, bytes: u64) -> Hold {
-        self.hold(bytes, Use::ReadAhead)
+    /// Counts what a library's buffers may hold.
+    pub(crate) fn buffers(self: &Arc<Self>, bytes: u64) -> Hold {
+        self.hold(bytes, Use::Buffers)
     }
 
-    /// Sets aside the window of an upload, if there is room.
-    pub(crate) fn reserve(self: &Arc<Self>, window: u64, limit: u64) -> Option<Hold> {
-        let fits = self.total.load(Relaxed) < limit && self.has_room(Use::Receiving, limit);
-        (fits || window <= SMALL).then(|| self.hold(window, Use::Receiving))
+    /// Notes that so many bytes were passed on.
+    pub(crate) fn moved(&self, bytes: u64) {
+        let mut pace = self.pace.locked();
+        (pace.last, pace.moved) = (Instant::now(), pace.moved + bytes);
+        if pace.moved >= self.holding() / 8 {
+            (pace.since, pace.moved) = (pace.last, 0);
+        }
+        pace.waiting.drain(..).for_each(Waker::wake);
     }
 
     fn hold(self: &Arc<Self>, bytes: u64, of: Use) -> Hold {
-        self.total.fetch_add(bytes, Relaxed);
+        if self.holding() == 0 || (of != Use::Buffers && self.sending() == 0) {
+            self.moved(0);
+        }
+        self.budget.total.fetch_add(bytes, Relaxed);
         self.held[of as usize].fetch_add(bytes, Relaxed);
         Hold { account: self.clone(), bytes, of }
     }
@@ -118,9 +216,10 @@ impl Account {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let Account { total, held, waiting } = &*self.account;
-        total.fetch_sub(self.bytes, Relaxed);
-        held[self.of as usize].fetch_sub(self.bytes, Relaxed);
-        waiting.locked().drain(..).for_each(Waker::wake);
+        self.account.budget.total.fetch_sub(self.bytes, Relaxed);
+        self.account.held[self.of as usize].fetch_sub(self.bytes, Relaxed);
+        if self.of != Use::Buffers {
+            self.account.moved(self.bytes);
+        }
     }
 }

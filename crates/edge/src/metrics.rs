@@ -13,6 +13,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 type Level = Gauge<u64, AtomicU64>;
 type By<M> = Family<[(&'static str, &'static str); 1], M>;
+type Labels = Vec<(&'static str, String)>;
 
 /// What a client speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,9 +39,11 @@ pub(crate) enum Limit {
     Resets,
     BufferMemory,
     SendMultiple,
+    SendTimeout,
+    Hellos,
 }
 
-const LIMITS: [&str; 7] = [
+const LIMITS: [&str; 9] = [
     "connections",
     "connections_per_address",
     "handshakes",
@@ -48,6 +51,8 @@ const LIMITS: [&str; 7] = [
     "resets_per_second",
     "buffer_memory",
     "send_multiple",
+    "send_timeout",
+    "hellos",
 ];
 
 /// Each of these counts what the transport's statistics do.
@@ -66,14 +71,55 @@ const QUIC_COUNTERS: [(&str, &str, Reading); 7] = [
 pub(crate) struct ByProtocol {
     pub(crate) connections: Counter,
     pub(crate) open: Level,
-    requests: [Counter; 5],
+    pub(crate) requests: Requests,
+}
+
+/// The requests of one protocol, or of one route.
+pub(crate) struct Requests {
+    by_status: [Counter; 5],
     body_bytes: Counter,
     duration: Histogram,
+}
+
+impl Requests {
+    pub(crate) fn count(&self, status: StatusCode, bytes: u64, took: Duration) {
+        self.by_status[usize::from(status.as_u16() / 100).clamp(1, 5) - 1].inc();
+        self.body_bytes.inc_by(bytes);
+        self.duration.observe(took.as_secs_f64());
+    }
+}
+
+struct RequestFamilies {
+    ended: Family<Labels, Counter>,
+    body_bytes: Family<Labels, Counter>,
+    duration: Family<Labels, Histogram>,
+}
+
+impl RequestFamilies {
+    fn new(r: &mut Registry) -> Self {
+        let duration = Family::<Labels, Histogram>::new_with_constructor(seconds);
+        Self {
+            ended: add(r, "requests", "Requests ended", Family::default()),
+            body_bytes: add(r, "response_body_bytes", "Body bytes sent", Family::default()),
+            duration: add(r, "request_duration_seconds", "Time to the last byte queued", duration),
+        }
+    }
+
+    fn with(&self, labels: Labels) -> Requests {
+        let of_class = |class: &str| [&labels[..], &[("status", class.to_owned())]].concat();
+        Requests {
+            by_status: ["1xx", "2xx", "3xx", "4xx", "5xx"]
+                .map(|class| self.ended.get_or_create(&of_class(class)).clone()),
+            body_bytes: self.body_bytes.get_or_create(&labels).clone(),
+            duration: self.duration.get_or_create(&labels).clone(),
+        }
+    }
 }
 
 pub(crate) struct Metrics {
     registry: Registry,
     protocols: [ByProtocol; 3],
+    routes: RequestFamilies,
     limited: [Counter; LIMITS.len()],
     quic: [Counter; QUIC_COUNTERS.len()],
     rtt: Histogram,
@@ -87,6 +133,7 @@ pub(crate) struct Metrics {
     pub(crate) cache_bytes: Level,
     pub(crate) buffer_bytes: Level,
     pub(crate) origins: Family<[(&'static str, String); 1], Level>,
+    pub(crate) certificates: Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>,
 }
 
 fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -104,26 +151,20 @@ impl Metrics {
         let r = &mut registry;
         let connections = add(r, "connections", "Connections accepted", By::<Counter>::default());
         let open = add(r, "open_connections", "Connections open", By::<Level>::default());
-        let requests = Family::<[(&str, &str); 2], Counter>::default();
-        let requests = add(r, "requests", "Requests ended", requests);
-        let body = add(r, "response_body_bytes", "Body bytes sent", By::<Counter>::default());
-        let duration = By::<Histogram>::new_with_constructor(seconds);
-        let duration = add(r, "request_duration_seconds", "Time to the last byte queued", duration);
+        let requests = RequestFamilies::new(r);
         let protocols = [Protocol::Http1, Protocol::Http2, Protocol::Http3].map(|protocol| {
             let label = ("protocol", protocol.name());
             ByProtocol {
                 connections: connections.get_or_create(&[label]).clone(),
                 open: open.get_or_create(&[label]).clone(),
-                requests: ["1xx", "2xx", "3xx", "4xx", "5xx"]
-                    .map(|class| requests.get_or_create(&[label, ("status", class)]).clone()),
-                body_bytes: body.get_or_create(&[label]).clone(),
-                duration: duration.get_or_create(&[label]).clone(),
+                requests: requests.with(vec![(label.0, label.1.to_owned())]),
             }
         });
         let limited = add(r, "limited", "Times that a limit was met", By::<Counter>::default());
         let shares = Histogram::new([0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4]);
         Self {
             protocols,
+            routes: RequestFamilies::new(r.sub_registry_with_prefix("route")),
             limited: LIMITS.map(|limit| limited.get_or_create(&[("limit", limit)]).clone()),
             quic: QUIC_COUNTERS.map(|(name, help, _)| add(r, name, help, Counter::default())),
             rtt: add(r, "quic_rtt_seconds", "Round trip after each burst of requests", seconds()),
@@ -137,6 +178,7 @@ impl Metrics {
             cache_bytes: add(r, "cache_bytes", "Size of the cache", Level::default()),
             buffer_bytes: add(r, "buffer_bytes", "Counted against buffer_memory", Level::default()),
             origins: add(r, "origin_up", "Whether an origin is in use", Family::default()),
+            certificates: add(r, "certificate_days_left", "Until it expires", Family::default()),
             registry,
         }
     }
@@ -149,17 +191,9 @@ impl Metrics {
         self.limited[limit as usize].inc();
     }
 
-    pub(crate) fn request(
-        &self,
-        protocol: Protocol,
-        status: StatusCode,
-        bytes: u64,
-        took: Duration,
-    ) {
-        let series = self.of(protocol);
-        series.requests[usize::from(status.as_u16() / 100).clamp(1, 5) - 1].inc();
-        series.body_bytes.inc_by(bytes);
-        series.duration.observe(took.as_secs_f64());
+    /// Both names are the configuration's, so no client can add a series.
+    pub(crate) fn route(&self, host: &str, path: &str) -> Requests {
+        self.routes.with(vec![("host", host.to_owned()), ("route", path.to_owned())])
     }
 
     /// Adds what a connection has done since `before`.

@@ -9,7 +9,7 @@ use crate::error::Error;
 #[derive(Debug)]
 pub(crate) struct Names(HashMap<String, usize>);
 
-fn plain(name: &str) -> String {
+pub(crate) fn plain(name: &str) -> String {
     name.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
 }
 

@@ -4,7 +4,15 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-use crate::error::Refusal;
+use crate::error::{Error, Refusal};
+
+/// The segments of a prefix that the configuration names.
+pub(crate) fn prefix(text: &str) -> Result<Vec<Vec<u8>>, Error> {
+    let plain = (text.is_empty() || text.starts_with('/')) && !text.contains(['*', '?', '#']);
+    let path = Path::new(text).ok().filter(|_| plain);
+    let path = path.ok_or(Error::config("path must be a plain prefix that starts with /"))?;
+    Ok(path.segments().map(Vec::from).collect())
+}
 
 #[derive(Debug)]
 pub(crate) struct Path<'a> {

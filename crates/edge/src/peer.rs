@@ -8,10 +8,11 @@ use http::HeaderValue;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::config::Config;
 use crate::gate::Place;
 use crate::lock::Lock;
 use crate::memory::Account;
-use crate::metrics::Protocol;
+use crate::metrics::{Limit, Protocol};
 use crate::state::State;
 use crate::turns::Turns;
 
@@ -22,6 +23,8 @@ pub(crate) struct Source {
     pub(crate) address: IpAddr,
     pub(crate) port: u16,
     pub(crate) worker: usize,
+    /// It came to `listen_http`.
+    pub(crate) plain: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,7 +47,7 @@ pub(crate) struct Peer {
     /// For HTTP/2 alone. HTTP/3 orders its responses by itself, and HTTP/1.1 has one at a time.
     pub(crate) turns: Option<Arc<Turns>>,
     /// Notified when the client has cancelled too much, too fast.
-    pub(crate) overloaded: Notify,
+    overloaded: Notify,
     activity: Mutex<Activity>,
     _place: Place,
 }
@@ -68,7 +71,7 @@ impl Peer {
             cancelled: (now, 0),
         };
         Arc::new(Self {
-            memory: Account::new(&state.buffered),
+            memory: state.memory.open_account(),
             state,
             from,
             protocol,
@@ -94,11 +97,20 @@ impl Peer {
         }
     }
 
-    /// Waits until no request has been in flight for `limit`.
+    /// Waits until the connection has passed a limit, and must end at once.
+    pub(crate) async fn expelled(&self) {
+        tokio::select! {
+            () = self.overloaded.notified() => self.state.metrics.limited(Limit::Resets),
+            () = self.memory.reclaimed() => {}
+        }
+    }
+
+    /// Waits until no request has been in flight for `limit`, and no response waits for its reader.
     pub(crate) async fn idle_for(&self, limit: Duration) {
         loop {
             let Activity { in_flight, last_ended, .. } = *self.activity();
-            let quiet = if in_flight == 0 { last_ended.elapsed() } else { Duration::ZERO };
+            let at_rest = in_flight == 0 && self.memory.sending() == 0;
+            let quiet = if at_rest { last_ended.elapsed() } else { Duration::ZERO };
             if quiet >= limit {
                 return;
             }
@@ -107,10 +119,11 @@ impl Peer {
     }
 
     /// The Alt-Svc for this client's responses.
-    pub(crate) fn alt_svc(&self, config: &crate::Config) -> Option<HeaderValue> {
+    pub(crate) fn alt_svc(&self, config: &Config) -> Option<HeaderValue> {
         let port = config.alt_svc_port.unwrap_or(self.from.port);
+        let host = config.alt_svc_host.as_deref().unwrap_or_default();
         match config.http3 {
-            true => format!("h3=\":{port}\"; ma=86400").try_into().ok(),
+            true => format!("h3=\"{host}:{port}\"; ma=86400").try_into().ok(),
             false => Some(HeaderValue::from_static("clear")),
         }
     }

@@ -12,10 +12,13 @@ use http::{HeaderValue, Method, Response, StatusCode, Uri, request};
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::Instant;
 
-use crate::access_log::{Line, clip};
+use crate::access_log::{AccessLog, Line, clip};
+use crate::asker::Asker;
 use crate::body::{Body, BoxError, declared_length};
+use crate::generation::Generation;
+use crate::metrics::Requests;
 use crate::peer::Peer;
-use crate::state::Generation;
+use crate::state::InFlight;
 use crate::turns::Turn;
 
 /// As nginx logs it: the client left before there was a response.
@@ -31,10 +34,9 @@ struct Asked {
 
 /// It is counted and logged when dropped, so a cancelled request is too.
 pub(crate) struct Visit {
-    pub(crate) peer: Arc<Peer>,
+    pub(crate) asker: Arc<Asker>,
     pub(crate) generation: Arc<Generation>,
-    /// It came in 0-RTT.
-    pub(crate) early: bool,
+    pub(crate) route: Option<Arc<Requests>>,
     pub(crate) cache: Option<&'static str>,
     pub(crate) error: Option<String>,
     asked: Option<Box<Asked>>,
@@ -45,30 +47,36 @@ pub(crate) struct Visit {
     status: Option<StatusCode>,
     bytes: u64,
     whole: bool,
+    _in_flight: InFlight,
 }
 
 impl Visit {
-    pub(crate) fn new(peer: Arc<Peer>, request: &request::Parts, early: bool) -> Self {
+    pub(crate) fn new(
+        peer: Arc<Peer>,
+        generation: Arc<Generation>,
+        request: &request::Parts,
+        early: bool,
+    ) -> Self {
         let number = {
             let mut activity = peer.activity();
             activity.in_flight += 1;
             activity.requests += 1;
             activity.requests
         };
-        let generation = peer.state.current();
+        let (in_flight, config) = (peer.state.begin(), generation.site.config.clone());
         let asked = generation.log.is_some().then(|| {
             let names = [HOST.as_str(), USER_AGENT.as_str(), "traceparent"];
             let fields = names.map(|name| request.headers.get(name).cloned());
             let (method, uri) = (request.method.clone(), request.uri.clone());
             Box::new(Asked { time: SystemTime::now(), method, uri, fields })
         });
-        let (cache, error, status, bytes, whole) = Default::default();
+        let (route, cache, error, status, bytes, whole) = Default::default();
         Self {
             priority: peer.turns.as_ref().and_then(|_| Priority::stated(None, &request.headers)),
             number,
-            peer,
+            asker: Asker::new(peer, config, &request.headers, early, in_flight.number).into(),
             generation,
-            early,
+            route,
             cache,
             error,
             asked,
@@ -76,6 +84,7 @@ impl Visit {
             status,
             bytes,
             whole,
+            _in_flight: in_flight,
         }
     }
 
@@ -84,22 +93,26 @@ impl Visit {
         self.status = Some(response.status());
         self.whole = response.body().is_end_stream();
         let length = declared_length(response.headers());
-        let turn = self.peer.turns.clone().map(|turns| {
+        let turn = self.asker.peer.turns.clone().map(|turns| {
             let priority = Priority::stated(self.priority, response.headers());
             Turn::new(turns, priority.unwrap_or(Priority::UNSTATED), self.number)
         });
         response.map(|body| Outgoing { body, length, turn, asked: false, visit: self })
     }
 
-    fn line<'a>(&'a self, asked: &'a Asked, status: StatusCode) -> Line<'a> {
+    fn log(&self, log: &AccessLog, asked: &Asked, status: StatusCode) {
+        let Asker { peer, client, early, .. } = &*self.asker;
+        let (id, answered) = (self.asker.request_id(), self.asker.answered());
         let [host, user_agent, traceparent] =
             asked.fields.each_ref().map(|field| field.as_ref()?.to_str().ok().map(clip));
         let since_1970 = asked.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        Line {
+        log.write(&Line {
             v: 1,
             time: since_1970.as_millis() as f64 / 1e3,
-            client: self.peer.from.address,
-            protocol: self.peer.protocol.name(),
+            request_id: clip(id.to_str().unwrap_or_default()),
+            client: *client,
+            proxy: Some(peer.from.address).filter(|proxy| proxy != client),
+            protocol: peer.protocol.name(),
             method: clip(asked.method.as_str()),
             host: asked
                 .uri
@@ -111,31 +124,36 @@ impl Visit {
             status: status.as_u16(),
             bytes: self.bytes,
             duration_ms: self.began.elapsed().as_micros() as f64 / 1e3,
-            zero_rtt: self.early,
+            zero_rtt: *early,
+            origin: answered.as_ref().map(|(origin, _)| &**origin),
+            origin_ms: answered.as_ref().map(|(_, took)| took.as_micros() as f64 / 1e3),
             user_agent,
             traceparent,
             cache: self.cache,
             error: self.error.as_deref().or((!self.whole).then_some("cancelled by the client")),
-        }
+        });
     }
 }
 
 impl Drop for Visit {
     fn drop(&mut self) {
         let status = self.status.or(StatusCode::from_u16(CLIENT_LEFT).ok()).unwrap_or_default();
-        let (peer, metrics) = (&self.peer, &self.peer.state.metrics);
-        metrics.request(peer.protocol, status, self.bytes, self.began.elapsed());
-        if self.early {
+        let (peer, metrics) = (&self.asker.peer, &self.asker.peer.state.metrics);
+        let by_route = self.route.as_deref();
+        for series in by_route.into_iter().chain([&metrics.of(peer.protocol).requests]) {
+            series.count(status, self.bytes, self.began.elapsed());
+        }
+        if self.asker.early {
             metrics.early_requests.inc();
         }
         if let Some(result) = self.cache {
             metrics.cache.get_or_create(&[("result", result)]).inc();
         }
         if let (Some(log), Some(asked)) = (&self.generation.log, &self.asked) {
-            log.write(&self.line(asked, status));
+            self.log(log, asked, status);
         }
         if !self.whole && self.error.is_none() {
-            peer.count_cancellation(self.generation.site.config.limits.resets_per_second);
+            peer.count_cancellation(self.asker.config.limits.resets_per_second);
         }
         let mut activity = peer.activity();
         activity.in_flight -= 1;
@@ -163,7 +181,7 @@ impl http_body::Body for Outgoing {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, length, turn, asked, visit } = self.get_mut();
-        let (peer, limits) = (&visit.peer, &visit.generation.site.config.limits);
+        let (peer, limits) = (&visit.asker.peer, &visit.asker.config.limits);
         let at_least = length.unwrap_or(visit.bytes);
         // A body that was asked is asked until it answers: only then is what it holds counted.
         if !*asked {

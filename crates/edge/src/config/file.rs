@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
+use http::uri::Authority;
 use serde::Deserialize;
 
 use super::{Config, VERSION};
@@ -69,7 +70,9 @@ impl Config {
         });
         let of_upstreams = config.upstreams.values_mut().map(|upstream| &mut upstream.ca);
         let others = of_hosts.chain(of_upstreams).chain([&mut config.cluster.reset_key_file]);
-        others.flatten().chain(log).for_each(|path| *path = folder.join(&*path));
+        let of_acme =
+            config.acme.iter_mut().flat_map(|acme| acme.ca.iter_mut().chain([&mut acme.storage]));
+        others.flatten().chain(log).chain(of_acme).for_each(|path| *path = folder.join(&*path));
         Ok(config)
     }
 
@@ -77,12 +80,25 @@ impl Config {
         let (limits, cluster) = (&self.limits, &self.cluster);
         let server_id = cluster.server_id.as_ref().map(|id| id.0.len());
         let unique = self.listen.iter().enumerate().all(|(i, a)| !self.listen[..i].contains(a));
+        let is_host = |host: &str| {
+            host.parse::<Authority>()
+                .is_ok_and(|it| it.host() == host && !host.contains(['*', ',']))
+        };
         let rules = [
             (!self.listen.is_empty(), "listen names no address"),
             (unique, "listen names an address twice"),
             (!self.hosts.is_empty(), "there is no [[host]]"),
             (self.workers <= 256, "workers must be at most 256"),
             (self.alt_svc_port != Some(0), "alt_svc_port can't be 0"),
+            (
+                self.alt_svc_host.as_deref().is_none_or(is_host),
+                "alt_svc_host must be a host name, without a port",
+            ),
+            (
+                self.acme.is_none() || !self.listen_http.is_empty(),
+                "[acme] needs listen_http, where the authority checks each name",
+            ),
+            (limits.hellos >= 2, "limits.hellos must be at least 2"),
             (limits.connections > 0, "limits.connections must be at least 1"),
             (
                 limits.connections_per_address > 0,
@@ -122,6 +138,7 @@ impl Config {
     pub(crate) fn needs_restart(&self, running: &Self) -> Option<&'static str> {
         let changes = [
             (self.listen != running.listen, "listen"),
+            (self.listen_http != running.listen_http, "listen_http"),
             (self.tcp != running.tcp, "tcp"),
             (self.admin != running.admin, "admin"),
             (self.workers != running.workers, "workers"),

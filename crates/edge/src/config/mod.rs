@@ -1,19 +1,25 @@
 //! The edge's configuration, as its TOML file spells it.
 
 mod file;
+mod headers;
+mod route;
+mod self_signed;
 mod units;
+mod upstream;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::str::FromStr;
 
 pub use fulmar_transport::Congestion;
 use serde::Deserialize;
 
 pub(crate) use self::file::read;
+pub use self::headers::{Edits, Headers};
+pub use self::route::{Cache, Route};
+pub use self::self_signed::SelfSigned;
 pub use self::units::{Hex, Network, Size, Time};
-use crate::tls::SelfSigned;
+pub use self::upstream::{Protocol, Upstream};
 
 /// The version of the file's format.
 pub const VERSION: u32 = 1;
@@ -27,12 +33,19 @@ pub struct Config {
     /// Where to listen, on UDP and TCP alike. Port 0 picks a free one.
     #[serde(deserialize_with = "units::list")]
     pub listen: Vec<SocketAddr>,
+    /// Where to listen for plain HTTP, which gets only redirects and ACME's challenges.
+    #[serde(deserialize_with = "units::list")]
+    pub listen_http: Vec<SocketAddr>,
     /// Whether to listen on TCP. Off, another server can keep that port.
     pub tcp: bool,
     /// Whether to serve HTTP/3. Off, responses say `Alt-Svc: clear` and HTTP/3 is drained.
     pub http3: bool,
     /// The UDP port to advertise, where it differs from the one listened on.
     pub alt_svc_port: Option<u16>,
+    /// The host to advertise, where HTTP/3 is served under another name.
+    pub alt_svc_host: Option<String>,
+    /// Whether text is compressed for clients that accept it.
+    pub compress: bool,
     /// Where `/metrics` and `/healthz` are served, over plain HTTP.
     pub admin: Option<SocketAddr>,
     /// Threads that serve connections. Zero means one for each core.
@@ -42,6 +55,11 @@ pub struct Config {
     /// Peers whose forwarding headers are believed, and whose connections aren't limited by address.
     #[serde(deserialize_with = "units::list")]
     pub trusted_proxies: Vec<Network>,
+    /// Balancers, whose TCP connections must begin with the PROXY protocol's header.
+    #[serde(deserialize_with = "units::list")]
+    pub proxy_protocol: Vec<Network>,
+    /// How long a busy edge goes on serving after SIGTERM, for a new one to take over.
+    pub successor_wait: Time,
     /// How long to go on serving after SIGTERM with `/healthz` failing, for a balancer to notice.
     pub drain_delay: Time,
     /// How long requests in flight then have to finish.
@@ -54,6 +72,10 @@ pub struct Config {
     pub cache: Cache,
     /// Its place among several machines.
     pub cluster: Cluster,
+    /// Where hosts with no `cert` get one.
+    pub acme: Option<Acme>,
+    /// Rules for header fields, applied in order.
+    pub headers: Vec<Headers>,
     /// The sites that it serves.
     #[serde(rename = "host")]
     pub hosts: Vec<Host>,
@@ -67,23 +89,55 @@ impl Default for Config {
         Self {
             version: VERSION,
             listen: Vec::new(),
+            listen_http: Vec::new(),
             tcp: true,
             http3: true,
             alt_svc_port: None,
+            alt_svc_host: None,
+            compress: true,
             admin: None,
             workers: 0,
             access_log: None,
             trusted_proxies: Vec::new(),
+            proxy_protocol: Vec::new(),
+            successor_wait: Time::seconds(5),
             drain_delay: Time::default(),
             drain_timeout: Time::seconds(600),
             transport: Transport::default(),
             limits: Limits::default(),
             cache: Cache::default(),
             cluster: Cluster::default(),
+            acme: None,
+            headers: Vec::new(),
             hosts: Vec::new(),
             upstreams: BTreeMap::new(),
         }
     }
+}
+
+impl Config {
+    pub(crate) fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(address))
+    }
+
+    pub(crate) fn is_balancer(&self, address: IpAddr) -> bool {
+        self.proxy_protocol.iter().any(|network| network.contains(address))
+    }
+}
+
+/// A certificate authority that speaks ACME (RFC 8555).
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Acme {
+    /// The URL of its directory. Naming it agrees to its terms of service.
+    pub directory: String,
+    /// The folder for the account and the certificates.
+    pub storage: PathBuf,
+    /// Where the authority may write to.
+    pub email: Option<String>,
+    /// The certificates to trust for its own URLs, in place of the system's.
+    pub ca: Option<PathBuf>,
 }
 
 /// How the edge sends.
@@ -129,6 +183,8 @@ pub struct Limits {
     pub connections_per_address: usize,
     /// QUIC handshakes in progress on one worker before new clients must prove their address.
     pub handshakes: usize,
+    /// Unfinished handshakes on one worker, of QUIC and of TLS each. One address may have half.
+    pub hellos: usize,
     /// Requests in flight on one connection.
     pub streams: u32,
     /// A request's header section.
@@ -139,7 +195,9 @@ pub struct Limits {
     pub resets_per_second: u32,
     /// How long a peer may be silent.
     pub idle_timeout: Time,
-    /// Response bytes waiting for clients, and windows granted to uploads, in all.
+    /// How long a client may take none of what waits for it. It is never under `idle_timeout`.
+    pub send_timeout: Time,
+    /// Response bytes waiting for clients, and uploads waiting for origins, in all.
     pub buffer_memory: Size,
     /// Unread bytes of one upload. A connection may have twice this.
     pub upload_window: Size,
@@ -156,11 +214,13 @@ impl Default for Limits {
             connections: 100_000,
             connections_per_address: 16_384,
             handshakes: 512,
+            hellos: 1024,
             streams: 128,
             header_size: Size(http3.field_section),
             body_size: Size(16 << 30),
             resets_per_second: http3.resets_per_second,
             idle_timeout: Time::seconds(30),
+            send_timeout: Time::seconds(120),
             buffer_memory: Size(1 << 30),
             upload_window: Size(2 << 20),
             send_multiple: 5,
@@ -169,19 +229,14 @@ impl Default for Limits {
     }
 }
 
-/// The cache, shared by the routes that turn it on.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Cache {
-    /// Memory for stored responses.
-    pub size: Size,
-    /// The largest body stored. It is never more than half of `size`.
-    pub max_object: Size,
-}
+impl Limits {
+    pub(crate) fn longest_pause(&self) -> std::time::Duration {
+        self.send_timeout.0.max(self.idle_timeout.0)
+    }
 
-impl Default for Cache {
-    fn default() -> Self {
-        Self { size: Size(256 << 20), max_object: Size(32 << 20) }
+    /// Those that wait for their Retry's answer must not be displaced by those that needed none.
+    pub(crate) fn most_hellos(&self) -> usize {
+        self.hellos.max(self.handshakes.saturating_mul(2))
     }
 }
 
@@ -195,7 +250,7 @@ pub struct Cluster {
     pub config_id: u8,
     /// The balancer's 16-byte key. Without one the server ID is in the clear.
     pub key: Option<Hex>,
-    /// Holds the secret of stateless resets, so that it outlives a restart. Made if missing.
+    /// Holds the secret of stateless resets, in place of the machine's own. Made if missing.
     pub reset_key_file: Option<PathBuf>,
 }
 
@@ -206,7 +261,7 @@ pub struct Host {
     /// Exact names, or wildcards such as `*.example.com`. With none it takes every other name.
     #[serde(deserialize_with = "units::list")]
     pub names: Vec<String>,
-    /// The certificate chain, in PEM.
+    /// The certificate chain, in PEM. Without one it comes from [`Acme`].
     pub cert: Option<PathBuf>,
     /// Its private key, in PEM.
     pub key: Option<PathBuf>,
@@ -216,88 +271,4 @@ pub struct Host {
     /// The route with the longest matching path answers.
     #[serde(rename = "route")]
     pub routes: Vec<Route>,
-}
-
-/// What answers the requests under one path.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Route {
-    /// A prefix of whole segments: `/api` takes `/api` and `/api/x`, but not `/apix`.
-    pub path: String,
-    /// Whether that prefix is dropped before the rest is looked up or passed on.
-    pub strip_prefix: bool,
-    /// A folder to serve.
-    pub root: Option<PathBuf>,
-    /// An upstream's name, or one origin's URL.
-    pub upstream: Option<String>,
-    /// Whether the upstream's responses may be cached.
-    pub cache: bool,
-    /// How long to cache a response that says nothing of caching. By default it isn't cached.
-    pub default_ttl: Time,
-    /// Request headers that make no difference to such a response, or `*` for all. By default
-    /// requests that differ in a header don't share it.
-    #[serde(deserialize_with = "units::list")]
-    pub share_across: Vec<String>,
-}
-
-/// Origins that serve the same thing, used in turn.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Upstream {
-    /// Their `http://` or `https://` URLs. A URL's path is put in front of each request's.
-    #[serde(deserialize_with = "units::list")]
-    pub origins: Vec<String>,
-    /// What to speak to them.
-    pub protocol: Protocol,
-    /// The certificates to trust, in PEM, in place of the system's.
-    pub ca: Option<PathBuf>,
-    /// Whether the client's Host is passed on. By default it is over `http://` only.
-    pub preserve_host: Option<bool>,
-    /// How long a connection may take, with its TLS handshake.
-    pub connect_timeout: Time,
-    /// How long an origin may be silent, before its response or in the middle of it.
-    pub response_timeout: Time,
-    /// A path that a healthy origin answers with 2xx or 3xx.
-    pub health_path: Option<String>,
-    /// How often that is asked for, and how long an origin that refused a connection is avoided.
-    pub health_interval: Time,
-}
-
-impl Default for Upstream {
-    fn default() -> Self {
-        Self {
-            origins: Vec::new(),
-            protocol: Protocol::Auto,
-            ca: None,
-            preserve_host: None,
-            connect_timeout: Time::seconds(5),
-            response_timeout: Time::seconds(60),
-            health_path: None,
-            health_interval: Time::seconds(5),
-        }
-    }
-}
-
-/// What to speak to an origin.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    /// HTTP/2 where TLS agrees on it, and otherwise HTTP/1.1.
-    Auto,
-    /// Always HTTP/1.1.
-    Http1,
-    /// Always HTTP/2, even without TLS.
-    Http2,
-}
-
-impl FromStr for Protocol {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "http1" | "http/1.1" => Ok(Self::Http1),
-            "http2" | "http/2" | "h2" => Ok(Self::Http2),
-            _ => Err(format!("unknown protocol {text:?}: use auto, http1 or http2")),
-        }
-    }
 }

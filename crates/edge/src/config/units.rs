@@ -6,16 +6,9 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use fulmar_units::{SIZE, TIME, split};
 use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
-
-/// Splits `"1.5 MB"` into 1.5 times what the unit is worth.
-fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?.1;
-    number.trim().parse::<f64>().ok().map(|number| number * scale).filter(|value| *value >= 0.0)
-}
 
 /// A number of bytes: `4096`, `"64KiB"`, `"1.5 GB"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,18 +18,8 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let binary = |power| 1024f64.powi(power);
-        let units = [
-            [("", 1.0), ("B", 1.0)],
-            [("KB", 1e3), ("KiB", binary(1))],
-            [("MB", 1e6), ("MiB", binary(2))],
-            [("GB", 1e9), ("GiB", binary(3))],
-            [("TB", 1e12), ("TiB", binary(4))],
-        ];
-        let bytes = scaled(text, units.as_flattened()).filter(|bytes| *bytes < 1e18);
-        bytes
-            .map(|bytes| Self(bytes as u64))
-            .ok_or(format!("{text:?} is not a size such as \"64KiB\" or \"1GB\""))
+        let (number, unit) = split(text);
+        SIZE.combine(text, number, if unit.is_empty() { "B" } else { unit }).map(|n| Self(n as u64))
     }
 }
 
@@ -54,13 +37,7 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let units =
-            [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
-        let seconds = if text == "0" { Some(0.0) } else { scaled(text, &units) };
-        seconds
-            .filter(|seconds| *seconds <= 366.0 * 86400.0)
-            .map(|seconds| Self(Duration::from_secs_f64(seconds)))
-            .ok_or(format!("{text:?} is not a time such as \"30s\" or \"10m\", of up to a year"))
+        TIME.parse(text).map(|seconds| Self(Duration::from_secs_f64(seconds)))
     }
 }
 
@@ -150,7 +127,7 @@ macro_rules! deserialize_by_parsing {
     )*};
 }
 
-deserialize_by_parsing!(Size, Time, Hex, Network, super::Protocol);
+deserialize_by_parsing!(Size, Time, Hex, Network);
 
 /// A list of strings, or one string for a list of one.
 pub(super) fn list<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(

@@ -46,7 +46,7 @@ impl Download {
 
     fn count(&mut self) {
         let left = self.body.size_hint().exact().unwrap_or(u64::MAX);
-        self.ahead.get_or_insert_with(|| self.memory.read_ahead(left.min(self.window)));
+        self.ahead.get_or_insert_with(|| self.memory.buffers(left.min(self.window)));
     }
 }
 

@@ -1,39 +1,16 @@
 //! What changes in a message's fields as it crosses the edge.
 
-use std::net::IpAddr;
-
-use http::header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, TE, TRAILER, VIA};
+use http::header::{self, CONTENT_LENGTH, COOKIE, FORWARDED, TE, TRAILER, VIA};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::metrics::Protocol;
+use crate::asker::Asker;
 use crate::ranges::insert;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
-
-/// RFC 9110 §7.6.1.
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
-
-/// Who sent a request, and how.
-pub(super) struct Client {
-    pub(super) address: IpAddr,
-    pub(super) protocol: Protocol,
-    /// It is a proxy whose word on the client before it is taken.
-    pub(super) trusted: bool,
-    pub(super) early: bool,
-}
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
@@ -47,14 +24,11 @@ pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
 }
 
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let named: Vec<_> = tokens(headers, CONNECTION).flat_map(HeaderName::from_bytes).collect();
     // HTTP/1.1 carries trailers only in chunks, and chunks override a length (RFC 9112 §6.3).
     if headers.contains_key(TRAILER) || headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    for name in named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
+    fulmar_cache::strip_hop_by_hop(headers);
 }
 
 /// Removes what a client says of its own address, in the spellings that origins believe. CGI and
@@ -83,7 +57,7 @@ fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option
 }
 
 /// Turns a client's fields into those that the origin gets, all but Host.
-pub(super) fn to_origin(headers: &mut HeaderMap, client: &Client, authority: &Authority) {
+pub(super) fn to_origin(headers: &mut HeaderMap, client: &Asker, authority: &Authority) {
     let wants_trailers = has_token(headers, TE, "trailers");
     let was_early = headers.contains_key(EARLY_DATA);
     strip_hop_by_hop(headers);
@@ -99,7 +73,7 @@ pub(super) fn to_origin(headers: &mut HeaderMap, client: &Client, authority: &Au
     if !client.trusted {
         strip_claims(headers);
     }
-    let address = client.address;
+    let address = client.peer.from.address;
     let node = if address.is_ipv6() { format!("\"[{address}]\"") } else { address.to_string() };
     let element = format!("for={node};host=\"{authority}\";proto=https");
     join(headers, FORWARDED, ", ", Some(&element));
@@ -108,7 +82,7 @@ pub(super) fn to_origin(headers: &mut HeaderMap, client: &Client, authority: &Au
     if !headers.contains_key(FORWARDED_HOST) {
         insert(headers, FORWARDED_HOST, authority.to_string());
     }
-    let via = ["1.1 fulmar", "2 fulmar", "3 fulmar"][client.protocol as usize];
+    let via = ["1.1 fulmar", "2 fulmar", "3 fulmar"][client.peer.protocol as usize];
     headers.append(VIA, HeaderValue::from_static(via));
     // RFC 8470 §5.1: added for a request that may be a replay, and never removed.
     if client.early || was_early {

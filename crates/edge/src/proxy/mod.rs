@@ -24,13 +24,12 @@ use self::download::Download;
 use self::origin::{Channel, Origin};
 use self::upload::{Content, Monitor, Upload};
 pub(crate) use self::upstream::{Upstream, watch_health};
+use crate::asker::{Asker, REQUEST_ID};
 use crate::body::{self, Body, declared_length};
 use crate::config::Protocol;
 use crate::error::Refusal;
 use crate::metrics::Limit;
 use crate::peer::Peer;
-use crate::state::Generation;
-use crate::visit::Visit;
 
 pub(crate) const TOO_LARGE: Refusal =
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is over the limit");
@@ -48,7 +47,7 @@ const MAX_SENDS: usize = 2;
 #[derive(Clone)]
 pub(crate) struct Forward {
     peer: Arc<Peer>,
-    generation: Arc<Generation>,
+    asker: Arc<Asker>,
     upstream: Arc<Upstream>,
     method: Method,
     authority: Authority,
@@ -68,31 +67,32 @@ enum Failure {
     Refused(Refusal),
 }
 
+/// Tells the log of an origin and its time, however the try ends.
+struct Timed<'a>(Arc<Asker>, &'a Arc<str>, Instant);
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        self.0.note_origin((self.1.clone(), self.2.elapsed()));
+    }
+}
+
 impl Forward {
     pub(crate) fn new(
-        visit: &Visit,
+        asker: &Arc<Asker>,
         upstream: &Arc<Upstream>,
         head: &mut request::Parts,
         authority: Authority,
         path: &str,
     ) -> Self {
-        let peer = visit.peer.clone();
-        let client = headers::Client {
-            address: peer.from.address,
-            protocol: peer.protocol,
-            // In 0-RTT the address is not proven.
-            trusted: !visit.early && visit.generation.site.trusts(peer.from.address),
-            early: visit.early,
-        };
         let tunnel = websocket::requested(head);
         let mut headers = head.headers.clone();
-        headers::to_origin(&mut headers, &client, &authority);
+        headers::to_origin(&mut headers, asker, &authority);
         if tunnel.is_some() {
             websocket::mark(&mut headers);
         }
         Self {
-            peer,
-            generation: visit.generation.clone(),
+            peer: asker.peer.clone(),
+            asker: asker.clone(),
             upstream: upstream.clone(),
             method: head.method.clone(),
             authority,
@@ -104,6 +104,11 @@ impl Forward {
             headers,
             tunnel,
         }
+    }
+
+    /// The fields that the origin is to get, and that the cache goes by.
+    pub(crate) fn headers_mut(&mut self) -> &mut HeaderMap {
+        &mut self.headers
     }
 
     /// Tries again only where that is safe: when nothing was written, or when the request is
@@ -118,7 +123,9 @@ impl Forward {
         let (mut tried, mut sends, mut failure) = (Vec::new(), 0, UNREACHABLE);
         // After a pooled connection has failed, its neighbours are suspect too.
         let mut pooled = self.tunnel.is_none();
+        let began = Instant::now();
         while let Some(origin) = upstream.pick(&tried) {
+            let _timed = Timed(self.asker.clone(), &origin.label, began);
             if sends + tried.len() > 0 {
                 self.peer.state.metrics.retries.inc();
             }
@@ -168,16 +175,10 @@ impl Forward {
         if body.is_end_stream() && self.declared.unwrap_or(0) == 0 {
             return Ok(Content::Whole(Bytes::new()));
         }
-        let limits = &self.generation.site.config.limits;
+        let limits = &self.asker.config.limits;
         let bodiless = self.method == Method::GET || self.method == Method::HEAD;
-        let window = self.declared.unwrap_or(if bodiless { 0 } else { u64::MAX });
-        let window =
-            self.peer.memory.reserve(window.min(limits.upload_window.0), limits.buffer_memory.0);
-        let Some(window) = window else {
-            self.peer.state.metrics.limited(Limit::BufferMemory);
-            return Err(NO_MEMORY);
-        };
-        Upload::new(body, self.declared, limits, monitor.clone(), window).settle(bodiless).await
+        let memory = &self.peer.memory;
+        Upload::new(body, self.declared, limits, monitor.clone(), memory).settle(bodiless).await
     }
 
     async fn connect(&self, origin: &Origin) -> Result<Channel, Refusal> {
@@ -210,6 +211,7 @@ impl Forward {
         let base = if self.target == "*" { "" } else { &origin.base };
         let uri = http::Uri::builder().path_and_query(format!("{base}{}", self.target));
         let mut headers = self.headers.clone();
+        headers.entry(REQUEST_ID).or_insert_with(|| self.asker.request_id());
         let uri = match channel {
             Channel::Http1(_) => {
                 headers.insert(HOST, HeaderValue::from_str(host.as_str())?);
@@ -267,7 +269,7 @@ impl Forward {
         let (memory, patience) = (&self.peer.memory, self.upstream.settings.response_timeout.0);
         // Requests that came all at once were let in before any of them held memory. One that
         // may have changed something must have its answer.
-        let limit = self.generation.site.config.limits.buffer_memory.0;
+        let limit = self.asker.config.limits.buffer_memory.0;
         if self.method.is_safe() && !response.body().is_end_stream() && memory.is_over(limit) {
             self.peer.state.metrics.limited(Limit::BufferMemory);
             return Err(Failure::Refused(NO_MEMORY));

@@ -79,6 +79,8 @@ pub(super) struct Health {
 pub(super) const FAILURES_FOR_DOWN: u32 = 2;
 
 pub(crate) struct Origin {
+    /// Its scheme and authority.
+    pub(super) label: Arc<str>,
     pub(super) scheme: Scheme,
     pub(super) authority: Authority,
     /// Put in front of each request's path. It doesn't end in `/`.
@@ -105,6 +107,7 @@ impl Origin {
         }
         let name = ServerName::try_from(authority.host().trim_matches(['[', ']']).to_owned());
         Ok(Self {
+            label: format!("{scheme}://{authority}").into(),
             scheme: scheme.clone(),
             authority: authority.clone(),
             base: uri.path().trim_end_matches('/').to_owned(),
@@ -224,6 +227,6 @@ where
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.authority)
+        f.write_str(&self.label)
     }
 }

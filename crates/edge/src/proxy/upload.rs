@@ -16,11 +16,14 @@ use crate::body::{Body, BoxError, Patience};
 use crate::config::Limits;
 use crate::error::Refusal;
 use crate::lock::Lock;
-use crate::memory::Hold;
+use crate::memory::{Account, Hold};
 
 /// A body declared no longer than this is read before the origin is asked. The origin then sees
 /// nothing of a malformed one, and a sound one can be sent again.
 const READ_FIRST: u64 = 16 << 10;
+
+/// What an upload costs even while its client sends nothing: tasks, and a connection to the origin.
+const UPKEEP: u64 = 32 << 10;
 
 const WRONG_LENGTH: Refusal = Refusal::bad_request("the body's length differs from Content-Length");
 
@@ -72,7 +75,10 @@ pub(super) struct Upload {
     ended: bool,
     patience: Patience,
     monitor: Monitor,
-    _window: Hold,
+    memory: Arc<Account>,
+    /// What the client may send unread. It is counted only while the origin is behind.
+    window: (u64, Option<Hold>),
+    _upkeep: Hold,
 }
 
 impl Upload {
@@ -81,8 +87,9 @@ impl Upload {
         declared: Option<u64>,
         limits: &Limits,
         monitor: Monitor,
-        window: Hold,
+        memory: &Arc<Account>,
     ) -> Self {
+        let window = declared.unwrap_or(u64::MAX).min(limits.upload_window.0);
         Self {
             body,
             declared,
@@ -93,7 +100,9 @@ impl Upload {
             ended: false,
             patience: Patience::new(limits.idle_timeout.0),
             monitor,
-            _window: window,
+            memory: memory.clone(),
+            window: (window, None),
+            _upkeep: memory.buffers(UPKEEP),
         }
     }
 
@@ -111,7 +120,13 @@ impl Upload {
             return Ok(Content::Whole(whole.freeze()));
         }
         self.last = Some(whole.freeze()).filter(|read| !read.is_empty());
+        self.count(true);
         Ok(Content::Stream(self.boxed_unsync()))
+    }
+
+    fn count(&mut self, origin_behind: bool) {
+        let (size, hold) = &mut self.window;
+        *hold = origin_behind.then(|| hold.take().unwrap_or_else(|| self.memory.buffers(*size)));
     }
 
     /// The next data from the client, or `None` at the end.
@@ -124,6 +139,7 @@ impl Upload {
         match frame.map_err(broken)?.map(Frame::into_data) {
             Some(Ok(data)) => {
                 self.received += data.len() as u64;
+                self.memory.moved(data.len() as u64);
                 Poll::Ready(match self.declared {
                     Some(declared) if self.received > declared => Err(WRONG_LENGTH),
                     _ if self.received > self.limit => Err(TOO_LARGE),
@@ -170,6 +186,7 @@ impl http_body::Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let next = self.poll_next(cx);
+        self.count(next.is_ready());
         let mut progress = self.monitor.progress();
         progress.origin_owes = next.is_ready().then(Instant::now);
         let blame = |fault: Refusal| BoxError::from(progress.fault.insert(fault).clone());

@@ -98,15 +98,11 @@ impl Upstream {
     }
 }
 
-/// Checks the current generation's origins, and closes idle connections, until the set is dropped.
-pub(crate) fn watch_health(state: &Arc<State>) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    for upstream in state.current().site.upstreams.values() {
-        for origin in &upstream.origins {
-            tasks.spawn(watch(state.clone(), upstream.clone(), origin.clone()));
-        }
+/// Checks the origins, and closes idle connections, until `tasks` is dropped.
+pub(crate) fn watch_health(state: &Arc<State>, upstream: &Arc<Upstream>, tasks: &mut JoinSet<()>) {
+    for origin in &upstream.origins {
+        tasks.spawn(watch(state.clone(), upstream.clone(), origin.clone()));
     }
-    tasks
 }
 
 async fn watch(state: Arc<State>, upstream: Arc<Upstream>, origin: Arc<Origin>) {

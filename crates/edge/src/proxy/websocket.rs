@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use super::headers::has_token;
 use crate::peer::Peer;
 
-/// A WebSocket has no end to wait for, so a drain gives it only this long.
+/// A WebSocket has no end to wait for, so a drain with no successor gives it only this long.
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
 
 /// The client's side of the tunnel, if the request asks for one. No other upgrade is passed on:
@@ -33,9 +33,10 @@ pub(super) fn mark(headers: &mut HeaderMap) {
 /// `peer` keeps the connection counted for as long as the tunnel lasts.
 pub(super) async fn tunnel(peer: Arc<Peer>, client: OnUpgrade, origin: OnUpgrade) {
     let (Ok(client), Ok(origin)) = (client.await, origin.await) else { return };
+    let _in_flight = peer.state.begin();
     let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
     tokio::select! {
         _ = tokio::io::copy_bidirectional(&mut client, &mut origin) => {}
-        () = async { peer.state.draining().await; tokio::time::sleep(DRAIN_GRACE).await } => {}
+        () = peer.state.hurried(DRAIN_GRACE) => {}
     }
 }

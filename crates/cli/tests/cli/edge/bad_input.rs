@@ -52,7 +52,7 @@ fn a_wrong_configuration_is_explained_by_check() {
     for (settings, route, cause) in [
         ("version = 2\nnew = 1", "root = 'www'", "has version 2"),
         ("\nlisen = 1", "root = 'www'", "line 3: unknown field `lisen`"),
-        ("[limits]\nidle_timeout = 30", "root = 'www'", "line 3: \"30\" is not a time"),
+        ("[limits]\nidle_timeout = 30", "root = 'www'", "line 3: \"30\" needs a unit"),
         ("[limits]\nstreams = 0", "root = 'www'", "limits.streams must be"),
         ("[cluster]\nserver_id = 'xy'", "root = 'www'", "hexadecimal"),
         ("[cluster]\nreset_key_file = 'key.pem'", "root = 'www'", "expected 64 hexadecimal digits"),

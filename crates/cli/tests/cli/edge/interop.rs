@@ -95,11 +95,17 @@ async fn an_unsafe_request_in_early_data_waits_for_the_handshake() {
 async fn chromium_fetches_from_the_edge() {
     let Some(chromium) = tool("chromium") else { return };
     let site = Site::new();
-    site.write("www/numbers.js", format!("const numbers = {:?};", pattern(100_000)));
+    // The edge compresses them, and they must still fill many packets.
+    let draws = std::iter::successors(Some(1u64), |x| Some(x * 16_807 % 0x7fff_ffff));
+    site.write(
+        "www/numbers.js",
+        format!("const numbers = {:?};", Vec::from_iter(draws.take(100_000))),
+    );
     site.write(
         "www/index.html",
         "<body><script src=numbers.js></script><script>
-         const right = numbers.length == 100000 && numbers.every((n, i) => n == i % 251);
+         const right = numbers.length == 100000
+             && numbers.slice(1).every((n, i) => n == numbers[i] * 16807 % 0x7fffffff);
          document.write(right + ' over ' + performance.getEntriesByType('navigation')[0].nextHopProtocol);
          </script>",
     );

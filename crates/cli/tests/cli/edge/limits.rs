@@ -164,17 +164,6 @@ async fn clients_that_never_read_cannot_take_the_memory_that_others_need() {
     let held = edge.metric("buffer_bytes");
     assert!((2e6..4.5e6).contains(&held), "{held}");
     assert_serves(&site, &edge).await;
-
-    let (mut uploads, mut refused) = (Vec::new(), false);
-    let mut client = Client::new(&site, edge.address, "h3").await;
-    while !refused {
-        let (upload, body) = fed();
-        let response = client.send(ask("POST /up/echo"), body).await.unwrap();
-        refused = response.status() == 503;
-        uploads.push((upload, response));
-        assert!(uploads.len() < 4);
-    }
-    assert_serves(&site, &edge).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -199,7 +199,9 @@ async fn the_access_log_is_json_with_no_query_and_can_be_rotated() {
     };
     let mut line = read("old.log");
     assert!(line["time"].take().as_f64().unwrap() > 1e9 && line["duration_ms"].take().is_f64());
+    assert_eq!(line["request_id"].take().as_str().unwrap().len(), 32);
     let expected = serde_json::json!({
+        "request_id": null,
         "v": 1, "time": null, "client": "127.0.0.1", "protocol": "h3", "method": "GET",
         "host": "localhost", "path": "/a.bin", "status": 200, "bytes": 300_000, "duration_ms": null,
         "zero_rtt": false, "user_agent": format!("{agent}."), "traceparent": "00-1",

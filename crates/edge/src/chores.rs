@@ -1,0 +1,42 @@
+//! What one generation of the configuration does in the background.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::config::Config;
+use crate::proxy;
+use crate::site::Site;
+use crate::state::{Phase, State};
+
+/// Memory is looked at ten times in this, and timeouts once.
+const REVIEW: Duration = Duration::from_secs(1);
+
+/// They run until the set is dropped.
+pub(crate) fn start(state: &Arc<State>, site: &Site) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    site.upstreams.values().for_each(|upstream| proxy::watch_health(state, upstream, &mut tasks));
+    tasks.spawn(reclaim_memory(state.clone(), site.config.clone()));
+    let Some(acme) = &site.acme else { return tasks };
+    for identity in site.identities.iter().filter(|identity| identity.ordered) {
+        let (acme, identity, state) = (acme.clone(), identity.clone(), state.clone());
+        tasks.spawn(async move {
+            tokio::select! {
+                () = acme.keep(&identity, &state) => {}
+                () = state.reached(Phase::Draining) => {}
+            }
+        });
+    }
+    tasks
+}
+
+async fn reclaim_memory(state: Arc<State>, config: Arc<Config>) {
+    for look in (0..10).cycle() {
+        if look == 0 || state.memory.is_pressed(&config.limits) {
+            state.memory.reclaim(&config.limits, &state.metrics);
+        }
+        sleep(REVIEW / 10).await;
+    }
+}

@@ -1,0 +1,165 @@
+//! HTTP/3: a task for each connection, and one for each request.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fulmar_h3::{self as h3, Code};
+use fulmar_net::{Accepted, Handshake, Receiver, Sender};
+use fulmar_transport::{self as transport, Stats};
+use http::header::EXPECT;
+use http::{Request, Response, StatusCode};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, sleep};
+
+use crate::body::Body;
+use crate::config::Limits;
+use crate::generation::Live;
+use crate::handler;
+use crate::metrics::Limit;
+use crate::peer::Peer;
+use crate::state::SETTLE;
+
+/// How often a connection with requests in flight is looked at. An idle one never is.
+const TICK: Duration = Duration::from_millis(250);
+
+/// What `send_multiple` allows beside bodies: the handshake with its copies, and for each request
+/// its head, with the copies and repair that a tiny response gets.
+const CONNECTION_ALLOWANCE: u64 = 256 << 10;
+const REQUEST_ALLOWANCE: u64 = 32 << 10;
+
+/// How far a connection's orderly end has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    No,
+    /// The client was told, and has until then for requests that it had already made.
+    Announced(Instant),
+    Refusing,
+}
+
+pub(crate) async fn serve(live: Arc<Live>, mut connection: Accepted, peer: Arc<Peer>) {
+    let mut watch = Watch { counted: Stats::default(), busy: false };
+    let mut ending = Ending::No;
+    let mut withdrawn = pin!(peer.state.http3_withdrawn());
+    let mut reclaimed = pin!(peer.memory.reclaimed());
+    let mut tick = pin!(sleep(TICK));
+    loop {
+        tokio::select! {
+            biased;
+            () = &mut tick, if watch.busy || ending != Ending::No => {
+                if !watch.look(&connection, &peer, &live.config().limits) || advance(&mut ending, &connection) {
+                    connection.close();
+                    break;
+                }
+                tick.as_mut().reset(Instant::now() + if ending == Ending::No { TICK } else { SETTLE });
+            }
+            () = &mut reclaimed => {
+                connection.close();
+                break;
+            }
+            () = &mut withdrawn, if ending == Ending::No => {
+                connection.announce_shutdown();
+                // Room for the GOAWAY, or a request that crosses it, to be lost and sent again.
+                let rtt = connection.inspect(transport::Connection::stats).rtt;
+                ending = Ending::Announced(Instant::now() + (6 * rtt).max(TICK));
+            }
+            next = connection.next_request() => {
+                let Some((request, sender)) = next else { break };
+                if !std::mem::replace(&mut watch.busy, true) {
+                    tick.as_mut().reset(Instant::now() + TICK);
+                }
+                tokio::spawn(exchange(live.clone(), peer.clone(), request, sender, connection.pending_handshake()));
+            }
+        }
+    }
+    if let Some(fulmar_net::Closed::Http3(h3::Closed::Violation(violation))) =
+        connection.close_cause()
+        && violation.code == Code::H3_EXCESSIVE_LOAD
+    {
+        peer.state.metrics.limited(Limit::Resets);
+    }
+    watch.count(&connection, &peer, true);
+}
+
+/// Takes the next step of an orderly end, and says whether it was the last.
+fn advance(ending: &mut Ending, connection: &Accepted) -> bool {
+    match *ending {
+        Ending::Announced(until) if Instant::now() >= until => {
+            connection.go_away();
+            *ending = Ending::Refusing;
+            false
+        }
+        Ending::Refusing => connection.active_requests() == 0,
+        _ => false,
+    }
+}
+
+/// Keeps an eye on a connection while it has requests.
+struct Watch {
+    /// What the metrics already include.
+    counted: Stats,
+    busy: bool,
+}
+
+impl Watch {
+    /// Says whether the connection may go on.
+    fn look(&mut self, connection: &Accepted, peer: &Peer, limits: &Limits) -> bool {
+        self.count(connection, peer, connection.active_requests() == 0);
+        let (stats, activity) = (&self.counted, *peer.activity());
+        let allowed = activity.body_bytes.saturating_mul(limits.send_multiple.into())
+            + activity.requests * REQUEST_ALLOWANCE
+            + CONNECTION_ALLOWANCE
+            + stats.bytes_received;
+        if stats.bytes_sent > allowed {
+            peer.state.metrics.limited(Limit::SendMultiple);
+        }
+        stats.bytes_sent <= allowed
+    }
+
+    fn count(&mut self, connection: &Accepted, peer: &Peer, at_rest: bool) {
+        let stats = connection.inspect(transport::Connection::stats);
+        peer.state.metrics.quic_progress(&std::mem::replace(&mut self.counted, stats), &stats);
+        if at_rest && std::mem::take(&mut self.busy) {
+            peer.state.metrics.quic_path(&stats);
+        }
+    }
+}
+
+async fn exchange(
+    live: Arc<Live>,
+    peer: Arc<Peer>,
+    request: Request<Receiver>,
+    mut sender: Sender,
+    mut handshake: Option<Handshake>,
+) {
+    // RFC 8470 §4: early data may be a replay, which only a finished handshake rules out.
+    if let Some(handshake) = handshake.take_if(|_| !request.method().is_safe())
+        && handshake.complete().await.is_err()
+    {
+        return;
+    }
+    let early = handshake.take().is_some();
+    let expects = request.headers().get(EXPECT);
+    if expects.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
+        let mut go_on = Response::new(());
+        *go_on.status_mut() = StatusCode::CONTINUE;
+        // If this fails, so will the response.
+        let _ = sender.send_response(&go_on);
+    }
+    let request = request.map(|body| match body.is_end_stream() {
+        true => Body::default(),
+        false => body.map_err(Into::into).boxed_unsync(),
+    });
+    let response = tokio::select! {
+        biased;
+        response = handler::handle(peer, live.current(), request, early) => response,
+        _ = poll_fn(|cx| sender.poll_stopped(cx)) => return,
+    };
+    let (head, body) = response.into_parts();
+    if sender.send_response(&Response::from_parts(head, ())).is_ok() {
+        // The client learns of a failure from the stream's reset, and the log from the body.
+        let _ = sender.send_body(body).await;
+    }
+}
