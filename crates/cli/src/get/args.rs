@@ -1,9 +1,11 @@
 //! The flags of `fulmar get`, and their checks.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use fulmar::http::{HeaderName, HeaderValue, Method, Uri};
 use fulmar::{Mode, Origin};
 
@@ -42,7 +44,7 @@ pub(crate) struct Args {
     #[arg(short = 'X', long = "request", value_name = "METHOD", value_parser = method)]
     pub(super) method: Option<Method>,
     /// Add a header; repeats. 'Name:' removes one, and 'Name;' sends it empty
-    #[arg(short = 'H', long = "header", value_name = "'NAME: VALUE'", value_parser = header)]
+    #[arg(short = 'H', long = "header", value_name = "'NAME: VALUE'", value_parser = OsStringValueParser::new().try_map(header))]
     pub(super) headers: Vec<(HeaderName, Option<HeaderValue>)>,
     /// The body: a file, standard input with @-, or without @ the text itself
     #[arg(long, value_name = "@FILE", allow_hyphen_values = true)]
@@ -149,14 +151,20 @@ fn method(text: &str) -> Result<Method, &'static str> {
     }
 }
 
-fn header(text: &str) -> Result<(HeaderName, Option<HeaderValue>), String> {
-    let (name, value) = match (text.split_once(':'), text.strip_suffix(';')) {
-        (Some((name, value)), _) => (name, Some(value.trim()).filter(|value| !value.is_empty())),
-        (None, Some(name)) => (name, Some("")),
+/// A value may have any bytes, as in curl.
+fn header(text: OsString) -> Result<(HeaderName, Option<HeaderValue>), String> {
+    let text = text.as_encoded_bytes();
+    let (name, value) = match (text.iter().position(|&byte| byte == b':'), text.strip_suffix(b";"))
+    {
+        (Some(colon), _) => {
+            (&text[..colon], Some(text[colon + 1..].trim_ascii()).filter(|value| !value.is_empty()))
+        }
+        (None, Some(name)) => (name, Some(&[][..])),
         (None, None) => return Err("write it as 'Name: value'".into()),
     };
+    let name = String::from_utf8_lossy(name);
     let name = name.trim().parse().map_err(|_| format!("{name:?} is not a header name"))?;
-    let value = value.map(|value| HeaderValue::from_bytes(value.as_bytes())).transpose();
+    let value = value.map(HeaderValue::from_bytes).transpose();
     Ok((name, value.map_err(|_| "a header's value can't hold a line break or control character")?))
 }
 

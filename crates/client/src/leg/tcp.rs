@@ -1,5 +1,8 @@
 //! HTTP/2 and HTTP/1.1, on hyper.
 
+mod http1;
+mod wire;
+
 use std::error::Error as _;
 use std::io;
 use std::net::SocketAddr;
@@ -9,15 +12,15 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
-use http::{HeaderValue, Request, Response, Uri, header, response};
+use http::{Request, Response, header, response};
 use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
+use self::wire::{Io, Wire};
 use super::limits::CONNECTION_WINDOW;
 use crate::body::Upload;
 use crate::task::Boxed;
@@ -34,7 +37,7 @@ pub(crate) struct Conn {
 
 #[derive(Clone)]
 enum Sender {
-    Http1(Arc<Mutex<http1::SendRequest<Upload>>>),
+    Http1(Arc<Mutex<http1::Sender>>),
     Http2(http2::SendRequest<Upload>),
 }
 
@@ -90,21 +93,18 @@ async fn open(address: SocketAddr, congestion: Option<String>) -> io::Result<Tcp
     socket.connect(address).await
 }
 
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
 /// A connection's own error is dropped, since each of its requests reports one.
 async fn start_http(io: Box<dyn Io>, http2: bool) -> hyper::Result<(Sender, Boxed<()>)> {
+    let wire = Wire::new(io);
     if !http2 {
-        let (sender, life) = http1::handshake(TokioIo::new(io)).await?;
-        let sender = Sender::Http1(Arc::new(Mutex::new(sender)));
-        return Ok((sender, Box::pin(async { drop(life.await) })));
+        let (sender, life) = http1::Sender::open(wire).await?;
+        return Ok((Sender::Http1(Arc::new(Mutex::new(sender))), life));
     }
     let (sender, life) = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_header_list_size(MAX_HEADER_BYTES)
-        .handshake(TokioIo::new(io))
+        .handshake(TokioIo::new(wire))
         .await?;
     Ok((Sender::Http2(sender), Box::pin(async { drop(life.await) })))
 }
@@ -117,47 +117,32 @@ impl Conn {
         }
     }
 
-    pub(super) fn send(&self, mut request: Request<Upload>) -> Stream {
+    pub(super) fn send(&self, request: Request<Upload>) -> Stream {
+        let may_end_in_reset =
+            self.protocol() == Protocol::Http1 && !request.body().is_end_stream();
         let head: Boxed<_> = match self.sender.clone() {
             Sender::Http2(mut sender) => {
                 let response = sender.try_send_request(request);
                 Box::pin(async { response.await.map_err(send_failure) })
             }
             Sender::Http1(sender) => Box::pin(async move {
-                into_origin_form(&mut request);
                 let mut sender = sender.lock().await;
-                sender
-                    .ready()
-                    .await
-                    .map_err(|error| Failure::new(FailureKind::Unsent, describe(&error)))?;
-                sender.try_send_request(request).await.map_err(send_failure)
+                if !sender.ready().await {
+                    return Err(Failure::new(FailureKind::Unsent, "the connection closed"));
+                }
+                sender.send(request).await.map_err(send_failure)
             }),
         };
-        Stream { head, body: None }
-    }
-}
-
-/// RFC 9112 §3.2.1.
-fn into_origin_form(request: &mut Request<Upload>) {
-    let uri = std::mem::take(request.uri_mut());
-    if let Some(Ok(host)) =
-        uri.authority().map(|authority| HeaderValue::from_str(authority.as_str()))
-    {
-        request.headers_mut().entry(header::HOST).or_insert(host);
-    }
-    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    *request.uri_mut() = Uri::try_from(format!("{}{query}", uri.path())).unwrap_or(uri);
-    // Left alone, hyper sends no body of unknown length with a GET.
-    if request.body().size_hint().exact().is_none() && !request.body().is_end_stream() {
-        request
-            .headers_mut()
-            .insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        Stream { head, body: None, may_end_in_reset }
     }
 }
 
 pub(crate) struct Stream {
     head: Boxed<Result<Response<Incoming>, Failure>>,
     body: Option<Incoming>,
+    /// The server refused an upload, and its response ends at the close. Closing a socket with
+    /// unread bytes resets it, so that is no sign of a cut.
+    may_end_in_reset: bool,
 }
 
 impl Stream {
@@ -166,6 +151,13 @@ impl Stream {
         cx: &mut Context<'_>,
     ) -> Poll<Result<response::Parts, Failure>> {
         let (head, body) = ready!(self.head.as_mut().poll(cx))?.into_parts();
+        if !http1::is_plain(&head.headers) {
+            let cause = "the response has a transfer coding other than chunked";
+            return Poll::Ready(Err(Failure::new(FailureKind::Protocol, cause)));
+        }
+        self.may_end_in_reset &= head.status.as_u16() >= 400
+            && body.size_hint().exact().is_none()
+            && !head.headers.contains_key(header::TRANSFER_ENCODING);
         self.body = Some(body);
         Poll::Ready(Ok(head))
     }
@@ -175,9 +167,12 @@ impl Stream {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
-        Pin::new(body)
-            .poll_frame(cx)
-            .map(|frame| frame.transpose().map_err(|error| failure(&error)))
+        Poll::Ready(match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose() {
+            Err(_) if self.may_end_in_reset => Ok(None),
+            // Its length shows that it is whole, though its stream has no end.
+            Err(error) if body.size_hint().exact() == Some(0) && is_orderly(&error) => Ok(None),
+            frame => frame.map_err(|error| failure(&error)),
+        })
     }
 }
 
@@ -186,6 +181,11 @@ fn send_failure(mut error: TrySendError<Request<Upload>>) -> Failure {
         Some(_) => Failure::new(FailureKind::Unsent, describe(&error.into_error())),
         None => failure(&error.into_error()),
     }
+}
+
+fn is_orderly(error: &hyper::Error) -> bool {
+    let h2 = error.source().and_then(|source| source.downcast_ref::<h2::Error>());
+    h2.and_then(h2::Error::reason) == Some(h2::Reason::NO_ERROR)
 }
 
 fn failure(error: &hyper::Error) -> Failure {
@@ -209,11 +209,13 @@ fn failure(error: &hyper::Error) -> Failure {
 }
 
 fn describe(error: &hyper::Error) -> String {
+    let is_cut = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
+    if error.is_incomplete_message()
+        || error.source().and_then(|cause| cause.downcast_ref()).is_some_and(is_cut)
+    {
+        return "the connection closed before the response was whole".into();
+    }
     match std::iter::successors(error.source(), |&cause| cause.source()).last() {
-        // rustls's words for this carry a link to its manual.
-        Some(cause) if cause.to_string().contains("close_notify") => {
-            "the connection closed before the response was whole".into()
-        }
         Some(cause) => format!("{error}: {cause}"),
         None => error.to_string(),
     }
