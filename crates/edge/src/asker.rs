@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::config::Config;
 use crate::lock::Lock;
@@ -24,6 +25,7 @@ pub(crate) struct Asker {
     pub(crate) trusted: bool,
     /// The peer's address, or that of the client behind trusted proxies.
     pub(crate) client: IpAddr,
+    pub(crate) interim: Interim,
     number: u64,
     stated_id: Option<HeaderValue>,
     answered: Mutex<Option<Answered>>,
@@ -43,7 +45,8 @@ impl Asker {
         let behind = trusted.then(|| behind_proxies(headers, &config)).flatten();
         let client = behind.unwrap_or(peer.from.address);
         let stated_id = headers.get(REQUEST_ID).filter(|id| id.to_str().is_ok()).cloned();
-        Self { peer, config, early, trusted, client, number, stated_id, answered: Mutex::default() }
+        let (interim, answered) = Default::default();
+        Self { peer, config, early, trusted, client, interim, number, stated_id, answered }
     }
 
     /// The client's own ID for the request, or else a new one.
@@ -60,6 +63,42 @@ impl Asker {
 
     pub(crate) fn answered(&self) -> Option<Answered> {
         self.answered.locked().clone()
+    }
+}
+
+/// The most that one request's 1xx responses may take, counted as HTTP/2 counts fields. They are
+/// only hints, and flow control doesn't hold them back.
+const INTERIM_BYTES: usize = 16 << 10;
+
+/// The 1xx responses that wait to be sent to a client.
+#[derive(Default)]
+pub(crate) struct Interim(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    heads: Vec<Response<()>>,
+    spent: usize,
+    reader: Option<Waker>,
+}
+
+impl Interim {
+    pub(crate) fn push(&self, status: StatusCode, headers: HeaderMap) {
+        let sizes = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
+        let mut waiting = self.0.locked();
+        waiting.spent = waiting.spent.saturating_add(sizes.sum::<usize>() + 42);
+        if waiting.spent <= INTERIM_BYTES {
+            let mut head = Response::new(());
+            (*head.status_mut(), *head.headers_mut()) = (status, headers);
+            waiting.heads.push(head);
+            waiting.reader.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Those that have come. The next one wakes this task.
+    pub(crate) fn take(&self, cx: &Context<'_>) -> Vec<Response<()>> {
+        let mut waiting = self.0.locked();
+        waiting.reader = Some(cx.waker().clone());
+        std::mem::take(&mut waiting.heads)
     }
 }
 

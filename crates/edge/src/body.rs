@@ -1,5 +1,7 @@
 //! Bodies made in memory, and a limit on a body's silence.
 
+pub(crate) mod http2;
+
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;

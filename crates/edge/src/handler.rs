@@ -1,9 +1,10 @@
 //! Answers a request, whichever protocol brought it.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::header::{ALT_SVC, CONNECTION, DATE, HOST};
+use http::header::{ALT_SVC, CONNECTION, DATE, HOST, TRANSFER_ENCODING};
 use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 
@@ -23,16 +24,28 @@ use crate::visit::{Outgoing, Visit};
 use crate::{plain, ranges};
 
 /// `early` says that the request came in 0-RTT, and that the handshake is still incomplete.
-pub(crate) async fn handle(
+/// `inform` sends a 1xx ahead of the response.
+/// The request is in flight from this call on, even before the future is polled.
+pub(crate) fn handle(
     peer: Arc<Peer>,
     generation: Arc<Generation>,
     request: Request<Body>,
     early: bool,
+    inform: impl FnMut(Response<()>),
+) -> impl Future<Output = Response<Outgoing>> {
+    let (head, body) = request.into_parts();
+    answer(Visit::new(peer, generation, &head, early), head, body, inform)
+}
+
+async fn answer(
+    mut visit: Visit,
+    mut head: request::Parts,
+    body: Body,
+    inform: impl FnMut(Response<()>),
 ) -> Response<Outgoing> {
-    let (mut head, body) = request.into_parts();
-    let mut visit = Visit::new(peer, generation.clone(), &head, early);
+    let generation = visit.generation.clone();
     let mut later = Later::default();
-    let answer = route(&generation.site, &mut visit, &mut head, body, &mut later).await;
+    let answer = route(&generation.site, &mut visit, &mut head, body, &mut later, inform).await;
     let mut response = answer.unwrap_or_else(|refusal| {
         visit.error = Some(refusal.describe());
         refusal.response()
@@ -52,8 +65,8 @@ pub(crate) async fn handle(
     }
     let headers = response.headers_mut();
     match peer.protocol {
-        // Hyper dates the other two.
-        Protocol::Http3 if !headers.contains_key(DATE) => {
+        // Hyper dates HTTP/1.1.
+        Protocol::Http2 | Protocol::Http3 if !headers.contains_key(DATE) => {
             ranges::insert(headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
         }
         Protocol::Http1 if peer.state.phase() >= Phase::Draining && !status.is_informational() => {
@@ -77,11 +90,17 @@ async fn route<'a>(
     head: &mut request::Parts,
     body: Body,
     later: &mut Later<'a>,
+    mut inform: impl FnMut(Response<()>),
 ) -> Result<Response<Body>, Refusal> {
     let (asker, limits) = (visit.asker.clone(), &site.config.limits);
     let peer = &asker.peer;
     if head.method == Method::CONNECT {
         return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
+    }
+    // Any other coding would reach the origin with its name removed (RFC 9112 §6.1).
+    let mut codings = head.headers.get_all(TRANSFER_ENCODING).into_iter().enumerate();
+    if codings.any(|(n, coding)| n > 0 || !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "only chunked is understood"));
     }
     let authority = authority(head)?;
     let uri = head.uri.clone();
@@ -114,15 +133,22 @@ async fn route<'a>(
     };
     let mut forward = Forward::new(&asker, upstream, head, authority, path.raw_after(route.skip));
     later.rules.edit_request(forward.headers_mut(), &asker);
-    // Boxed, so that a request for a file doesn't pay for the size of these futures.
-    match sharing {
-        None => Box::pin(forward.send(body)).await,
-        Some(sharing) => {
-            let (result, response) = Box::pin(site.cache.serve(forward, head, body, sharing)).await;
-            visit.cache = Some(result);
-            response
+    // Boxed, so that a request for a file doesn't pay for the size of this future.
+    let mut response = Box::pin(async {
+        let Some(sharing) = sharing else { return forward.send(body).await };
+        let (result, response) = Box::pin(site.cache.serve(forward, head, body, sharing)).await;
+        visit.cache = Some(result);
+        response
+    });
+    poll_fn(|cx| {
+        let polled = response.as_mut().poll(cx);
+        for mut interim in asker.interim.take(cx) {
+            later.rules.edit_response(&mut interim, &asker);
+            inform(interim);
         }
-    }
+        polled
+    })
+    .await
 }
 
 /// The one name that routing, the cache and the origin all go by.

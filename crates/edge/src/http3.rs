@@ -2,14 +2,13 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use fulmar_h3::{self as h3, Code};
 use fulmar_net::{Accepted, Handshake, Receiver, Sender};
 use fulmar_transport::{self as transport, Stats};
-use http::header::EXPECT;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
@@ -18,6 +17,7 @@ use crate::body::Body;
 use crate::config::Limits;
 use crate::generation::Live;
 use crate::handler;
+use crate::lock::Lock;
 use crate::metrics::Limit;
 use crate::peer::Peer;
 use crate::state::SETTLE;
@@ -131,7 +131,7 @@ async fn exchange(
     live: Arc<Live>,
     peer: Arc<Peer>,
     request: Request<Receiver>,
-    mut sender: Sender,
+    sender: Sender,
     mut handshake: Option<Handshake>,
 ) {
     // RFC 8470 §4: early data may be a replay, which only a finished handshake rules out.
@@ -141,22 +141,19 @@ async fn exchange(
         return;
     }
     let early = handshake.take().is_some();
-    let expects = request.headers().get(EXPECT);
-    if expects.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
-        let mut go_on = Response::new(());
-        *go_on.status_mut() = StatusCode::CONTINUE;
-        // If this fails, so will the response.
-        let _ = sender.send_response(&go_on);
-    }
     let request = request.map(|body| match body.is_end_stream() {
         true => Body::default(),
         false => body.map_err(Into::into).boxed_unsync(),
     });
+    let sender = Mutex::new(sender);
+    // If this fails, so will the response.
+    let inform = |head| drop(sender.locked().send_response(&head));
     let response = tokio::select! {
         biased;
-        response = handler::handle(peer, live.current(), request, early) => response,
-        _ = poll_fn(|cx| sender.poll_stopped(cx)) => return,
+        response = handler::handle(peer, live.current(), request, early, inform) => response,
+        _ = poll_fn(|cx| sender.locked().poll_stopped(cx)) => return,
     };
+    let mut sender = sender.into_inner().unwrap_or_else(PoisonError::into_inner);
     let (head, body) = response.into_parts();
     if sender.send_response(&Response::from_parts(head, ())).is_ok() {
         // The client learns of a failure from the stream's reset, and the log from the body.

@@ -1,32 +1,40 @@
 //! HTTP/2 and HTTP/1.1 on one connection, from its first request to its close.
 
+mod half_close;
+mod http2;
+mod targets;
+
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::header::HOST;
+use http::{HeaderValue, Request, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
+use self::half_close::HalfClosable;
+use self::targets::Escaping;
 use crate::config::Limits;
 use crate::gate::Place;
 use crate::generation::Live;
 use crate::handler;
 use crate::metrics::Protocol;
 use crate::peer::{Peer, Source};
+use crate::proxy::MAX_FIELDS;
 use crate::state::Phase;
 use crate::turns::Watched;
-use crate::visit::Outgoing;
 
 /// HTTP/1.1 can't announce a close, so in a drain a quiet connection gets this long to make a
 /// request that may be on its way. The response then says `Connection: close`. With a successor
@@ -50,83 +58,98 @@ pub(crate) async fn serve(
     let (peer, limits) =
         (Peer::new(live.state.clone(), place, from, protocol), &live.config().limits);
     let Some(turns) = peer.turns.clone() else {
-        if let Some((mut stream, end)) = serve_http1(live, stream, &peer, limits).await {
+        let name = name_of(stream.get_ref().0, stream.get_ref().1.server_name());
+        if let Some((mut stream, end)) = serve_http1(live, stream, name, &peer, limits).await {
             close(stream.get_mut().0, end, &peer, limits).await;
         }
         return;
     };
-    let window = limits.upload_window.0 as u32;
-    let connection = http2::Builder::new(TokioExecutor::new())
-        .max_concurrent_streams(limits.streams)
-        .max_header_list_size(limits.header_size.0 as u32)
-        .max_pending_accept_reset_streams(limits.resets_per_second as usize)
-        .initial_stream_window_size(window)
-        .initial_connection_window_size(2 * window)
-        .serve_connection(
-            TokioIo::new(Watched(&mut stream, turns)),
-            service_fn(|r| answer(live, &peer, r)),
-        );
-    let draining = peer.state.reached(Phase::Draining);
-    let end =
-        run(Box::pin(connection).as_mut(), |c| c.graceful_shutdown(), draining, &peer, limits)
-            .await;
-    close(stream.get_mut().0, end, &peer, limits).await;
+    let opening =
+        Box::pin(http2::Connection::open(Watched(&mut stream, turns), live, &peer, limits));
+    let Some(mut connection) = (tokio::select! {
+        opened = timeout(limits.idle_timeout.0, opening) => opened.ok().flatten(),
+        () = peer.state.hurried(GOODBYE) => None,
+    }) else {
+        return;
+    };
+    let (draining, shut_down) = (peer.state.reached(Phase::Draining), http2::Connection::shut_down);
+    let end = run(&mut *connection, shut_down, draining, &peer, limits).await;
+    drop(connection);
+    close(stream.get_mut().0, end.err().unwrap_or(End::Orderly), &peer, limits).await;
 }
 
 pub(crate) async fn serve_plain(live: &Arc<Live>, stream: TcpStream, place: Place, from: Source) {
     let (peer, limits) =
         (Peer::new(live.state.clone(), place, from, Protocol::Http1), &live.config().limits);
-    if let Some((mut stream, end)) = serve_http1(live, stream, &peer, limits).await {
+    let name = name_of(&stream, None);
+    if let Some((mut stream, end)) = serve_http1(live, stream, name, &peer, limits).await {
         close(&mut stream, end, &peer, limits).await;
     }
+}
+
+/// The host of an HTTP/1.0 request that names none, as a balancer's health check may not.
+fn name_of(stream: &TcpStream, server_name: Option<&str>) -> Option<HeaderValue> {
+    let address = || Some(stream.local_addr().ok()?.to_string());
+    server_name.map(str::to_owned).or_else(address)?.try_into().ok()
 }
 
 /// Gives the stream back, unless a tunnel has taken it.
 async fn serve_http1<S>(
     live: &Arc<Live>,
     stream: S,
+    name: Option<HeaderValue>,
     peer: &Arc<Peer>,
     limits: &Limits,
 ) -> Option<(S, End)>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
+    let (stream, cursor) = Escaping::new(HalfClosable::new(stream, peer.clone()));
+    let chunkless = AtomicBool::new(false);
+    let answer = |mut request: Request<Incoming>| {
+        cursor.follow(&request);
+        peer.activity().uploaded = !request.body().is_end_stream();
+        chunkless.store(request.version() == Version::HTTP_10, Relaxed);
+        if let Some(name) = name.as_ref().filter(|_| request.version() == Version::HTTP_10) {
+            request.headers_mut().entry(HOST).or_insert_with(|| name.clone());
+        }
+        let request = request.map(|body| body.map_err(Into::into).boxed_unsync());
+        // Hyper sends 100 by itself, and can send no other 1xx.
+        let response = handler::handle(peer.clone(), live.current(), request, false, drop);
+        async { Ok::<_, Infallible>(response.await) }
+    };
     let header_size = limits.header_size.0 as usize;
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.idle_timeout.0)
+        .max_headers(MAX_FIELDS)
         .max_header_size(header_size)
         .max_buf_size(header_size.max(400 << 10))
-        .serve_connection(TokioIo::new(stream), service_fn(|r| answer(live, peer, r)));
+        .preserve_header_case(true)
+        .serve_connection(TokioIo::new(stream), service_fn(answer));
     let (mut connection, draining) =
         (Box::new(connection.with_upgrades()), peer.state.hurried(HTTP1_GRACE));
-    let end =
-        run(Pin::new(&mut *connection), |c| c.graceful_shutdown(), draining, peer, limits).await;
-    Some((connection.into_parts()?.io.into_inner(), end))
-}
-
-fn answer(
-    live: &Live,
-    peer: &Arc<Peer>,
-    request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Outgoing>, Infallible>> + use<> {
-    peer.activity().uploaded = !request.body().is_end_stream();
-    let request = request.map(|body| body.map_err(Into::into).boxed_unsync());
-    let response = handler::handle(peer.clone(), live.current(), request, false);
-    async { Ok(response.await) }
+    let ran = run(&mut *connection, |c| Pin::new(c).graceful_shutdown(), draining, peer, limits);
+    let end = match ran.await {
+        // Without chunks, only a reset tells a body that was cut from one that has ended.
+        Ok(Err(error)) if error.is_user() && chunkless.load(Relaxed) => End::Reset,
+        Ok(_) => End::Orderly,
+        Err(end) => end,
+    };
+    Some((connection.into_parts()?.io.into_inner().into_inner().into_inner(), end))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
     Orderly,
-    Expelled,
+    Reset,
 }
 
 /// Waits for a client that may still be sending to close first: the rest of an upload that was
 /// answered early, or window updates for a large response. They would meet a closed socket, and the
 /// reset would discard the response (RFC 9112 §9.6).
 async fn close(stream: &mut TcpStream, end: End, peer: &Peer, limits: &Limits) {
-    if end == End::Expelled {
+    if end == End::Reset {
         // A reset frees the kernel's buffers too.
         let _ = SockRef::from(&*stream).set_linger(Some(Duration::ZERO));
         return;
@@ -141,29 +164,29 @@ async fn close(stream: &mut TcpStream, end: End, peer: &Peer, limits: &Limits) {
     }
 }
 
-/// Drives a connection until it ends, or has to.
-async fn run<C: Future>(
-    mut connection: Pin<&mut C>,
-    shut_down: impl FnOnce(Pin<&mut C>),
+/// Drives a connection until it ends, or says how it is to be ended.
+async fn run<C: Future + Unpin>(
+    connection: &mut C,
+    shut_down: impl FnOnce(&mut C),
     draining: impl Future<Output = ()>,
     peer: &Peer,
     limits: &Limits,
-) -> End {
+) -> Result<C::Output, End> {
     let life = async {
         tokio::select! {
-            _ = &mut connection => return,
+            output = &mut *connection => return Ok(output),
             () = peer.idle_for(limits.idle_timeout.0) => {}
             () = draining => {}
         }
-        shut_down(connection.as_mut());
+        shut_down(connection);
         tokio::select! {
-            _ = connection => {}
-            () = finished(peer, limits.idle_timeout.0) => {}
+            output = connection => Ok(output),
+            () = finished(peer, limits.idle_timeout.0) => Err(End::Orderly),
         }
     };
     tokio::select! {
-        () = life => End::Orderly,
-        () = peer.expelled() => End::Expelled,
+        end = life => end,
+        () = peer.expelled() => Err(End::Reset),
     }
 }
 

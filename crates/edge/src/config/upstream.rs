@@ -27,6 +27,7 @@ pub struct Upstream {
     /// A path that a healthy origin answers with 2xx or 3xx.
     pub health_path: Option<String>,
     /// How often that is asked for, and how long an origin that refused a connection is avoided.
+    /// Without `health_path`, how often one that has stopped answering is probed.
     pub health_interval: Time,
 }
 

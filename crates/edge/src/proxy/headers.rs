@@ -1,8 +1,10 @@
 //! What changes in a message's fields as it crosses the edge.
 
+use std::time::Duration;
+
 use http::header::{self, CONTENT_LENGTH, COOKIE, FORWARDED, TE, TRAILER, VIA};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use crate::asker::Asker;
 use crate::ranges::insert;
@@ -12,7 +14,7 @@ const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+pub(super) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
     lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
@@ -23,12 +25,54 @@ pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
     names.any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }
 
-pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+/// Leaves fields that every protocol can carry on the next hop.
+fn next_hop(headers: &mut HeaderMap) {
+    // Some senders leave spaces around a value, for which others reset the stream (RFC 9113 §8.2.1).
+    for value in headers.values_mut() {
+        let trimmed = value.as_bytes().trim_ascii();
+        if trimmed.len() < value.len()
+            && let Ok(trimmed) = HeaderValue::from_bytes(trimmed)
+        {
+            *value = trimmed;
+        }
+    }
     // HTTP/1.1 carries trailers only in chunks, and chunks override a length (RFC 9112 §6.3).
     if headers.contains_key(TRAILER) || headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
     fulmar_cache::strip_hop_by_hop(headers);
+}
+
+/// Removes from trailers what frames or routes a message (RFC 9110 §6.5.1).
+pub(super) fn mend_trailers(trailers: &mut HeaderMap) {
+    next_hop(trailers);
+    trailers.remove(CONTENT_LENGTH);
+    trailers.remove(header::HOST);
+}
+
+/// How long an origin says that it keeps an idle connection (RFC 2068 §19.7.1.1).
+pub(super) fn keep_alive(headers: &HeaderMap) -> Option<Duration> {
+    tokens(headers, HeaderName::from_static("keep-alive")).find_map(|member| {
+        let (name, value) = str::from_utf8(member).ok()?.split_once('=')?;
+        let seconds = value.trim_matches([' ', '"']).parse().ok()?;
+        name.trim().eq_ignore_ascii_case("timeout").then_some(Duration::from_secs(seconds))
+    })
+}
+
+/// Turns an origin's fields into those that the client gets.
+pub(super) fn to_client(headers: &mut HeaderMap, status: StatusCode) {
+    // HTTP/2 and HTTP/3 clients refuse a length that is repeated, or on a response that can have
+    // none (RFC 9110 §8.6).
+    let length = {
+        let mut lengths = tokens(headers, CONTENT_LENGTH);
+        let first = lengths.next().filter(|first| lengths.all(|other| other == *first));
+        first.and_then(|first| str::from_utf8(first).ok()?.parse::<u64>().ok())
+    };
+    match length.filter(|_| !status.is_informational() && status != StatusCode::NO_CONTENT) {
+        Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+        None => headers.remove(CONTENT_LENGTH),
+    };
+    next_hop(headers);
 }
 
 /// Removes what a client says of its own address, in the spellings that origins believe. CGI and
@@ -60,7 +104,7 @@ fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option
 pub(super) fn to_origin(headers: &mut HeaderMap, client: &Asker, authority: &Authority) {
     let wants_trailers = has_token(headers, TE, "trailers");
     let was_early = headers.contains_key(EARLY_DATA);
-    strip_hop_by_hop(headers);
+    next_hop(headers);
     headers.remove(header::HOST);
     // The edge has answered it.
     headers.remove(header::EXPECT);

@@ -1,31 +1,39 @@
 //! Passes a request to an origin, and its response back, streaming both.
 
 mod cache;
+mod channel;
+mod dial;
 mod download;
 mod headers;
+mod health;
 mod origin;
+mod replay;
+mod tunnel;
 mod upload;
 mod upstream;
-mod websocket;
+mod wire;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRANSFER_ENCODING};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, request};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Response, StatusCode, request};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 pub(crate) use self::cache::Cache;
+pub(crate) use self::channel::MAX_FIELDS;
+use self::channel::{Channel, Delivery};
 use self::download::Download;
-use self::origin::{Channel, Origin};
-use self::upload::{Content, Monitor, Upload};
+use self::origin::Origin;
+use self::replay::Content;
+use self::upload::{Monitor, Upload};
 pub(crate) use self::upstream::{Upstream, watch_health};
 use crate::asker::{Asker, REQUEST_ID};
-use crate::body::{self, Body, declared_length};
+use crate::body::{Body, declared_length};
 use crate::config::Protocol;
 use crate::error::Refusal;
 use crate::metrics::Limit;
@@ -43,6 +51,10 @@ const TIMED_OUT: Refusal = Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the origin
 /// server go on to crash them all.
 const MAX_SENDS: usize = 2;
 
+/// How often one request may be turned away unprocessed. It is first on a new connection after the
+/// first time, so more than a few mean that the origins want none.
+const MAX_REFUSALS: usize = 4;
+
 /// A request that is ready for an origin, but for its body.
 #[derive(Clone)]
 pub(crate) struct Forward {
@@ -56,15 +68,10 @@ pub(crate) struct Forward {
     headers: HeaderMap,
     declared: Option<u64>,
     tunnel: Option<OnUpgrade>,
-}
-
-/// Why one try gave no response.
-enum Failure {
-    /// Nothing was written, and here is the body back.
-    Unsent(Body),
-    Sent(Refusal),
-    /// The origin is not at fault, and another would do no better.
-    Refused(Refusal),
+    /// The client waits for a 100 before it sends the body.
+    expects: bool,
+    /// They hold the case in which an HTTP/1.1 client wrote its fields' names.
+    extensions: Extensions,
 }
 
 /// Tells the log of an origin and its time, however the try ends.
@@ -84,11 +91,11 @@ impl Forward {
         authority: Authority,
         path: &str,
     ) -> Self {
-        let tunnel = websocket::requested(head);
+        let tunnel = tunnel::requested(head);
         let mut headers = head.headers.clone();
         headers::to_origin(&mut headers, asker, &authority);
         if tunnel.is_some() {
-            websocket::mark(&mut headers);
+            tunnel::mark(&mut headers, tunnel::protocols(&head.headers));
         }
         Self {
             peer: asker.peer.clone(),
@@ -103,6 +110,8 @@ impl Forward {
             declared: declared_length(&head.headers),
             headers,
             tunnel,
+            expects: headers::has_token(&head.headers, EXPECT, "100-continue"),
+            extensions: head.extensions.clone(),
         }
     }
 
@@ -111,25 +120,22 @@ impl Forward {
         &mut self.headers
     }
 
-    /// Tries again only where that is safe: when nothing was written, or when the request is
-    /// idempotent and its body is still at hand (RFC 9110 §9.2.2).
+    /// Tries again only where that is safe, and the body is still at hand: when the origin is known
+    /// not to have acted on the request, or when the request is idempotent (RFC 9110 §9.2.2).
     pub(crate) async fn send(mut self, body: Body) -> Result<Response<Body>, Refusal> {
         let monitor = Monitor::new();
-        let (whole, mut stream) = match self.prepare(body, &monitor).await? {
-            Content::Whole(bytes) => (Some(bytes), None),
-            Content::Stream(body) => (None, Some(body)),
-        };
-        let upstream = self.upstream.clone();
-        let (mut tried, mut sends, mut failure) = (Vec::new(), 0, UNREACHABLE);
-        // After a pooled connection has failed, its neighbours are suspect too.
-        let mut pooled = self.tunnel.is_none();
+        let content = self.prepare(body, &monitor).await?;
+        let (upstream, worker) = (self.upstream.clone(), self.peer.from.worker);
+        let (mut tried, mut sends, mut refusals, mut failure) = (Vec::new(), 0, 0, UNREACHABLE);
         let began = Instant::now();
         while let Some(origin) = upstream.pick(&tried) {
-            let _timed = Timed(self.asker.clone(), &origin.label, began);
-            if sends + tried.len() > 0 {
+            let (_timed, asked) = (Timed(self.asker.clone(), &origin.label, began), Instant::now());
+            if sends + refusals + tried.len() > 0 {
                 self.peer.state.metrics.retries.inc();
             }
-            let reused = pooled.then(|| origin.reuse(self.peer.from.worker)).flatten();
+            // After a pooled connection has failed, its neighbours are suspect too.
+            let pooled = self.tunnel.is_none() && sends + refusals == 0;
+            let reused = pooled.then(|| origin.reuse(worker)).flatten();
             let fresh = reused.is_none();
             let channel = match reused {
                 Some(channel) => channel,
@@ -142,28 +148,39 @@ impl Forward {
                     }
                 },
             };
-            let body =
-                stream.take().unwrap_or_else(|| body::full(whole.clone().unwrap_or_default()));
-            let limit = upstream.settings.response_timeout.0;
+            // Only HTTP/2 can turn away a request whose body has begun to leave.
+            let body = content.body(matches!(channel, Channel::Http2(_)).then_some(&self.asker));
+            let invalid = |error| Refusal::bad_request("the target is invalid").because(&error);
+            let request = self.request(origin, &channel, body).map_err(invalid)?;
             let result = tokio::select! {
                 biased;
-                result = self.exchange(origin, channel, body) => result,
-                () = monitor.origin_silent_for(limit) => return Err(TIMED_OUT),
-            };
-            match result {
-                Ok(response) => return Ok(response),
-                Err(Failure::Refused(refusal)) => return Err(refusal),
-                Err(Failure::Unsent(body)) => stream = Some(body),
-                Err(Failure::Sent(refusal)) => {
-                    sends += 1;
-                    failure = monitor.progress().fault.take().unwrap_or(refusal);
-                    if whole.is_none() || !self.method.is_idempotent() || sends == MAX_SENDS {
-                        break;
-                    }
+                result = channel.send(request, self.informer()) => result,
+                () = monitor.origin_silent_for(upstream.settings.response_timeout.0) => {
+                    // One that a firewall has forgotten would swallow every request after this.
+                    origin.retire_connections(worker);
+                    self.blame_silence(origin, asked);
+                    return Err(TIMED_OUT);
                 }
+            };
+            let lost = match result {
+                Ok((response, delivery)) => {
+                    return self.pass_on(origin, response, delivery, monitor);
+                }
+                Err(lost) => lost,
+            };
+            let fault = monitor.progress().fault.take();
+            failure = fault.unwrap_or_else(|| BROKEN.because(&*lost.cause));
+            let allowed = if lost.unprocessed {
+                refusals += 1;
+                refusals < MAX_REFUSALS
+            } else {
+                sends += 1;
+                tried.extend(fresh.then_some(origin));
+                sends < MAX_SENDS && self.method.is_idempotent()
+            };
+            if !allowed || !content.rewind() {
+                break;
             }
-            tried.extend(fresh.then_some(origin));
-            pooled = false;
         }
         if failure.status == TOO_LARGE.status {
             self.peer.state.metrics.limited(Limit::BodySize);
@@ -171,33 +188,66 @@ impl Forward {
         Err(failure)
     }
 
+    /// Takes up the body, and leaves at most one Content-Length, which is right.
     async fn prepare(&mut self, body: Body, monitor: &Monitor) -> Result<Content, Refusal> {
-        if body.is_end_stream() && self.declared.unwrap_or(0) == 0 {
-            return Ok(Content::Whole(Bytes::new()));
-        }
-        let limits = &self.asker.config.limits;
-        let bodiless = self.method == Method::GET || self.method == Method::HEAD;
-        let memory = &self.peer.memory;
-        Upload::new(body, self.declared, limits, monitor.clone(), memory).settle(bodiless).await
+        let bodiless = !matches!(self.method, Method::POST | Method::PUT | Method::PATCH);
+        let content = if body.is_end_stream() && self.declared.unwrap_or(0) == 0 {
+            Content::Whole(Bytes::new())
+        } else {
+            if self.expects {
+                self.asker.interim.push(StatusCode::CONTINUE, HeaderMap::new());
+            }
+            Upload::new(body, self.declared, &self.asker, monitor.clone()).settle(bodiless).await?
+        };
+        let stated = self.headers.remove(CONTENT_LENGTH).is_some();
+        let length = match &content {
+            // Many origins answer 411 to an empty POST that states no length.
+            Content::Whole(bytes) if stated || !bodiless || !bytes.is_empty() => {
+                Some(bytes.len() as u64)
+            }
+            _ => self.declared.filter(|_| stated),
+        };
+        self.headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        Ok(content)
     }
 
     async fn connect(&self, origin: &Origin) -> Result<Channel, Refusal> {
-        let settings = &self.upstream.settings;
+        let (settings, began) = (&self.upstream.settings, Instant::now());
         let protocol = if self.tunnel.is_some() { Protocol::Http1 } else { settings.protocol };
         let error = match origin.connect(protocol, settings.connect_timeout.0).await {
             Ok(channel) => {
-                origin.health().avoided_until = None;
+                origin.health().connected();
                 origin.share(self.peer.from.worker, &channel);
                 return Ok(channel);
             }
             Err(error) => error,
         };
-        let until = Instant::now() + settings.health_interval.0;
-        if origin.health().avoided_until.replace(until).is_none() {
+        if origin.health().refused(Instant::now() + settings.health_interval.0) {
             (self.peer.state.report)(&format!("can't connect to origin {origin}: {error}"));
         }
         let slow = error.is::<tokio::time::error::Elapsed>();
+        if slow {
+            self.blame_silence(origin, began);
+        }
         Err(if slow { TIMED_OUT } else { UNREACHABLE }.because(&*error))
+    }
+
+    fn blame_silence(&self, origin: &Origin, since: Instant) {
+        if self.upstream.take_out(origin, since) {
+            (self.peer.state.report)(&format!("origin {origin} is down: it has stopped answering"));
+        }
+    }
+
+    /// Passes on an origin's 1xx responses. A 100 is the edge's own to send.
+    fn informer(&self) -> impl Fn(StatusCode, &HeaderMap) + Send + Sync + use<> {
+        let asker = Arc::downgrade(&self.asker);
+        move |status, fields| {
+            if let Some(asker) = asker.upgrade().filter(|_| status.as_u16() > 101) {
+                let mut fields = fields.clone();
+                headers::to_client(&mut fields, status);
+                asker.interim.push(status, fields);
+            }
+        }
     }
 
     fn request(
@@ -223,47 +273,36 @@ impl Forward {
                 }
                 uri
             }
-            Channel::Http2(..) => uri.scheme(origin.scheme.clone()).authority(host.clone()),
+            Channel::Http2(_) => uri.scheme(origin.scheme.clone()).authority(host.clone()),
         };
         let mut request = Request::builder().method(&self.method).uri(uri.build()?).body(body)?;
-        *request.headers_mut() = headers;
+        (*request.headers_mut(), *request.extensions_mut()) = (headers, self.extensions.clone());
         Ok(request)
     }
 
-    async fn exchange(
-        &mut self,
+    fn pass_on(
+        mut self,
         origin: &Arc<Origin>,
-        channel: Channel,
-        body: Body,
-    ) -> Result<Response<Body>, Failure> {
-        let invalid =
-            |error| Failure::Refused(Refusal::bad_request("the target is invalid").because(&error));
-        let request = self.request(origin, &channel, body).map_err(invalid)?;
-        let window = channel.read_ahead();
-        let (result, load) = match channel {
-            Channel::Http1(mut sender) => {
-                let result = sender.try_send_request(request).await;
-                origin.recycle(self.peer.from.worker, sender);
-                (result, None)
-            }
-            Channel::Http2(mut sender, load) => {
-                (sender.try_send_request(request).await, Some(load))
-            }
-        };
-        let mut response = result.map_err(|mut error| match error.take_message() {
-            Some(request) => Failure::Unsent(request.into_body()),
-            None => Failure::Sent(BROKEN.because(error.error())),
-        })?;
-
-        let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let agreed = switched && websocket::is_upgrade(response.headers());
-        headers::strip_hop_by_hop(response.headers_mut());
-        if let Some(client) = self.tunnel.take_if(|_| agreed) {
+        mut response: Response<Body>,
+        mut delivery: Delivery,
+        monitor: Monitor,
+    ) -> Result<Response<Body>, Refusal> {
+        if origin.health().answered(Instant::now()) {
+            (self.peer.state.report)(&format!("origin {origin} is up"));
+        }
+        if let Some(connection) = delivery.reusable.take() {
+            let keep_alive = headers::keep_alive(response.headers());
+            origin.recycle(self.peer.from.worker, connection, keep_alive);
+        }
+        let status = response.status();
+        let switched = status == StatusCode::SWITCHING_PROTOCOLS;
+        let agreed = switched.then(|| tunnel::protocols(response.headers()));
+        headers::to_client(response.headers_mut(), status);
+        if let Some(protocols) = agreed {
+            let client = self.tunnel.take().filter(|_| !protocols.is_empty()).ok_or(BROKEN)?;
             let origin = hyper::upgrade::on(&mut response);
-            tokio::spawn(websocket::tunnel(self.peer.clone(), client, origin));
-            websocket::mark(response.headers_mut());
-        } else if switched {
-            return Err(Failure::Sent(BROKEN));
+            tokio::spawn(tunnel::run(self.peer.clone(), client, origin));
+            tunnel::mark(response.headers_mut(), protocols);
         }
         *response.version_mut() = http::Version::default();
         let (memory, patience) = (&self.peer.memory, self.upstream.settings.response_timeout.0);
@@ -272,8 +311,10 @@ impl Forward {
         let limit = self.asker.config.limits.buffer_memory.0;
         if self.method.is_safe() && !response.body().is_end_stream() && memory.is_over(limit) {
             self.peer.state.metrics.limited(Limit::BufferMemory);
-            return Err(Failure::Refused(NO_MEMORY));
+            return Err(NO_MEMORY);
         }
-        Ok(response.map(|body| Download::new(body, window, memory, patience, load).boxed_unsync()))
+        let accepted = status.is_success().then_some(monitor);
+        let download = |body| Download::new(body, delivery, accepted, memory, patience);
+        Ok(response.map(|body| download(body).boxed_unsync()))
     }
 }

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
-use crate::body::{Body, BoxError};
+use super::channel::{Channel, Exclusive, Shared};
+use super::dial::Dialer;
+use super::health::Health;
+use crate::body::BoxError;
 use crate::config::Protocol;
 use crate::error::Error;
 use crate::lock::Lock;
@@ -25,58 +24,24 @@ use crate::lock::Lock;
 const MAX_IDLE: usize = 256;
 const IDLE_FOR: Duration = Duration::from_secs(30);
 
-/// Requests on one HTTP/2 connection: the least that RFC 9113 §6.5.2 recommends servers allow.
-const STREAMS: usize = 100;
+/// How long before an origin says that it closes a connection the edge stops using it: time for a
+/// request to get there, and for a coarse timer.
+const CLOSE_MARGIN: Duration = Duration::from_secs(1);
 
-/// Unread response bytes on one HTTP/2 stream. The connection's window covers all of its streams,
-/// so that clients who read slowly never stall the others.
-const STREAM_WINDOW: u32 = 512 << 10;
-
-/// The most that is read from an HTTP/1.1 origin at a time, and so its largest head.
-const READ_BUFFER: usize = 128 << 10;
-
-/// A way to send one request.
-pub(super) enum Channel {
-    Http1(http1::SendRequest<Body>),
-    /// The request counts as in flight until the second field is dropped.
-    Http2(http2::SendRequest<Body>, Arc<()>),
-}
-
-impl Channel {
-    /// The most of a response that may be read before anyone asks for it.
-    pub(super) fn read_ahead(&self) -> u64 {
-        match self {
-            Self::Http1(_) => READ_BUFFER as u64,
-            Self::Http2(..) => STREAM_WINDOW.into(),
-        }
-    }
-}
-
+/// Connections, and until when each may be used.
 #[derive(Default)]
 struct Pool {
-    idle: Vec<(http1::SendRequest<Body>, Instant)>,
-    shared: Vec<(http2::SendRequest<Body>, Arc<()>, Instant)>,
+    idle: Vec<(Exclusive, Instant)>,
+    shared: Vec<(Shared, Instant)>,
 }
 
 impl Pool {
     fn sweep(&mut self) {
-        self.idle.retain(|(sender, since)| !sender.is_closed() && since.elapsed() < IDLE_FOR);
-        self.shared.retain(|(sender, load, used)| {
-            !sender.is_closed() && (Arc::strong_count(load) > 1 || used.elapsed() < IDLE_FOR)
-        });
+        let now = Instant::now();
+        self.idle.retain(|(connection, until)| connection.is_ready() && now < *until);
+        self.shared.retain(|(it, until)| it.is_open() && (it.requests() > 0 || now < *until));
     }
 }
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Health {
-    /// Checks failed in a row.
-    pub(super) failures: u32,
-    /// It refused a connection, and is avoided until then.
-    pub(super) avoided_until: Option<Instant>,
-}
-
-/// One lost check is not an outage.
-pub(super) const FAILURES_FOR_DOWN: u32 = 2;
 
 pub(crate) struct Origin {
     /// Its scheme and authority.
@@ -87,6 +52,7 @@ pub(crate) struct Origin {
     pub(super) base: String,
     pub(super) tls: Option<Arc<ClientConfig>>,
     name: ServerName<'static>,
+    dialer: Dialer,
     pools: Mutex<HashMap<usize, Pool>>,
     health: Mutex<Health>,
 }
@@ -113,6 +79,7 @@ impl Origin {
             base: uri.path().trim_end_matches('/').to_owned(),
             tls: None,
             name: name.map_err(|_| wrong("has an invalid host"))?,
+            dialer: Dialer::default(),
             pools: Mutex::default(),
             health: Mutex::default(),
         })
@@ -123,9 +90,7 @@ impl Origin {
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        let health = *self.health();
-        health.failures < FAILURES_FOR_DOWN
-            && health.avoided_until.is_none_or(|t| Instant::now() >= t)
+        self.health().is_up(Instant::now())
     }
 
     fn pools(&self) -> MutexGuard<'_, HashMap<usize, Pool>> {
@@ -137,38 +102,51 @@ impl Origin {
         self.pools().values_mut().for_each(Pool::sweep);
     }
 
+    /// Uses none of the present connections again. Requests that are on them go on.
+    pub(super) fn retire_connections(&self, worker: usize) {
+        self.pools().remove(&worker);
+    }
+
     /// An open connection of this worker's that has room.
     pub(super) fn reuse(&self, worker: usize) -> Option<Channel> {
-        let mut pools = self.pools();
+        let (mut pools, now) = (self.pools(), Instant::now());
         let pool = pools.get_mut(&worker)?;
-        let mut shared = pool.shared.iter_mut();
-        if let Some((sender, load, used)) = shared
-            .find(|(sender, load, _)| !sender.is_closed() && Arc::strong_count(load) <= STREAMS)
-        {
-            *used = Instant::now();
-            return Some(Channel::Http2(sender.clone(), load.clone()));
+        pool.shared.retain(|(connection, _)| connection.is_open());
+        if let Some((connection, until)) = pool.shared.iter_mut().find(|(it, _)| it.has_room()) {
+            *until = now + IDLE_FOR;
+            return Some(Channel::Http2(connection.clone()));
         }
         let mut idle = std::iter::from_fn(|| pool.idle.pop());
-        idle.find(|(sender, _)| sender.is_ready()).map(|(sender, _)| Channel::Http1(sender))
+        idle.find(|(it, until)| it.is_ready() && now < *until).map(|(it, _)| Channel::Http1(it))
     }
 
     /// Lets this worker's other requests use a new connection, if it can carry several.
     pub(super) fn share(&self, worker: usize, channel: &Channel) {
-        if let Channel::Http2(sender, load) = channel {
-            let entry = (sender.clone(), load.clone(), Instant::now());
+        if let Channel::Http2(connection) = channel {
+            let entry = (connection.clone(), Instant::now() + IDLE_FOR);
             self.pools().entry(worker).or_default().shared.push(entry);
         }
     }
 
-    /// Keeps a connection for the next request, once this one's exchange has ended cleanly.
-    pub(super) fn recycle(self: &Arc<Self>, worker: usize, mut sender: http1::SendRequest<Body>) {
-        let origin = self.clone();
+    /// Keeps a connection for the next request, once the exchange whose head has just come has
+    /// ended cleanly. `keep_alive` is counted from now, since the origin may have written all of
+    /// the body long before the client has read it.
+    pub(super) fn recycle(
+        self: &Arc<Self>,
+        worker: usize,
+        mut connection: Exclusive,
+        keep_alive: Option<Duration>,
+    ) {
+        let (origin, answered) = (self.clone(), Instant::now());
+        let stated = keep_alive.map(|time| time - CLOSE_MARGIN.min(time / 2));
+        let closing = stated.and_then(|time| answered.checked_add(time));
         tokio::spawn(async move {
-            if sender.ready().await.is_ok() {
+            if connection.ready().await {
+                let until = Instant::now() + IDLE_FOR;
                 let mut pools = origin.pools();
                 let idle = &mut pools.entry(worker).or_default().idle;
                 if idle.len() < MAX_IDLE {
-                    idle.push((sender, Instant::now()));
+                    idle.push((connection, closing.map_or(until, |closing| closing.min(until))));
                 }
             }
         });
@@ -182,10 +160,9 @@ impl Origin {
         let connect = async {
             let port =
                 self.authority.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-            let stream = TcpStream::connect((&*self.name.to_str(), port)).await?;
-            stream.set_nodelay(true)?;
+            let stream = self.dialer.connect(&self.name.to_str(), port).await?;
             let Some(tls) = &self.tls else {
-                return handshake(stream, protocol == Protocol::Http2).await;
+                return Channel::open(stream, protocol == Protocol::Http2).await;
             };
             let offers: &[&[u8]] = match protocol {
                 Protocol::Auto => &[b"h2", b"http/1.1"],
@@ -197,32 +174,10 @@ impl Origin {
                 connector.with_alpn(offers.iter().map(|offer| offer.to_vec()).collect());
             let stream = connector.connect(self.name.clone(), stream).await?;
             let agreed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            handshake(stream, agreed || protocol == Protocol::Http2).await
+            Channel::open(stream, agreed || protocol == Protocol::Http2).await
         };
         Box::pin(tokio::time::timeout(limit, connect)).await?
     }
-}
-
-async fn handshake<S>(stream: S, multiplexed: bool) -> Result<Channel, BoxError>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    // A connection's failure reaches whoever has a request on it.
-    let io = TokioIo::new(stream);
-    if multiplexed {
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * (STREAMS as u32 + 1))
-            .max_header_list_size(READ_BUFFER as u32)
-            .handshake(io)
-            .await?;
-        tokio::spawn(connection);
-        return Ok(Channel::Http2(sender, Arc::default()));
-    }
-    let (sender, connection) =
-        http1::Builder::new().max_buf_size(READ_BUFFER).handshake(io).await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(Channel::Http1(sender))
 }
 
 impl fmt::Display for Origin {

@@ -1,7 +1,7 @@
 //! A request's body on its way to the origin.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,11 +9,13 @@ use bytes::{Bytes, BytesMut};
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::replay::{Content, Replay};
 use super::{TOO_LARGE, headers};
+use crate::asker::Asker;
 use crate::body::{Body, BoxError, Patience};
-use crate::config::Limits;
 use crate::error::Refusal;
 use crate::lock::Lock;
 use crate::memory::{Account, Hold};
@@ -82,13 +84,8 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(
-        body: Body,
-        declared: Option<u64>,
-        limits: &Limits,
-        monitor: Monitor,
-        memory: &Arc<Account>,
-    ) -> Self {
+    pub(super) fn new(body: Body, declared: Option<u64>, asker: &Asker, monitor: Monitor) -> Self {
+        let (limits, memory) = (&asker.config.limits, &asker.peer.memory);
         let window = declared.unwrap_or(u64::MAX).min(limits.upload_window.0);
         Self {
             body,
@@ -106,8 +103,8 @@ impl Upload {
         }
     }
 
-    /// Reads a small body whole. For a GET of no stated length, finds out whether it has a body,
-    /// since its end may only be a packet behind its head.
+    /// Reads a small body whole. For a GET or its like of no stated length, finds out whether it
+    /// has a body, since its end may only be a packet behind its head.
     pub(super) async fn settle(mut self, bodiless_method: bool) -> Result<Content, Refusal> {
         let mut whole = BytesMut::new();
         let small = self.declared.is_some_and(|length| length <= READ_FIRST);
@@ -121,7 +118,7 @@ impl Upload {
         }
         self.last = Some(whole.freeze()).filter(|read| !read.is_empty());
         self.count(true);
-        Ok(Content::Stream(self.boxed_unsync()))
+        Ok(Content::Stream(Replay::new(self.boxed_unsync())))
     }
 
     fn count(&mut self, origin_behind: bool) {
@@ -131,7 +128,11 @@ impl Upload {
 
     /// The next data from the client, or `None` at the end.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Refusal>> {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        // Hyper never reports the end of a body whose response has already been sent.
+        let polled = match self.body.is_end_stream() {
+            true => Poll::Ready(None),
+            false => Pin::new(&mut self.body).poll_frame(cx),
+        };
         let silent = Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request's body stopped coming");
         let frame = ready!(self.patience.watch(cx, polled)).ok_or(silent)?.transpose();
         let broken =
@@ -147,7 +148,10 @@ impl Upload {
                 })
             }
             Some(Err(mut trailers)) => {
-                trailers.trailers_mut().into_iter().for_each(headers::strip_claims);
+                if let Some(fields) = trailers.trailers_mut() {
+                    headers::mend_trailers(fields);
+                    headers::strip_claims(fields);
+                }
                 self.trailers = Some(trailers);
                 Poll::Ready(Ok(Some(Bytes::new())))
             }
@@ -198,9 +202,49 @@ impl http_body::Body for Upload {
     }
 }
 
-/// A body, ready to be sent.
-pub(super) enum Content {
-    /// It can be sent again.
-    Whole(Bytes),
-    Stream(Body),
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.monitor.progress().origin_owes.get_or_insert_with(Instant::now);
+    }
+}
+
+/// The task that sends a body to an origin. It is stopped when this is dropped, unless it is done
+/// with the body: an HTTP/1.1 connection's task goes on to other requests.
+pub(super) struct Leash {
+    task: AbortHandle,
+    body: Weak<()>,
+}
+
+impl Leash {
+    /// Gives the body to send, and what puts the leash on the task that has it.
+    pub(super) fn tie(body: Body) -> (Body, impl FnOnce(AbortHandle) -> Option<Self>) {
+        let (body, alive) = match body.is_end_stream() {
+            true => (body, None),
+            false => {
+                let token = Arc::new(());
+                let alive = Arc::downgrade(&token);
+                let keep = move |error| (error, token.clone()).0;
+                (body.map_err(keep).boxed_unsync(), Some(alive))
+            }
+        };
+        (body, |task| alive.map(|body| Self { task, body }))
+    }
+
+    /// Lets an upload outlive its response, for as long as the origin goes on reading.
+    pub(super) fn slacken(self, monitor: Monitor, patience: Duration) {
+        if self.body.strong_count() > 0 {
+            tokio::spawn(async move {
+                monitor.origin_silent_for(patience).await;
+                drop(self);
+            });
+        }
+    }
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        if self.body.strong_count() > 0 {
+            self.task.abort();
+        }
+    }
 }

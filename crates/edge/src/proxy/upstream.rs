@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::Request;
 use http::header::{HOST, USER_AGENT};
 use http::uri::{PathAndQuery, Scheme};
+use http::{Method, Request, StatusCode};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::origin::{Channel, FAILURES_FOR_DOWN, Health, Origin};
+use super::channel::Channel;
+use super::origin::Origin;
 use crate::body::{Body, BoxError};
 use crate::config;
 use crate::error::Error;
@@ -57,11 +58,20 @@ impl Upstream {
 
     /// A reload must not send requests to an origin that is known to be down.
     pub(crate) fn inherit_health(&self, old: &Self) {
-        for origin in self.origins.iter().filter(|_| self.settings.health_path.is_some()) {
+        for origin in &self.origins {
             if let Some(same) = old.origins.iter().find(|old| old.authority == origin.authority) {
-                *origin.health() = *same.health();
+                *origin.health() = same.health().inherited(self.settings.health_path.is_some());
             }
         }
+    }
+
+    /// Takes out an origin that has answered nothing `since` a request began, unless checks decide
+    /// that or no other could serve. Says whether it did.
+    pub(super) fn take_out(&self, origin: &Origin, since: Instant) -> bool {
+        let (now, interval) = (Instant::now(), self.settings.health_interval.0);
+        self.settings.health_path.is_none()
+            && self.origins.len() > 1
+            && origin.health().fell_silent(since, now, interval)
     }
 
     /// The next healthy origin that isn't among `tried`. If all of those are down, they are tried
@@ -74,28 +84,42 @@ impl Upstream {
         nth_healthy.or_else(|| untried().nth(turn.checked_rem(untried().count())?))
     }
 
+    async fn connect(&self, origin: &Origin) -> Result<Channel, BoxError> {
+        origin.connect(self.settings.protocol, self.settings.connect_timeout.0).await
+    }
+
     async fn check(&self, origin: &Origin, path: &str) -> Result<(), BoxError> {
-        let request = Request::builder().header(USER_AGENT, "fulmar-health");
-        let answer = async {
-            let channel =
-                origin.connect(self.settings.protocol, self.settings.connect_timeout.0).await?;
-            Ok::<_, BoxError>(match channel {
-                Channel::Http1(mut sender) => {
-                    let request = request.uri(path).header(HOST, origin.authority.as_str());
-                    sender.send_request(request.body(Body::default())?).await?
-                }
-                Channel::Http2(mut sender, _) => {
-                    let request = request.uri(format!("{origin}{path}"));
-                    sender.send_request(request.body(Body::default())?).await?
-                }
-            })
-        };
-        let status = timeout(self.settings.connect_timeout.0, answer).await??.status();
+        let answer = async { ask(origin, self.connect(origin).await?, Method::GET, path).await };
+        let status = timeout(self.settings.connect_timeout.0, answer).await??;
         match status.is_success() || status.is_redirection() {
             true => Ok(()),
             false => Err(format!("{path} gave {status}").into()),
         }
     }
+
+    /// Whether an origin reacts at all. Nothing says that it serves this path, so an error or a
+    /// close will do.
+    async fn stirs(&self, origin: &Origin) -> bool {
+        let Ok(channel) = self.connect(origin).await else { return false };
+        let path = format!("{}/", origin.base);
+        let answer = ask(origin, channel, Method::HEAD, &path);
+        timeout(self.settings.response_timeout.0, answer).await.is_ok()
+    }
+}
+
+async fn ask(
+    origin: &Origin,
+    channel: Channel,
+    method: Method,
+    path: &str,
+) -> Result<StatusCode, BoxError> {
+    let request = Request::builder().method(method).header(USER_AGENT, "fulmar-health");
+    let request = match channel {
+        Channel::Http1(_) => request.uri(path).header(HOST, origin.authority.as_str()),
+        Channel::Http2(_) => request.uri(format!("{origin}{path}")),
+    };
+    let sent = channel.send(request.body(Body::default())?, |_, _| {}).await;
+    Ok(sent.map_err(|failure| failure.cause)?.0.status())
 }
 
 /// Checks the origins, and closes idle connections, until `tasks` is dropped.
@@ -107,24 +131,19 @@ pub(crate) fn watch_health(state: &Arc<State>, upstream: &Arc<Upstream>, tasks: 
 
 async fn watch(state: Arc<State>, upstream: Arc<Upstream>, origin: Arc<Origin>) {
     loop {
-        if let Some(path) = &upstream.settings.health_path {
-            let result = upstream.check(&origin, path).await;
-            let mut health = origin.health();
-            let before = health.failures;
-            match result {
-                Ok(()) => {
-                    *health = Health::default();
-                    if before >= FAILURES_FOR_DOWN {
-                        (state.report)(&format!("origin {origin} is up"));
-                    }
-                }
-                Err(error) => {
-                    health.failures = before.saturating_add(1);
-                    if health.failures == FAILURES_FOR_DOWN {
-                        (state.report)(&format!("origin {origin} is down: {error}"));
-                    }
-                }
+        let due = origin.health().is_probe_due(Instant::now());
+        let news = match &upstream.settings.health_path {
+            Some(path) => match upstream.check(&origin, path).await {
+                Ok(()) => origin.health().passed().then(|| "is up".to_owned()),
+                Err(error) => origin.health().failed().then(|| format!("is down: {error}")),
+            },
+            None if due && upstream.stirs(&origin).await => {
+                origin.health().stirred(Instant::now()).then(|| "is up".to_owned())
             }
+            None => None,
+        };
+        if let Some(news) = news {
+            (state.report)(&format!("origin {origin} {news}"));
         }
         sleep(upstream.settings.health_interval.0).await;
         origin.sweep();

@@ -1,5 +1,7 @@
 //! `--upstream`, and upstreams in a configuration.
 
+mod connections;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::HeaderMap;
