@@ -102,12 +102,17 @@ impl Edge {
         }
         listen::raise_descriptor_limit();
         let (workers, stops) = start_workers(config.workers)?;
-        let found = Predecessor::find(&config.listen, replace, &mut sockets, &mut sessions)?;
-        let (predecessor, elders) = found.unzip();
-        let (opened, elders) = (
-            Opened::new(&config, &mut sockets, workers.len())?,
-            Arc::new(elders.unwrap_or_default()),
-        );
+        // An edge that is exiting, or has just lost its successor, holds its ports and can't be asked.
+        let mut tries = if kept.is_empty() { 10 } else { 1 };
+        let (opened, predecessor, elders) = loop {
+            let found = Predecessor::find(&config.listen, replace, &mut sockets, &mut sessions)?;
+            let (predecessor, elders) = found.unzip();
+            tries -= 1;
+            match Opened::new(&config, &mut sockets, workers.len()) {
+                Err(_) if predecessor.is_none() && tries > 0 => std::thread::sleep(SETTLE),
+                opened => break (opened?, predecessor, Arc::new(elders.unwrap_or_default())),
+            }
+        };
         let copies = opened.copies().map_err(|error| Error::system("listen", error))?;
         let sizes = opened.ports.iter().map(|port| (port.address, port.udp.len()));
         let endpoints = Arc::new(Endpoints::new(

@@ -2,7 +2,7 @@
 //!
 //! Below half of the limit nobody waits. Above it, connections that hold more than a modest
 //! amount wait for their own bytes to drain, which leaves the other half to everyone else. Above
-//! three quarters, those that hold the most for the longest are closed. At the limit a connection
+//! three quarters, those that hold the most are closed, unless they drain briskly. At the limit a connection
 //! gets one chunk at a time. Its small responses are counted apart from its large ones, so that
 //! they never wait for those to drain.
 
@@ -81,24 +81,24 @@ impl Budget {
         };
         let (now, limit) = (Instant::now(), limits.buffer_memory.0);
         let grace = if self.used() >= limit { SLUGGISH / 4 } else { SLUGGISH };
-        let (mut kept, mut sluggish) = (0, Vec::new());
+        let mut holders = Vec::new();
         for account in accounts.iter().filter(|account| !account.closed.load(Relaxed)) {
             let Pace { last, since, .. } = *account.pace.locked();
-            if account.sending() > 0 && now - last >= limits.longest_pause() {
-                account.close(Limit::SendTimeout, metrics);
-                continue;
-            }
-            let held = account.holding();
-            kept += held;
-            if now - since >= grace {
-                sluggish.push((u128::from(held) * (now - since).as_millis(), held, account));
+            match account.sending() > 0 && now - last >= limits.longest_pause() {
+                true => account.close(Limit::SendTimeout, metrics),
+                false => holders.push((account.holding(), now - since, account)),
             }
         }
-        sluggish.sort_unstable_by_key(|&(cost, ..)| cost);
+        // Among those of about one size, the longest to hold it.
+        holders.sort_unstable_by_key(|&(held, age, _)| (held.checked_ilog2(), age));
+        let mut kept: u64 = holders.iter().map(|holder| holder.0).sum();
         while kept > limit / 4 * 3
-            && let Some((_, held, account)) = sluggish.pop()
+            && let Some((held, age, account)) = holders.pop()
         {
-            account.close(Limit::BufferMemory, metrics);
+            // One that is spared drains or turns sluggish soon, so no smaller one goes in its place.
+            if age >= grace {
+                account.close(Limit::BufferMemory, metrics);
+            }
             kept -= held;
         }
     }

@@ -49,6 +49,13 @@ impl Site {
         self.dir.path().join(name)
     }
 
+    /// The access log's lines, once it has `count`.
+    pub(crate) fn log(&self, count: usize) -> Vec<serde_json::Value> {
+        let read = || std::fs::read_to_string(self.path("access.log")).unwrap();
+        eventually("the lines are logged", || read().matches('\n').count() >= count);
+        read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
@@ -100,14 +107,7 @@ impl Site {
         let mut command = self.command("sh", "-c");
         command.arg(format!("{cap} exec \"$0\" edge --admin 127.0.0.1:0 {flags}"));
         command.arg(env!("CARGO_BIN_EXE_fulmar"));
-        let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
-        let (lines, said) = mpsc::channel();
-        let stderr = BufReader::new(process.0.stderr.take().unwrap());
-        std::thread::spawn(move || {
-            stderr.lines().map_while(Result::ok).try_for_each(|l| lines.send(l))
-        });
-        let address = |text| hear(&said, text).split(' ').nth(4).unwrap().parse().unwrap();
-        Edge { admin: address("admin on"), address: address("listening on"), process, said }
+        Edge::spawn(&mut command)
     }
 }
 
@@ -154,16 +154,21 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
+    /// Runs a command that starts one with `--admin`, and waits until it listens.
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
+        let (lines, said) = mpsc::channel();
+        let stderr = BufReader::new(process.0.stderr.take().unwrap());
+        std::thread::spawn(move || {
+            stderr.lines().map_while(Result::ok).try_for_each(|l| lines.send(l))
+        });
+        let address = |text| hear(&said, text).split(' ').nth(4).unwrap().parse().unwrap();
+        Self { admin: address("admin on"), address: address("listening on"), process, said }
+    }
+
     /// Sends a signal, and gives the edge's next line with `reply` in it.
     pub(crate) fn signal(&self, name: &str, reply: &str) -> String {
-        let pid = self.process.0.id();
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{name} {pid}")])
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(self.process.0.id(), name);
         self.hear(reply)
     }
 
@@ -185,6 +190,10 @@ impl Edge {
     pub(crate) fn limited(&self, limit: &str) -> f64 {
         self.metric(&format!("limited_total{{limit=\"{limit}\"}}"))
     }
+}
+
+pub(crate) fn signal(pid: u32, name: &str) {
+    output(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]));
 }
 
 /// A whole HTTP/1.0 response, head included.

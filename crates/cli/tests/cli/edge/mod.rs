@@ -2,16 +2,24 @@
 
 mod bad_input;
 mod cache;
+mod certificates;
 mod client;
+mod compression;
 mod files;
+mod fronts;
 mod handshake;
 pub(crate) mod harness;
 mod interop;
 mod limits;
+mod load;
 mod neighbours;
 mod operation;
 pub(crate) mod origin;
 mod priority;
 mod proxy;
 mod relay;
+mod rules;
+mod stalls;
+#[cfg(target_os = "linux")]
+mod upgrade;
 mod wire;

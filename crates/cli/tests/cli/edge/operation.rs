@@ -95,7 +95,7 @@ async fn a_reload_takes_new_certificates_and_a_bad_one_changes_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn reloads_and_a_drain_under_load_lose_no_request() {
     let (site, origin) = (Site::new(), Origin::start(false).await);
-    let mut edge = site.configured_edge("", &origin.route());
+    let mut edge = site.configured_edge("successor_wait = 0", &origin.route());
     let (draining, mut loads) = (Arc::new(AtomicBool::new(false)), Vec::new());
     for protocol in PROTOCOLS.repeat(3) {
         let (mut client, draining) =
@@ -133,7 +133,7 @@ async fn reloads_and_a_drain_under_load_lose_no_request() {
 async fn a_drain_waits_for_slow_downloads_and_takes_nobody_new() {
     let site = Site::new();
     std::fs::File::create(site.path("www/big")).unwrap().set_len(30 << 20).unwrap();
-    let mut edge = site.edge("--root www");
+    let mut edge = site.configured_edge("successor_wait = '100ms'", "root = 'www'");
     assert!(plain_get(edge.admin, "/healthz").contains(" 200 "));
     let mut downloads = Vec::new();
     for protocol in PROTOCOLS {
@@ -233,17 +233,20 @@ async fn a_connection_stays_on_its_worker_when_it_migrates() {
 #[tokio::test]
 async fn a_restarted_edge_resets_its_old_clients_at_once() {
     let site = Site::new();
-    site.configure("[cluster]\nreset_key_file = 'reset.key'", "root = 'www'");
-    let flags = format!("--config edge.toml --listen 127.0.0.1:{}", free_port());
-    let edge = site.start(&flags);
-    let connection = client::quic(&client::tls(&site, "h3"), edge.address);
-    let mut client = Client::Http3(connection.clone());
-    client.get("/").await;
-    drop(edge);
-    let _edge = site.start(&flags);
-    assert!(client.try_fetch(ask("GET /a.bin"), full("")).await.is_err());
-    assert_eq!(
-        connection.closed().await,
-        fulmar_net::Closed::Http3(Closed::Transport(CloseReason::Reset))
-    );
+    let by_default = cfg!(target_os = "linux").then_some("");
+    for settings in by_default.into_iter().chain(["[cluster]\nreset_key_file = 'reset.key'"]) {
+        site.configure(settings, "root = 'www'");
+        let flags = format!("--config edge.toml --listen 127.0.0.1:{}", free_port());
+        let edge = site.start(&flags);
+        let connection = client::quic(&client::tls(&site, "h3"), edge.address);
+        let mut client = Client::Http3(connection.clone());
+        client.get("/").await;
+        drop(edge);
+        let _edge = site.start(&flags);
+        assert!(client.try_fetch(ask("GET /a.bin"), full("")).await.is_err());
+        assert_eq!(
+            connection.closed().await,
+            fulmar_net::Closed::Http3(Closed::Transport(CloseReason::Reset))
+        );
+    }
 }
