@@ -10,9 +10,13 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_cache_semantics::{CacheOptions, CachePolicy};
 use sfv::{BareItem, Dictionary, ListEntry};
 
-use crate::head::{Head, has_directive, list};
+use crate::head::{Head, MAX_AGE, has_directive, list};
 
 const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+
+/// RFC 5861 §3 and §4.
+pub(crate) const WHILE_REVALIDATING: &str = "stale-while-revalidate";
+pub(crate) const IF_ERROR: &str = "stale-if-error";
 
 pub(crate) struct Directives {
     status: StatusCode,
@@ -43,7 +47,9 @@ impl Directives {
     }
 
     fn new(head: &Head, mut headers: HeaderMap, shared: bool) -> Self {
-        headers.insert(header::AGE, head.age().into());
+        // Taking an old response for new would mislead all of a shared cache's users.
+        let age = if shared && head.has_doubtful_age() { MAX_AGE } else { head.age() };
+        headers.insert(header::AGE, age.into());
         let addressed =
             [header::PRAGMA, CDN_CACHE_CONTROL].iter().any(|name| head.headers.contains_key(name));
         Self { status: head.status, headers, received: head.received, shared, addressed }
@@ -90,6 +96,28 @@ impl Directives {
             && policy.before_request(&tidy_request(request), now).satisfies_without_revalidation()
     }
 
+    pub(crate) fn may_serve_stale(&self) -> bool {
+        self.shared && (self.has(WHILE_REVALIDATING) || self.has(IF_ERROR))
+    }
+
+    /// As [`Self::satisfies`], with as much staleness as the directive `leave` allows.
+    pub(crate) fn satisfies_stale(
+        &self,
+        leave: &str,
+        request: &HeaderMap,
+        now: SystemTime,
+    ) -> bool {
+        let seconds = list(&self.headers, header::CACHE_CONTROL).find_map(|item| {
+            item.strip_prefix(leave)?.strip_prefix('=')?.trim_matches('"').parse::<u64>().ok()
+        });
+        let tolerance =
+            seconds.and_then(|it| HeaderValue::try_from(format!("max-stale={it}")).ok());
+        let Some(tolerance) = tolerance.filter(|_| self.shared) else { return false };
+        let mut request = tidy(request, &[]);
+        request.append(header::CACHE_CONTROL, tolerance);
+        self.satisfies(&request, now)
+    }
+
     /// RFC 9111 §4.2.4.
     fn forbids_stale(&self) -> bool {
         self.has("no-cache")
@@ -115,7 +143,7 @@ fn targeted(headers: &HeaderMap) -> Option<Vec<String>> {
     let directives = members.iter().filter_map(|(name, member)| {
         let ListEntry::Item(item) = member else { return None };
         match (name.as_str(), &item.bare_item) {
-            (name @ ("max-age" | "s-maxage"), BareItem::Integer(n)) => Some(format!("{name}={n}")),
+            (name, BareItem::Integer(n)) => Some(format!("{name}={n}")),
             ("max-age" | "s-maxage", _) | (_, BareItem::Boolean(false)) => None,
             (name, _) => Some(name.to_owned()),
         }

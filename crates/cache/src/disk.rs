@@ -143,7 +143,7 @@ fn decode(text: &[u8]) -> Option<Head> {
             .append(HeaderName::from_bytes(name).ok()?, HeaderValue::try_from(&value[1..]).ok()?);
     }
     let received = UNIX_EPOCH.checked_add(Duration::from_millis(millis))?;
-    Some(Head { status, headers, received, sets_cookie: false })
+    Some(Head { status, headers, received, sets_cookie: false, name: None })
 }
 
 fn parse_name(name: &str) -> Option<Key> {

@@ -1,5 +1,6 @@
 //! A stored response's head: the headers that are served, `Vary` and 304s.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use http::header::{self, HeaderName};
@@ -9,10 +10,10 @@ use ring::digest::{Context, SHA256};
 use crate::directives::Directives;
 
 /// They describe the stored bytes, so a 304 can't change them (§3.2).
-const OF_THE_BODY: [HeaderName; 3] =
-    [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::CONTENT_RANGE];
+const OF_THE_BODY: [&str; 4] =
+    ["content-encoding", "content-length", "content-md5", "content-range"];
 /// The greatest `Age` (§1.2.2).
-const MAX_AGE: u64 = 1 << 31;
+pub(crate) const MAX_AGE: u64 = 1 << 31;
 /// More header lines than this are not stored.
 pub(crate) const MAX_FIELDS: usize = 1024;
 
@@ -23,6 +24,8 @@ pub(crate) struct Head {
     pub(crate) received: SystemTime,
     /// The cookie itself is never stored.
     pub(crate) sets_cookie: bool,
+    /// What a proxy purges it by. It is never written to disk.
+    pub(crate) name: Option<Arc<str>>,
 }
 
 impl Head {
@@ -31,7 +34,7 @@ impl Head {
         strip_hop_by_hop(&mut kept);
         kept.remove(header::TRAILER);
         let sets_cookie = kept.remove(header::SET_COOKIE).is_some();
-        Self { status, headers: kept, received, sets_cookie }
+        Self { status, headers: kept, received, sets_cookie, name: None }
     }
 
     /// Whether it may be stored, and could ever be used again.
@@ -39,7 +42,9 @@ impl Head {
         directives.allows_storing(request)
             && self.headers.len() <= MAX_FIELDS
             && list(&self.headers, header::VARY).all(|name| name != "*")
-            && (directives.is_fresh_at(self.received) || !self.validators().is_empty())
+            && (directives.is_fresh_at(self.received)
+                || directives.may_serve_stale()
+                || !self.validators().is_empty())
     }
 
     pub(crate) fn validators(&self) -> HeaderMap {
@@ -61,11 +66,11 @@ impl Head {
     /// This head, updated by a 304.
     pub(crate) fn refreshed(&self, headers: &HeaderMap, now: SystemTime) -> Self {
         let mut news = Self::new(self.status, headers, now);
-        OF_THE_BODY.iter().for_each(|name| drop(news.headers.remove(name)));
+        OF_THE_BODY.iter().for_each(|name| drop(news.headers.remove(*name)));
         let mut headers = self.headers.clone();
         headers.remove(header::AGE);
         headers.extend(news.headers);
-        Self { headers, ..news }
+        Self { headers, name: self.name.clone(), ..news }
     }
 
     pub(crate) fn respond<B>(&self, body: B, now: SystemTime) -> Response<B> {
@@ -100,13 +105,25 @@ impl Head {
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.headers.iter().map(|(name, value)| (name.as_str().len() + value.len()) as u64).sum()
+        let fields = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        (fields.sum::<usize>() + self.name.as_deref().map_or(0, str::len)) as u64
     }
 
     pub(crate) fn age(&self) -> u64 {
         let stated = list(&self.headers, header::AGE).next();
         let digits = stated.filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
         digits.map_or(0, |digits| digits.parse().unwrap_or(MAX_AGE).min(MAX_AGE))
+    }
+
+    /// Whether `Age` is malformed or repeated. Lines that were joined on the way are told from a
+    /// list, whose first member counts (§5.1), by the space that joining adds (RFC 9110 §5.3).
+    pub(crate) fn has_doubtful_age(&self) -> bool {
+        let mut lines = self.headers.get_all(header::AGE).into_iter();
+        let is_sound = |line: &HeaderValue| {
+            let mut members = line.as_bytes().split(|&byte| byte == b',');
+            members.all(|it| !it.is_empty() && it.iter().all(u8::is_ascii_digit))
+        };
+        !lines.next().is_none_or(is_sound) || lines.next().is_some()
     }
 }
 

@@ -12,6 +12,7 @@ mod directives;
 mod disk;
 mod head;
 mod index;
+mod proxy;
 mod sharing;
 mod store;
 
@@ -152,7 +153,7 @@ impl Cache {
             url,
             method: method.clone(),
             headers: headers.clone(),
-            stale: stale.filter(|_| !validators.is_empty()),
+            stale: stale.filter(|_| shared || !validators.is_empty()),
             validators,
         }))
     }
@@ -198,7 +199,7 @@ impl Pending {
 
     /// Takes the head of the origin's response.
     pub fn response(self, status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Outcome {
-        let Self { cache, url, method, headers: request, stale, .. } = self;
+        let Self { cache, url, method, headers: request, stale, validators } = self;
         let store = &cache.store;
         // RFC 9111 §4.4.
         if !method.is_safe() && (status.is_success() || status.is_redirection()) {
@@ -207,26 +208,30 @@ impl Pending {
         if method != Method::GET {
             return Outcome::Pass;
         }
+        let mut outdated = None;
         if let Some((key, old, body)) = stale {
-            if status == StatusCode::NOT_MODIFIED {
+            if status == StatusCode::NOT_MODIFIED && !validators.is_empty() {
                 // A 304 for another version says nothing of this body (RFC 9111 §4.3.4).
-                let confirmed = old.is_confirmed_by(headers);
+                let (confirmed, received) = (old.is_confirmed_by(headers), old.received);
                 let head = if confirmed { old.refreshed(headers, now) } else { old };
                 match confirmed && cache.place(url, &head, &request) == Some(key) {
-                    true => store.refresh(key, &head, &body),
+                    true => store.refresh(key, received, &head, &body),
                     false => store.remove(key),
                 }
                 let mut response = head.respond(body, now);
                 copy_cookies(headers, response.headers_mut());
                 return Outcome::Validated(response);
             }
-            if !status.is_server_error() {
-                store.remove(key);
-            }
+            outdated = Some(key).filter(|_| !status.is_server_error());
         }
         let head = Head::new(status, headers, now);
         let key = cache.place(url, &head, &request);
-        let filling = key.and_then(|key| Filling::new(cache.store, key, head));
+        let filling = key.and_then(|key| Filling::new(store.clone(), key, head));
+        // A proxy may serve the old response stale until the new one is whole.
+        let replaced = cache.sharing.is_some() && filling.is_some() && key == outdated;
+        if let Some(key) = outdated.filter(|_| !replaced) {
+            store.remove(key);
+        }
         filling.map_or(Outcome::Pass, |filling| Outcome::Store(Box::new(filling)))
     }
 }

@@ -34,18 +34,45 @@ const ADDRESS: &str = "x-forwarded-for";
 /// otherwise serve nobody.
 const MEDIA: [&str; 4] = ["audio/", "font/", "image/", "video/"];
 
-/// What the operator of a shared cache allows, for responses that the origin gave no leave to share.
+/// Types whose body is a feed: a stored one would replay what is past.
+const FEEDS: [&str; 2] = ["multipart/x-mixed-replace", "text/event-stream"];
+
+/// The directives of a request that never add to the origin's work.
+const SPARING: [&str; 2] = ["max-stale", "only-if-cached"];
+
+/// What the operator of a shared cache allows, beyond what the origin does.
 #[derive(Debug, Clone, Default)]
 pub struct Sharing {
     default_ttl: Duration,
     across: Arc<[HeaderName]>,
+    client_refresh: bool,
 }
 
 impl Sharing {
     /// A 200 that says nothing of caching stays fresh for `default_ttl`; with zero it isn't stored.
     /// Requests that differ only in the headers `across` get one copy, and `*` names them all.
     pub fn new(default_ttl: Duration, across: &[HeaderName]) -> Self {
-        Self { default_ttl, across: across.into() }
+        Self { default_ttl, across: across.into(), client_refresh: false }
+    }
+
+    /// Whether [`screen`](Self::screen) lets a client ask for the origin's own answer.
+    pub fn client_refresh(self, client_refresh: bool) -> Self {
+        Self { client_refresh, ..self }
+    }
+
+    /// Removes from a request the directives that would send it past a stored response, or keep
+    /// its own from being stored. A cache is free to ignore them (RFC 9111 §5.2.1).
+    pub fn screen(&self, request: &mut HeaderMap) {
+        if self.client_refresh {
+            return;
+        }
+        let mut kept: Vec<_> = list(request, header::CACHE_CONTROL).collect();
+        kept.retain(|item| item.split('=').next().is_some_and(|name| SPARING.contains(&name)));
+        request.remove(header::PRAGMA);
+        request.remove(header::CACHE_CONTROL);
+        for value in kept.into_iter().filter_map(|item| HeaderValue::try_from(item).ok()) {
+            request.append(header::CACHE_CONTROL, value);
+        }
     }
 
     /// Tells the client of the default lifetime, if the response to `request` has it.
@@ -79,7 +106,7 @@ impl Sharing {
         // RFC 9111 §3.5.
         let authorized = !request.contains_key(header::AUTHORIZATION)
             || ["public", "s-maxage", "must-revalidate"].iter().any(|name| stated.has(name));
-        if head.sets_cookie || !timed || !authorized {
+        if head.sets_cookie || !timed || !authorized || is_unfit(head) {
             return None;
         }
         // Leave to revalidate is not leave to share: an origin that compares only dates or
@@ -93,9 +120,7 @@ impl Sharing {
         if stated.has("public") {
             return Some(Audience::EVERYONE);
         }
-        let mut types = list(&head.headers, header::CONTENT_TYPE);
-        let media = types.next().is_some_and(|it| MEDIA.iter().any(|kind| it.starts_with(kind)));
-        Some(self.alike(request, media))
+        Some(self.alike(request, has_type(head, &MEDIA)))
     }
 
     /// Those that `request` belongs to.
@@ -106,7 +131,7 @@ impl Sharing {
 
     fn default_for(&self, head: &Head, stated: &Directives) -> Option<String> {
         let seconds = self.default_ttl.as_secs();
-        (seconds > 0 && head.status == StatusCode::OK && stated.is_silent())
+        (seconds > 0 && head.status == StatusCode::OK && stated.is_silent() && !is_unfit(head))
             .then(|| format!("max-age={seconds}"))
     }
 
@@ -134,6 +159,17 @@ impl Sharing {
         }
         Audience(hash(parts))
     }
+}
+
+/// `Surrogate-Control` is what some origins send in place of `CDN-Cache-Control`. It only forbids.
+fn is_unfit(head: &Head) -> bool {
+    let mut for_proxies = list(&head.headers, HeaderName::from_static("surrogate-control"));
+    has_type(head, &FEEDS) || for_proxies.any(|item| item.starts_with("no-store"))
+}
+
+fn has_type(head: &Head, starts: &[&str]) -> bool {
+    let stated = list(&head.headers, header::CONTENT_TYPE).next();
+    stated.is_some_and(|it| starts.iter().any(|start| it.starts_with(start)))
 }
 
 /// With one, a response is likely to change by what its user does, or to be withdrawn.

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -46,8 +47,8 @@ enum Source {
 #[derive(Debug)]
 pub struct Filling {
     store: Arc<Store>,
-    key: Key,
-    head: Head,
+    pub(crate) key: Key,
+    pub(crate) head: Head,
     epoch: u64,
     length: u64,
     /// `None` once it has given up.
@@ -101,11 +102,15 @@ impl Store {
         })
     }
 
-    /// Gives `body` a new head, unless its entry has been replaced or dropped meanwhile.
-    pub(crate) fn refresh(&self, key: Key, head: &Head, body: &Body) {
+    /// Gives `body` a new head, unless the entry that was `received` then has been replaced or
+    /// dropped meanwhile.
+    pub(crate) fn refresh(&self, key: Key, received: SystemTime, head: &Head, body: &Body) {
         let mut index = self.index();
         match (&body.0, index.get(key)) {
-            (Source::Memory(bytes), Some(Some(entry))) if entry.1.as_ptr() == bytes.as_ptr() => {
+            (Source::Memory(bytes), Some(Some(entry)))
+                // All empty bodies have one address.
+                if entry.1.as_ptr() == bytes.as_ptr() && entry.0.received == received =>
+            {
                 self.keep(&mut index, key, head, bytes.clone());
             }
             (Source::Disk(file, length), Some(_)) if disk::is_linked(file) => {
@@ -126,6 +131,15 @@ impl Store {
         let mut index = self.index();
         let keys = index.of_url(url);
         self.remove_all(&mut index, keys);
+    }
+
+    pub(crate) fn remove_named(&self, matches: impl Fn(&str) -> bool) -> usize {
+        let mut index = self.index();
+        let name = |key| index.get(key)?.as_ref()?.0.name.as_deref();
+        let mut keys = index.keys();
+        keys.retain(|&key| name(key).is_none_or(&matches));
+        self.remove_all(&mut index, keys.iter().copied());
+        keys.len()
     }
 
     pub(crate) fn clear(&self) {
@@ -243,26 +257,55 @@ impl Filling {
     /// The body has ended. Returns whether it was stored; one that falls short of its
     /// `Content-Length` is not.
     pub fn finish(mut self) -> bool {
-        let whole = self.head.content_length().is_none_or(|length| length == self.length);
-        self.sink.take().filter(|_| whole).and_then(|sink| self.commit(sink)).is_some()
+        let kept = match self.sink.take().filter(|_| self.is_whole(self.length)) {
+            Some(Sink::Memory(buffer)) => self.keep(&self.head, buffer.into_boxed_slice().into()),
+            Some(Sink::Disk(draft)) => self.commit(draft, self.length),
+            None => None,
+        };
+        kept.is_some()
     }
 
-    fn commit(&self, sink: Sink) -> Option<()> {
-        let store = &self.store;
-        let index = || Some(store.index()).filter(|_| store.epoch.load(Relaxed) == self.epoch);
-        match sink {
-            Sink::Memory(buffer) => {
-                store.keep(&mut *index()?, self.key, &self.head, buffer.into_boxed_slice().into());
-            }
-            Sink::Disk(draft) => {
-                let size = disk::write_head(&draft.file, self.length, &self.head).ok()?;
-                // Or a power cut could leave a sound head after a body of zeros.
-                draft.file.sync_data().ok()?;
-                let mut index = index()?;
-                store.folder.as_ref()?.commit(draft, self.key).ok()?;
-                store.insert(&mut index, self.key, None, size);
-            }
-        }
+    /// In place of [`push`](Self::push) and [`finish`](Self::finish), for a proxy that gathers the
+    /// body itself: stores `body`, in memory without a copy. [`Cache::purge`](crate::Cache::purge)
+    /// will know it by `name`.
+    pub fn finish_with(&self, name: &str, body: Bytes) -> bool {
+        let length = body.len() as u64;
+        let kept = match &self.store.folder {
+            _ if length > self.store.config.max_body || !self.is_whole(length) => None,
+            None => self.keep(&Head { name: Some(name.into()), ..self.head.clone() }, body),
+            Some(folder) => folder.draft().ok().and_then(|mut draft| {
+                draft.file.write_all(&body).ok()?;
+                self.commit(draft, length)
+            }),
+        };
+        kept.is_some()
+    }
+
+    fn is_whole(&self, length: u64) -> bool {
+        self.head.content_length().is_none_or(|declared| declared == length)
+    }
+
+    /// Whether the cache has not been cleared since it began.
+    pub(crate) fn is_current(&self) -> bool {
+        self.store.epoch.load(Relaxed) == self.epoch
+    }
+
+    fn index(&self) -> Option<MutexGuard<'_, Index<Resident>>> {
+        Some(self.store.index()).filter(|_| self.is_current())
+    }
+
+    fn keep(&self, head: &Head, body: Bytes) -> Option<()> {
+        self.store.keep(&mut *self.index()?, self.key, head, body);
+        Some(())
+    }
+
+    fn commit(&self, draft: Draft, length: u64) -> Option<()> {
+        let size = disk::write_head(&draft.file, length, &self.head).ok()?;
+        // Or a power cut could leave a sound head after a body of zeros.
+        draft.file.sync_data().ok()?;
+        let mut index = self.index()?;
+        self.store.folder.as_ref()?.commit(draft, self.key).ok()?;
+        self.store.insert(&mut index, self.key, None, size);
         Some(())
     }
 }

@@ -115,7 +115,9 @@ fn a_304_renews_a_stale_response() {
         assert!(hit(cache, "/a", "cache-control: max-stale", 1).is_none());
         let pending = miss(cache, "/a", "", 100);
         assert_eq!(pending.validators(), &headers("if-none-match: \"1\""));
-        let news = headers("cache-control: max-age=60\ncontent-length: 0\nx-old: b\nset-cookie: a");
+        let news = headers(
+            "cache-control: max-age=60\ncontent-length: 0\ncontent-md5: x\nx-old: b\nset-cookie: a",
+        );
         let Outcome::Validated(response) =
             pending.response(StatusCode::NOT_MODIFIED, &news, at(100))
         else {
@@ -126,6 +128,7 @@ fn a_304_renews_a_stale_response() {
         let response = hit(cache, "/a", "", 150).unwrap();
         assert_eq!(bytes(&response), b"hello");
         assert_eq!(response.headers()["content-length"], "5");
+        assert!(!response.headers().contains_key("content-md5"));
         assert_eq!(response.headers()["x-old"], "b");
         assert!(!response.headers().contains_key("set-cookie"));
     });
@@ -155,6 +158,7 @@ fn a_shared_cache_stores_nothing_that_is_one_users() {
             ("", "cache-control: max-age=60\nvary: accept, *"),
             ("", "cache-control: max-age=60\nage: 18446744073709551615"),
             ("", "content-type: text/plain"),
+            ("", "cache-control: max-age=60\nsurrogate-control: no-store"),
             ("authorization: secret", FRESH),
             ("cache-control: no-store", FRESH),
         ] {
@@ -165,6 +169,84 @@ fn a_shared_cache_stores_nothing_that_is_one_users() {
         assert!(matches!(ask(cache, Method::HEAD, "/a", "", 1), Lookup::Hit(_)));
         assert!(hit(cache, "/a", "host: other.example.com", 1).is_none());
     });
+}
+
+#[test]
+fn a_doubtful_age_is_stale_in_a_shared_cache_and_ignored_in_a_private_one() {
+    let doubtful = ["abc", "-7200", "7.0", "7;a=b", "", "0, 0", "0\nage: 0", "0\nage: 7200"];
+    for (ages, sound) in [(&doubtful[..], false), (&["0", "59", "0,7200"], true)] {
+        for age in ages {
+            for config in [Config::private(CAPACITY), Config::shared(CAPACITY)] {
+                let cache = Cache::memory(config);
+                store(&cache, "/a", "", &format!("{FRESH}\nage: {age}\netag: \"1\""), b"x");
+                assert_eq!(hit(&cache, "/a", "", 0).is_some(), sound || !config.shared, "{age}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_proxy_serves_stale_only_as_long_as_the_origin_allows() {
+    let both = "max-age=10, stale-while-revalidate=5, Stale-If-Error=\"20\"";
+    for (response, revalidating, on_error) in [
+        (format!("cache-control: {both}"), 5, 20),
+        (format!("cache-control: {both}, must-revalidate"), 0, 0),
+        (format!("cache-control: {both}, proxy-revalidate"), 0, 0),
+        (format!("cache-control: {both}, no-cache"), 0, 0),
+        (format!("cache-control: {both}, s-maxage=10"), 0, 0),
+        (format!("cache-control: {both}\ncdn-cache-control: max-age=10, stale-if-error=7"), 0, 7),
+        ("cache-control: max-age=0, stale-while-revalidate=12".into(), 2, 0),
+        ("cache-control: max-age=10, stale-while-revalidate, stale-if-error=-1".into(), 0, 0),
+    ] {
+        let cache = Cache::memory(Config::shared(CAPACITY));
+        assert!(store(&cache, "/a", "", &response, b"x"));
+        let seconds = |serves: fn(&Pending, SystemTime) -> Option<Response<Body>>| {
+            (10..50)
+                .filter(|&time| serves(&miss(&cache, "/a", "", time), at(time)).is_some())
+                .count()
+        };
+        let found = (seconds(Pending::while_revalidating), seconds(Pending::if_error));
+        assert_eq!(found, (revalidating, on_error), "{response}");
+        let demanding = miss(&cache, "/a", "cache-control: no-cache", 10);
+        assert!(demanding.while_revalidating(at(10)).is_none());
+    }
+}
+
+#[test]
+fn a_proxy_keeps_a_stale_response_until_its_successor_is_whole() {
+    let cache = Cache::memory(Config::shared(CAPACITY));
+    assert!(store(&cache, "/a", "", &format!("{FRESH}, stale-if-error=60"), b"old"));
+    let outcome = miss(&cache, "/a", "", 70).response(StatusCode::OK, &headers(FRESH), at(70));
+    assert!(matches!(outcome, Outcome::Store(_)));
+    assert_eq!(bytes(&miss(&cache, "/a", "", 70).if_error(at(70)).unwrap()), b"old");
+}
+
+#[test]
+fn a_purge_goes_by_name_in_memory_and_takes_everything_on_disk() {
+    let (config, scratch) = (Config::shared(CAPACITY), Scratch::new());
+    for (cache, count) in
+        [(Cache::memory(config), 1), (Cache::disk(&scratch.0, config).unwrap(), 2)]
+    {
+        for path in ["/a", "/b"] {
+            assert!(begin(&cache, path, "", FRESH).unwrap().finish_with(path, "body".into()));
+            assert_eq!(bytes(&hit(&cache, path, "", 1).unwrap()), b"body");
+        }
+        assert_eq!(cache.purge(|name| name == "/a"), count);
+        assert!(hit(&cache, "/a", "", 1).is_none());
+        assert_eq!(hit(&cache, "/b", "", 1).is_some(), count == 1);
+    }
+}
+
+#[test]
+fn a_late_304_does_not_relabel_a_newer_empty_response() {
+    let cache = Cache::memory(Config::shared(CAPACITY));
+    assert!(store(&cache, "/a", "", &format!("{FRESH}\netag: \"old\""), b""));
+    let late = miss(&cache, "/a", "", 100);
+    let newer = headers(&format!("{FRESH}\netag: \"new\""));
+    let outcome = miss(&cache, "/a", "", 100).response(StatusCode::OK, &newer, at(100));
+    assert!(matches!(outcome, Outcome::Store(filling) if filling.finish_with("/a", "".into())));
+    late.response(StatusCode::NOT_MODIFIED, &HeaderMap::new(), at(101));
+    assert_eq!(hit(&cache, "/a", "", 102).unwrap().headers()["etag"], "\"new\"");
 }
 
 #[test]

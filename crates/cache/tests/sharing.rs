@@ -1,12 +1,14 @@
 //! Whom a shared cache gives a response to.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use fulmar_cache::{Cache, Config, Lookup, Outcome, Sharing};
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use fulmar_cache::{Body, Cache, Config, Filling, Lookup, Outcome, Pending, Sharing};
+use http::{HeaderMap, HeaderName, Method, Response, StatusCode};
 use proptest::prelude::*;
-use proptest::sample::{select, subsequence};
-use proptest::test_runner::RngSeed;
+use proptest::sample::{Index, select, subsequence};
+use proptest::test_runner::{RngSeed, TestRunner};
 
 const MODIFIED: &str = "last-modified: Sun, 06 Nov 1994 08:49:37 GMT";
 
@@ -21,21 +23,27 @@ fn cache(default_ttl: u64, across: &[&str]) -> Cache {
         .with_sharing(&Sharing::new(Duration::from_secs(default_ttl), &across))
 }
 
-/// One request to an origin that answers with `response` and echoes the request as its body. Like
-/// most, it confirms any copy whose validator matches, whoever asks. Gives the request that the
-/// body was made for, and whether the origin was spared.
+fn text(response: &Response<Body>) -> String {
+    String::from_utf8(response.body().read_at(0, 9999).unwrap().into()).unwrap()
+}
+
+/// Like most origins, this one confirms any copy whose validator matches, whoever asks.
+fn status_for(pending: &Pending) -> StatusCode {
+    if pending.validators().is_empty() { StatusCode::OK } else { StatusCode::NOT_MODIFIED }
+}
+
+/// One request to an origin that answers with `response` and echoes the request as its body. Gives
+/// the request that the body was made for, and whether the origin was spared.
 fn fetch(cache: &Cache, method: Method, request: &str, response: &str, at: u64) -> (String, bool) {
     let now = UNIX_EPOCH + Duration::from_secs(1_800_000_000 + at);
-    let text = |body: &fulmar_cache::Body| String::from_utf8(body.read_at(0, 9999).unwrap().into());
     let uri = "https://example.com/".parse().unwrap();
     let pending = match cache.lookup(&method, &uri, &headers(request), now) {
-        Lookup::Hit(stored) => return (text(stored.body()).unwrap(), true),
+        Lookup::Hit(stored) => return (text(&stored), true),
         Lookup::Miss(pending) => pending,
     };
-    let asked = !pending.validators().is_empty();
-    let status = if asked { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
+    let status = status_for(&pending);
     match pending.response(status, &headers(response), now) {
-        Outcome::Validated(stored) => return (text(stored.body()).unwrap(), false),
+        Outcome::Validated(stored) => return (text(&stored), false),
         Outcome::Store(mut filling) => {
             assert!(filling.push(request.as_bytes()) && filling.finish())
         }
@@ -98,7 +106,7 @@ fn vary_holds_whatever_the_operator_allows() {
 }
 
 /// Nothing here is leave to share, alone or together.
-const UNSHARED: [&str; 16] = [
+const UNSHARED: [&str; 21] = [
     MODIFIED,
     "etag: \"1\"",
     "pragma: public",
@@ -112,6 +120,11 @@ const UNSHARED: [&str; 16] = [
     "cache-control: proxy-revalidate",
     "cache-control: immutable, no-transform",
     "cache-control: stale-while-revalidate=60",
+    "cache-control: stale-if-error=60",
+    "cache-control: max-age=0, stale-while-revalidate=60, stale-if-error=600",
+    "cdn-cache-control: max-age=0, stale-while-revalidate=60, stale-if-error=600",
+    "age: soon",
+    "vary: x-other",
     "cache-control: private, max-age=60",
     "cdn-cache-control: max-age=60, &",
     "cdn-cache-control: must-revalidate",
@@ -122,36 +135,112 @@ fn secret_name() -> impl Strategy<Value = String> {
     prop_oneof![select(known.to_vec()).prop_map(String::from), "x-[a-z]{1,8}"]
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        cases: 2000,
-        failure_persistence: None,
-        ..Default::default()
-    })]
+/// A request in a proxy, from its lookup until its response is stored.
+enum Flight {
+    Asking(Box<Pending>),
+    Arriving(Box<Filling>),
+}
 
-    #[test]
-    fn without_leave_no_response_reaches_a_request_with_another_value(
-        name in secret_name(),
-        default_ttl in select(&[0, 60][..]),
-        across in subsequence(&["accept", "x-forwarded-for"][..], 0..=2),
-        steps in prop::collection::vec(
-            (
-                select(&[None, Some(""), Some("alice"), Some("bob")][..]),
-                select(vec![Method::GET, Method::GET, Method::HEAD]),
-                select(&["", "", "range: bytes=1-", "cache-control: max-stale", "pragma: no-cache"][..]),
-                subsequence(&UNSHARED[..], 0..4),
-                0..40u64,
-            ),
-            2..12,
-        ),
-    ) {
-        let (cache, mut now) = (cache(default_ttl, &across), 0);
-        for (user, method, extra, response, wait) in steps {
-            now += wait;
-            let request = user.map(|user| format!("{name}: {user}\n")).unwrap_or_default() + extra;
-            let (made_for, _) = fetch(&cache, method, &request, &response.join("\n"), now);
-            prop_assert_eq!(headers(&made_for).remove(&name), headers(&request).remove(&name));
+#[derive(Debug, Clone)]
+enum Step {
+    /// By a user, with a method and another header.
+    Ask(Option<&'static str>, Method, &'static str),
+    /// Takes one of the flights a stage further. With no headers, the origin fails.
+    Advance(Index, Option<Vec<&'static str>>),
+    Wait(u64),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let user = select(&[None, Some(""), Some("alice"), Some("bob")][..]);
+    let method = select(vec![Method::GET, Method::GET, Method::HEAD]);
+    let extra =
+        select(&["", "", "range: bytes=1-", "cache-control: max-stale", "pragma: no-cache"][..]);
+    let response = prop::option::weighted(0.7, subsequence(&UNSHARED[..], 0..7));
+    prop_oneof![
+        3 => (user, method, extra).prop_map(|(user, method, extra)| Step::Ask(user, method, extra)),
+        4 => (any::<Index>(), response).prop_map(|(which, response)| Step::Advance(which, response)),
+        1 => (0..80u64).prop_map(Step::Wait),
+    ]
+}
+
+/// Plays a proxy whose fetches overlap, before an origin that echoes each request as its body.
+/// `deliver` is told how a request got a response, the request, and whom the response was made for.
+fn play(
+    cache: &Cache,
+    name: &str,
+    steps: Vec<Step>,
+    mut deliver: impl FnMut(&'static str, &str, &str),
+) {
+    let uri = "https://example.com/".parse().unwrap();
+    let (mut flights, mut now) = (Vec::<(String, Flight)>::new(), UNIX_EPOCH);
+    for step in steps {
+        match step {
+            Step::Wait(seconds) => now += Duration::from_secs(seconds),
+            Step::Ask(user, method, extra) => {
+                let request = user.map(|it| format!("{name}: {it}\n")).unwrap_or_default() + extra;
+                let pending = match cache.lookup(&method, &uri, &headers(&request), now) {
+                    Lookup::Hit(stored) => {
+                        deliver("stored", &request, &text(&stored));
+                        continue;
+                    }
+                    Lookup::Miss(pending) => pending,
+                };
+                if let Some(stale) = pending.while_revalidating(now) {
+                    deliver("while revalidating", &request, &text(&stale));
+                }
+                for (leader, flight) in &flights {
+                    if matches!(flight, Flight::Arriving(it) if pending.follow(it, now).is_some()) {
+                        deliver("followed", &request, leader);
+                    }
+                }
+                flights.push((request, Flight::Asking(pending)));
+            }
+            Step::Advance(..) if flights.is_empty() => {}
+            Step::Advance(which, answer) => {
+                match (flights.remove(which.index(flights.len())), answer) {
+                    ((request, Flight::Asking(pending)), None) => {
+                        if let Some(stale) = pending.if_error(now) {
+                            deliver("on error", &request, &text(&stale));
+                        }
+                    }
+                    ((request, Flight::Asking(pending)), Some(answer)) => {
+                        let status = status_for(&pending);
+                        match pending.response(status, &headers(&answer.join("\n")), now) {
+                            Outcome::Validated(it) => deliver("validated", &request, &text(&it)),
+                            Outcome::Store(it) => flights.push((request, Flight::Arriving(it))),
+                            Outcome::Pass => {}
+                        }
+                    }
+                    ((request, Flight::Arriving(filling)), Some(_)) => {
+                        assert!(filling.finish_with("", request.into()));
+                    }
+                    ((_, Flight::Arriving(_)), None) => {}
+                }
+            }
         }
     }
+}
+
+#[test]
+fn without_leave_no_response_reaches_a_request_with_another_value() {
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 1000,
+        failure_persistence: None,
+        ..Default::default()
+    };
+    let across = subsequence(&["accept", "x-forwarded-for"][..], 0..=2);
+    let cases =
+        (secret_name(), select(&[0, 60][..]), across, prop::collection::vec(step(), 20..60));
+    let ways = RefCell::new(BTreeMap::new());
+    let result = TestRunner::new(config).run(&cases, |(name, default_ttl, across, steps)| {
+        play(&cache(default_ttl, &across), &name, steps, |way, request, made_for| {
+            assert_eq!(headers(made_for).remove(&name), headers(request).remove(&name), "{way}");
+            *ways.borrow_mut().entry(way).or_insert(0) += 1;
+        });
+        Ok(())
+    });
+    result.unwrap();
+    let ways = ways.into_inner();
+    assert!(ways.len() == 5 && ways.values().all(|&count| count >= 20), "untried: {ways:?}");
 }
