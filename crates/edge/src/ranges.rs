@@ -15,18 +15,10 @@ pub(crate) fn answer(
     length: u64,
     body: impl FnOnce(Range<u64>) -> Body,
 ) -> Response<Body> {
+    if let Some(response) = by_conditions(request, &whole) {
+        return response;
+    }
     let validators = Validators { asked: &request.headers, ours: whole.headers() };
-    if !validators.precondition_holds() {
-        return Refusal::new(StatusCode::PRECONDITION_FAILED, "the resource has changed")
-            .response();
-    }
-    if validators.is_unchanged() {
-        *whole.status_mut() = StatusCode::NOT_MODIFIED;
-        for name in [CONTENT_LENGTH, header::CONTENT_TYPE, header::CONTENT_ENCODING] {
-            whole.headers_mut().remove(name);
-        }
-        return whole.map(|()| Body::default());
-    }
     let wanted = text(&request.headers, header::RANGE)
         .filter(|_| request.method == Method::GET && length > 0 && validators.range_applies())
         .and_then(|field| parse_range(field, length));
@@ -49,6 +41,26 @@ pub(crate) fn answer(
     whole.headers_mut().insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
     whole.headers_mut().insert(CONTENT_LENGTH, (range.end - range.start).into());
     whole.map(|()| body(range))
+}
+
+/// The 412 or 304 that takes the place of a 200, if the request's conditions call for one.
+pub(crate) fn by_conditions(
+    request: &request::Parts,
+    whole: &Response<()>,
+) -> Option<Response<Body>> {
+    let validators = Validators { asked: &request.headers, ours: whole.headers() };
+    if !validators.precondition_holds() {
+        let refusal = Refusal::new(StatusCode::PRECONDITION_FAILED, "the resource has changed");
+        return Some(refusal.response());
+    }
+    validators.is_unchanged().then(|| {
+        let mut response = whole.clone().map(|()| Body::default());
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        for name in [CONTENT_LENGTH, header::CONTENT_TYPE, header::CONTENT_ENCODING] {
+            response.headers_mut().remove(name);
+        }
+        response
+    })
 }
 
 /// Sets a field whose text the edge has made itself.

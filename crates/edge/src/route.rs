@@ -90,11 +90,13 @@ fn route_of(
         }
         _ => return Err(Error::config("a route needs either root or upstream")),
     };
-    if !route.cache && !route.default_ttl.0.is_zero() {
-        return Err(Error::config("default_ttl needs cache = true"));
-    }
-    if !route.cache && !route.share_across.is_empty() {
-        return Err(Error::config("share_across needs cache = true"));
+    let of_the_cache = [
+        ("default_ttl", !route.default_ttl.0.is_zero()),
+        ("share_across", !route.share_across.is_empty()),
+        ("client_refresh", route.client_refresh),
+    ];
+    if let Some((key, _)) = of_the_cache.iter().find(|(_, set)| *set && !route.cache) {
+        return Err(Error::config(format_args!("{key} needs cache = true")));
     }
     let skip = if route.strip_prefix { prefix.len() } else { 0 };
     Ok(Route { skip, prefix, target, compress: route.compress, requests: requests.into() })
@@ -109,5 +111,6 @@ fn sharing_of(route: &config::Route) -> Result<Sharing, Error> {
             ))
         })
     });
-    Ok(Sharing::new(route.default_ttl.0, &names.collect::<Result<Vec<_>, _>>()?))
+    let across = names.collect::<Result<Vec<_>, _>>()?;
+    Ok(Sharing::new(route.default_ttl.0, &across).client_refresh(route.client_refresh))
 }

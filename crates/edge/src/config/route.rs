@@ -28,6 +28,8 @@ pub struct Route {
     /// requests that differ in a header don't share it.
     #[serde(deserialize_with = "units::list")]
     pub share_across: Vec<String>,
+    /// Whether a request's `Cache-Control` or `Pragma` can send it past the cache.
+    pub client_refresh: bool,
 }
 
 /// The cache, shared by the routes that turn it on.

@@ -1,78 +1,51 @@
-//! The cache in front of an upstream. `fulmar_cache` has the rules and the store; this makes sure
-//! that a missed object is fetched once however many ask.
+//! The cache in front of an upstream. `fulmar_cache` has the rules and the store; this decides who
+//! asks the origin, so that a missed object is fetched once however many want it.
 
-mod fill;
+mod answer;
+mod fetch;
+mod flights;
+mod follower;
+mod question;
+mod room;
+mod spool;
+mod url;
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use fulmar_cache::{Lookup, Outcome, Pending, Sharing};
+use fulmar_cache::{Lookup, Pending, Sharing};
 use http::header::{self, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, request};
-use http_body::Body as _;
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, request};
+use tokio::time::{Instant, timeout_at};
 
+use self::fetch::{Fetch, Fetched};
+use self::flights::{Flights, Lead, May, Turn};
+use self::question::{NARROWING, Question, whole};
+use self::room::Room;
+use super::headers::has_token;
 use super::{BROKEN, Forward};
-use crate::body::{Body, declared_length};
+use crate::body::Body;
+use crate::config;
 use crate::error::Refusal;
 use crate::lock::Lock;
-use crate::{config, ranges};
 
-/// How long a URL that couldn't be shared is fetched by everyone at once, with no queue, and how
-/// many such URLs are remembered.
-const PASS_FOR: Duration = Duration::from_secs(10);
-const MAX_PASSES: usize = 65_536;
-
-/// A request waits for this many fetches by others. The second is for another variant, or follows
-/// one that failed. More would only hand a slow origin's delay from each request to the next.
+/// A request waits for the heads of this many fetches by others. The second is for another variant,
+/// or follows one that failed. More would only hand a slow origin's delay from each to the next.
 const MAX_WAITS: usize = 2;
 
-/// What makes an origin answer with less than the whole object.
-const NARROWING: [HeaderName; 4] =
-    [header::RANGE, header::IF_RANGE, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE];
+/// How long it waits in all. Longer spares a slow origin, and holds up a long poll.
+const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A hash of the upstream and URL. It only groups requests: a collision could cost a wait, and
-/// never a wrong answer.
-type Key = u64;
-
-#[derive(Default)]
-struct Flights {
-    /// Fetches in progress. Those who wait for one are woken when its sender is dropped.
-    fetching: HashMap<Key, watch::Sender<()>>,
-    passing: HashMap<Key, Instant>,
-}
+/// Bodies that are stored, arriving, or evicted and still being sent take this many times the size.
+const ROOM: u64 = 3;
 
 pub(crate) struct Cache {
     store: fulmar_cache::Cache,
-    flights: Mutex<Flights>,
-    keys: RandomState,
-    /// Bytes fetched ahead of the clients that caused them, and the most that there may be.
-    ahead: Arc<AtomicU64>,
-    max_ahead: u64,
-}
-
-/// A request, as the store is asked about it.
-struct Question {
-    uri: Uri,
-    headers: HeaderMap,
-    key: Key,
-    sharing: Sharing,
-}
-
-/// The one fetch of a key. Dropping it, in any way, wakes those who wait.
-struct Lead {
-    cache: Arc<Cache>,
-    question: Question,
-}
-
-enum Fetched {
-    Validated(Response<fulmar_cache::Body>),
-    Storing(Response<Body>),
-    Unshared(Response<Body>),
+    flights: Arc<Flights>,
+    room: Arc<Room>,
+    max_object: u64,
+    /// Those that anything was fetched from. A URL may be stored under each.
+    upstreams: Mutex<Vec<HeaderValue>>,
 }
 
 type Served = (&'static str, Result<Response<Body>, Refusal>);
@@ -81,13 +54,12 @@ impl Cache {
     pub(crate) fn new(settings: &config::Cache) -> Self {
         let mut config = fulmar_cache::Config::shared(settings.size.0);
         config.max_body = settings.max_object.0.min(settings.size.0 / 2);
-        let (flights, keys, ahead) = Default::default();
         Self {
             store: fulmar_cache::Cache::memory(config),
-            flights,
-            keys,
-            ahead,
-            max_ahead: config.capacity,
+            flights: Arc::default(),
+            room: Room::new(config.capacity.saturating_mul(ROOM)),
+            max_object: config.max_body,
+            upstreams: Mutex::default(),
         }
     }
 
@@ -95,181 +67,161 @@ impl Cache {
         self.store.size()
     }
 
-    fn flights(&self) -> MutexGuard<'_, Flights> {
-        self.flights.locked()
-    }
-
-    fn look_up(&self, method: &Method, question: &Question) -> Lookup {
-        let store = self.store.with_sharing(&question.sharing);
-        store.lookup(method, &question.uri, &question.headers, SystemTime::now())
+    /// Drops, and counts, the stored responses whose name `matches` that of `url`.
+    pub(crate) fn purge(&self, url: &Uri, matches: impl Fn(&str, &str) -> bool) -> usize {
+        let wanted = url::name(url);
+        self.flights.disown_all(|name| matches(name, &wanted));
+        self.store.purge(|name| matches(name, &wanted))
     }
 
     /// Answers a request, and says how for the log.
     pub(crate) async fn serve(
-        self: &Arc<Self>,
-        forward: Forward,
+        &self,
+        mut forward: Forward,
         head: &request::Parts,
         body: Body,
         sharing: &Sharing,
     ) -> Served {
-        let Some(question) = self.question(&forward, head, sharing) else {
-            return ("pass", forward.send(body).await);
-        };
-        let conditions = [header::IF_MATCH, header::IF_UNMODIFIED_SINCE];
-        let plain = head.method == Method::GET
-            && forward.declared.unwrap_or(0) == 0
-            && !conditions.iter().any(|name| head.headers.contains_key(name));
-        let mut waits = 0;
-        loop {
-            // The store is asked after the flights, or a fetch could end unseen between the two.
-            let turn = plain.then(|| self.take_turn(question.key, false)).flatten();
-            let pending = match self.look_up(&head.method, &question) {
-                Lookup::Hit(mut stored) => {
-                    sharing.announce(&question.headers, &mut stored);
-                    return ("hit", Ok(answer_stored(head, stored)));
+        let reads = matches!(head.method, Method::GET | Method::HEAD) && forward.tunnel.is_none();
+        if reads {
+            sharing.screen(&mut forward.headers);
+        }
+        match Question::new(&self.store, &forward, head, sharing) {
+            Some(question) if reads => self.read(&question, forward, head, body).await,
+            question => {
+                let response = forward.send(body).await;
+                if let (Some(question), Ok(response)) = (question, &response)
+                    && !head.method.is_safe()
+                {
+                    self.invalidate(&question.uri, response);
                 }
+                ("pass", response)
+            }
+        }
+    }
+
+    async fn read(
+        &self,
+        question: &Question,
+        forward: Forward,
+        head: &request::Parts,
+        body: Body,
+    ) -> Served {
+        let stored = |stored| Ok(answer::stored(head, question.announce(stored)));
+        let has = |names: &[_]| names.iter().any(|name| head.headers.contains_key(name));
+        let for_origin = forward.declared.unwrap_or(0) > 0
+            || has(&[header::IF_MATCH, header::IF_UNMODIFIED_SINCE]);
+        let (mut waits, deadline, mut lead) = (0, Instant::now() + PATIENCE, None);
+        let served = loop {
+            // Asked again after taking the lead, since another's fetch may have ended just before.
+            let pending = match question.look_up() {
+                Lookup::Hit(response) => return ("hit", stored(response)),
                 Lookup::Miss(pending) => pending,
             };
-            let passing =
-                self.flights().passing.get(&question.key).is_some_and(|&t| Instant::now() < t);
-            if !plain || passing || waits == MAX_WAITS {
-                let response = forward.send(body).await;
-                // This is how an unsafe request drops what is stored of its URL.
-                if let (false, Ok(response)) = (head.method.is_safe(), &response) {
-                    pending.response(response.status(), response.headers(), SystemTime::now());
-                }
-                return ("pass", response);
+            if for_origin {
+                return ("pass", forward.send(body).await);
             }
-            match turn.or_else(|| self.take_turn(question.key, true)) {
-                Some(mut other) => {
-                    waits += 1;
-                    drop(
-                        timeout(forward.upstream.settings.response_timeout.0, other.changed())
-                            .await,
-                    );
-                }
-                None => {
-                    return Lead { cache: self.clone(), question }
-                        .serve(forward, head, *pending)
-                        .await;
-                }
+            if let Some(response) = pending.while_revalidating(SystemTime::now()) {
+                self.renew(question, &forward, &pending, lead);
+                return ("stale_while_revalidate", stored(response));
             }
+            if let Some(lead) = lead.take() {
+                break lead_fetch(self.fetch(lead, question), question, forward, head, pending)
+                    .await;
+            }
+            // What is likely to go unshared keeps its range and conditions.
+            let passing = self.flights.is_passing(&question.name);
+            let narrow = passing && has(&NARROWING) && pending.validators().is_empty();
+            // The head of an event stream may come only with its first event.
+            let subscribes = has_token(&head.headers, header::ACCEPT, "text/event-stream");
+            let get = head.method == Method::GET;
+            let wait = get && !passing && !subscribes && waits < MAX_WAITS;
+            match self.flights.turn(&question.name, &pending, May { wait, lead: get && !narrow }) {
+                Turn::Follow(response) => {
+                    let response = question.announce(response);
+                    return ("hit", Ok(answer::arriving(head, response, whole(&forward))));
+                }
+                Turn::Wait(mut other) => match timeout_at(deadline, other.changed()).await {
+                    Ok(_) => waits += 1,
+                    Err(_) => waits = MAX_WAITS,
+                },
+                Turn::Lead(taken) => lead = Some(taken),
+                Turn::Pass => break ("pass", forward.send(body).await),
+            }
+        };
+        let status = served.1.as_ref().map_or_else(|refusal| refusal.status, Response::status);
+        // RFC 5861 §4. The store is asked again, in case of a purge meanwhile.
+        if !matches!(status.as_u16(), 500 | 502..=504) {
+            return served;
+        }
+        match question.look_up() {
+            Lookup::Hit(response) => ("hit", stored(response)),
+            Lookup::Miss(pending) => match pending.if_error(SystemTime::now()) {
+                Some(response) => ("stale_if_error", stored(response)),
+                None => served,
+            },
         }
     }
 
-    /// The fetch to wait for, if there is one. If not, and `claim`, the fetch is now the caller's.
-    fn take_turn(&self, key: Key, claim: bool) -> Option<watch::Receiver<()>> {
-        let mut flights = self.flights();
-        let other = flights.fetching.get(&key).map(watch::Sender::subscribe);
-        if claim && other.is_none() {
-            flights.fetching.insert(key, watch::Sender::new(()));
-        }
-        other
-    }
-
-    fn question(
-        &self,
-        forward: &Forward,
-        head: &request::Parts,
-        sharing: &Sharing,
-    ) -> Option<Question> {
-        let uri = Uri::builder().scheme("https").authority(forward.authority.clone());
-        let uri = uri.path_and_query(head.uri.path_and_query()?.clone()).build().ok()?;
-        let mut headers = forward.headers.clone();
-        NARROWING.iter().for_each(|name| drop(headers.remove(name)));
-        // The store's key includes Host, so a route that moves to another upstream starts empty.
-        let upstream = HeaderValue::from_bytes(forward.upstream.name.as_bytes()).ok()?;
-        let key = self.keys.hash_one((&upstream, &uri));
-        headers.insert(HOST, upstream);
-        forward.tunnel.is_none().then_some(Question { uri, headers, key, sharing: sharing.clone() })
-    }
-}
-
-impl Lead {
-    async fn serve(self, forward: Forward, head: &request::Parts, pending: Pending) -> Served {
-        let mut whole = forward.clone();
-        NARROWING.iter().for_each(|name| drop(whole.headers.remove(name)));
-        whole.headers.extend(pending.validators().clone());
-        // In a task of its own: others wait for it even if this client leaves.
-        let fetched = tokio::spawn(self.fetch(whole, pending)).await.unwrap_or(Err(BROKEN));
-        match fetched {
-            Ok(Fetched::Validated(stored)) => ("revalidated", Ok(answer_stored(head, stored))),
-            Ok(Fetched::Storing(response)) => ("miss", Ok(answer_arriving(head, response))),
-            // The origin is better at ranges of what is too large to store.
-            Ok(Fetched::Unshared(response))
-                if response.status() == StatusCode::OK
-                    && head.headers.contains_key(header::RANGE) =>
-            {
-                drop(response);
-                ("pass", forward.send(Body::default()).await)
-            }
-            Ok(Fetched::Unshared(response)) => ("pass", Ok(answer_arriving(head, response))),
-            Err(refusal) => ("miss", Err(refusal)),
+    /// Refreshes a stale response in the background, unless that is being done or just was.
+    fn renew(&self, question: &Question, forward: &Forward, stale: &Pending, lead: Option<Lead>) {
+        if let Some(lead) = lead.or_else(|| self.flights.renew(&question.name, stale))
+            && let Lookup::Miss(pending) = question.look_up()
+        {
+            self.fetch(lead, question).start(forward, pending);
         }
     }
 
-    async fn fetch(self, whole: Forward, pending: Pending) -> Result<Fetched, Refusal> {
-        let mut response = whole.send(Body::default()).await?;
-        let status = response.status();
-        let mut outcome = pending.response(status, response.headers(), SystemTime::now());
-        let Question { sharing, headers, .. } = &self.question;
-        match &mut outcome {
-            Outcome::Validated(stored) => sharing.announce(headers, stored),
-            _ => sharing.announce(headers, &mut response),
+    fn fetch(&self, lead: Lead, question: &Question) -> Fetch {
+        let mut upstreams = self.upstreams.locked();
+        if !upstreams.contains(&question.upstream) {
+            upstreams.push(question.upstream.clone());
         }
-        Ok(match outcome {
-            Outcome::Store(filling) => {
-                Fetched::Storing(response.map(|body| fill::start(self, *filling, body)))
-            }
-            Outcome::Validated(stored) => {
-                self.conclude();
-                Fetched::Validated(stored)
-            }
-            Outcome::Pass => {
-                // A passing failure says nothing of whether the object can be stored.
-                if !status.is_server_error() && status != StatusCode::TOO_EARLY {
-                    self.conclude();
-                }
-                Fetched::Unshared(response)
-            }
-        })
+        let (question, claim) = (question.clone(), self.room.claim());
+        Fetch { lead, question, claim, max_object: self.max_object }
     }
 
-    /// If those who wait would gain nothing from this fetch, the next ones won't wait.
-    fn conclude(self) {
-        if let Lookup::Miss(_) = self.cache.look_up(&Method::GET, &self.question) {
-            let mut flights = self.cache.flights();
-            if flights.passing.len() == MAX_PASSES {
-                flights.passing.clear();
+    /// Drops what an unsafe request to `target` has changed (RFC 9111 §4.4).
+    fn invalidate(&self, target: &Uri, response: &Response<Body>) {
+        if !(response.status().is_success() || response.status().is_redirection()) {
+            return;
+        }
+        let fields = [header::LOCATION, header::CONTENT_LOCATION];
+        let named = fields.iter().filter_map(|name| response.headers().get(name));
+        for url in named.filter_map(|it| url::within_origin(target, it)).chain([target.clone()]) {
+            self.flights.disown(&url::name(&url));
+            for upstream in self.upstreams.locked().iter() {
+                self.store.remove(&url, &HeaderMap::from_iter([(HOST, upstream.clone())]));
             }
-            flights.passing.insert(self.question.key, Instant::now() + PASS_FOR);
         }
     }
 }
 
-impl Drop for Lead {
-    fn drop(&mut self) {
-        self.cache.flights().fetching.remove(&self.question.key);
+/// Answers the request that causes a fetch.
+async fn lead_fetch(
+    fetch: Fetch,
+    question: &Question,
+    forward: Forward,
+    head: &request::Parts,
+    pending: Box<Pending>,
+) -> Served {
+    match fetch.start(&forward, pending).await.unwrap_or(Err(BROKEN)) {
+        Ok(Fetched::Validated(stored)) => {
+            ("revalidated", Ok(answer::stored(head, question.announce(stored))))
+        }
+        Ok(Fetched::Arriving(response)) => {
+            ("miss", Ok(answer::arriving(head, question.announce(response), whole(&forward))))
+        }
+        // The origin is better at ranges of what is too large to store.
+        Ok(Fetched::Unshared(response))
+            if response.status() == StatusCode::OK && head.headers.contains_key(header::RANGE) =>
+        {
+            drop(response);
+            ("pass", forward.send(Body::default()).await)
+        }
+        Ok(Fetched::Unshared(response)) => {
+            ("pass", Ok(answer::passing(head, question.announce(response))))
+        }
+        Err(refusal) => ("miss", Err(refusal)),
     }
-}
-
-fn answer_stored(head: &request::Parts, stored: Response<fulmar_cache::Body>) -> Response<Body> {
-    let (parts, body) = stored.into_parts();
-    let (whole, length) = (Response::from_parts(parts, ()), body.len());
-    match whole.status() {
-        StatusCode::OK => ranges::answer(head, whole, length, |range| fill::stored(body, range)),
-        _ => whole.map(|()| fill::stored(body, 0..length)),
-    }
-}
-
-fn answer_arriving(head: &request::Parts, response: Response<Body>) -> Response<Body> {
-    let Some(length) =
-        declared_length(response.headers()).filter(|_| response.status() == StatusCode::OK)
-    else {
-        return response;
-    };
-    let (parts, body) = response.into_parts();
-    ranges::answer(head, Response::from_parts(parts, ()), length, |range| {
-        if range == (0..length) || body.is_end_stream() { body } else { fill::cut(body, range) }
-    })
 }

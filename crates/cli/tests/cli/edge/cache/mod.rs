@@ -1,5 +1,10 @@
 //! Routes with `cache = true`.
 
+mod dropping;
+mod filling;
+mod script;
+mod stale;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::request::Builder;
@@ -24,11 +29,14 @@ fn object(name: &str, directives: &str) -> Builder {
 async fn a_missed_object_is_fetched_once_even_if_the_first_to_ask_leaves() {
     let (site, origin, edge, mut first) = cached("", "").await;
     origin.notes.holding.store(true, Relaxed);
+    let mut clients = Vec::new();
+    for protocol in ["h3", "h2"].repeat(10) {
+        clients.push(Client::new(&site, edge.address, protocol).await);
+    }
     let leader = tokio::spawn(async move { first.fetch(object("a", "max-age=600")).await });
     eventually("the origin is asked", || origin.notes.count("GET") == 1);
     let mut others = Vec::new();
-    for start in 0..20 {
-        let mut client = Client::new(&site, edge.address, ["h3", "h2"][start % 2]).await;
+    for (start, mut client) in clients.into_iter().enumerate() {
         let request = object("a", "max-age=600").header("range", format!("bytes={start}-"));
         others.push(tokio::spawn(async move { client.fetch(request).await }));
     }
@@ -71,6 +79,28 @@ async fn a_stale_object_is_revalidated() {
         assert!(client.fetch(object("a", "max-age=600")).await.body == pattern(200_000));
     }
     assert_eq!(origin.notes.count("GET"), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_gets_past_the_cache_only_if_the_operator_allows() {
+    let demands = [
+        ("cache-control", "no-store"),
+        ("cache-control", "No-Cache"),
+        ("cache-control", "max-age=0"),
+        ("cache-control", "min-fresh=9999"),
+        ("cache-control", "max-stale, no-cache"),
+        ("pragma", "no-cache"),
+    ];
+    for (route, fetches) in [("", 1), ("client_refresh = true", 2 * demands.len())] {
+        let (_site, origin, _edge, mut client) = cached("", route).await;
+        for (name, value) in demands.repeat(2) {
+            let reply = client.fetch(object("a", "max-age=600").header(name, value)).await;
+            assert!(reply.body == pattern(200_000));
+        }
+        assert_eq!(origin.notes.count("GET"), fetches, "{route}");
+        let absent = ask("GET /b").header("cache-control", "no-cache, only-if-cached");
+        assert_eq!(client.fetch(absent).await.status, 504);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -153,6 +183,15 @@ async fn a_default_lifetime_yields_to_the_origin() {
             client.fetch(echoed(&format!("GET /{}", field.0), &[field])).await;
         }
         assert_eq!(origin.notes.count(&format!("GET /{}", field.0)), 2, "{field:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn public_is_leave_to_share_for_the_default_lifetime() {
+    let (_site, _origin, _edge, mut client) = cached("", "default_ttl = '1h'").await;
+    for user in ["alice", "bob"] {
+        let request = echoed("GET /", &[("cache-control", "public")]).header("x-api-key", user);
+        assert!(client.fetch(request).await.text().contains("alice"));
     }
 }
 
