@@ -51,7 +51,7 @@ fn targets() -> Vec<Case> {
 
 #[rustfmt::skip]
 fn requests() -> Vec<Case> {
-    let many = |count, case: Case| (0..count).fold(case, |case, n| case.field(&format!("x-{n}"), "v"));
+    let many = |count, case: Case| (0..count).fold(case, |case, n| case.field(&format!("x-{}", n % 20), format!("{n}")));
     vec![
         case("plain"),
         case("an unknown method").upload("PROPFIND /", "<a/>"),
@@ -224,6 +224,7 @@ fn ends() -> Vec<Case> {
         refused("413 and a close").end(Close),
         refused("413 to a stream, and a close").streamed_up().end(Close).only(">h1"),
         refused("413 that ends at the close").answered("HTTP/1.0 413 Large\r\n\r\nlarge").end(Close),
+        refused("413 that ends at a late reset").answered("HTTP/1.0 413 Large\r\n\r\nlarge").end(Reset),
         refused("413 to a client that reads last").end(Stall).manner(ReadsLast).only("h1>h1"),
         case("401 to a small upload").upload("POST /", "a").early().reply(401, "who").only(">h2"),
     ]

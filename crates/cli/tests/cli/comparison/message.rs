@@ -1,5 +1,6 @@
 //! A request or a response, whichever protocol carries it, and its form in HTTP/1.1.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -93,7 +94,7 @@ impl Message {
             return Err(format!("{:.60} came as {:.60}", self.start, got.start));
         }
         for (sent, got) in [(&self.fields, &got.fields), (&self.trailers, &got.trailers)] {
-            for (name, _) in sent {
+            for name in BTreeSet::from_iter(sent.iter().map(|(name, _)| name)) {
                 let separator: &[u8] = if name == "cookie" { b"; " } else { b"\n" };
                 if values(sent, name).join(separator) != values(got, name).join(separator)
                     || values(got, name).is_empty()
