@@ -26,7 +26,9 @@ impl Client {
     pub(super) fn new(site: &Site, name: &'static str) -> Self {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(site.certificate.clone()).unwrap();
-        let provider = fulmar_tls::provider();
+        // Every run has a handshake, and with nginx the default is P-384, which doubles the time.
+        let mut provider = fulmar_tls::provider();
+        provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
         let builder = ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_safe_default_protocol_versions().unwrap();
         let mut tls = builder.with_root_certificates(roots).with_no_client_auth();
