@@ -30,17 +30,22 @@ const SMALL: u64 = 16 << 10;
 /// memory. At the limit it has a quarter as long.
 const SLUGGISH: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Use {
     Sending,
     SendingSmall,
-    /// Buffers that may be full, out of our sight.
+    /// A response's buffers, which may be full, out of our sight.
     Buffers,
+    Uploading,
 }
 
 impl Use {
     fn response(length: u64) -> Self {
         if length <= SMALL { Self::SendingSmall } else { Self::Sending }
+    }
+
+    fn is_sending(self) -> bool {
+        matches!(self, Self::Sending | Self::SendingSmall)
     }
 }
 
@@ -77,7 +82,7 @@ impl Budget {
             accounts.retain(|account| account.strong_count() > 0);
             let keep = accounts.len() * 4;
             accounts.shrink_to(keep);
-            accounts.iter().filter_map(Weak::upgrade).filter(|it| it.holding() > 0).collect()
+            accounts.iter().filter_map(Weak::upgrade).filter(|it| it.blamed() > 0).collect()
         };
         let (now, limit) = (Instant::now(), limits.buffer_memory.0);
         let grace = if self.used() >= limit { SLUGGISH / 4 } else { SLUGGISH };
@@ -86,7 +91,7 @@ impl Budget {
             let Pace { last, since, .. } = *account.pace.locked();
             match account.sending() > 0 && now - last >= limits.longest_pause() {
                 true => account.close(Limit::SendTimeout, metrics),
-                false => holders.push((account.holding(), now - since, account)),
+                false => holders.push((account.blamed(), now - since, account)),
             }
         }
         // Among those of about one size, the longest to hold it.
@@ -108,7 +113,7 @@ impl Budget {
 pub(crate) struct Account {
     budget: Arc<Budget>,
     /// By [`Use`].
-    held: [AtomicU64; 3],
+    held: [AtomicU64; 4],
     pace: Mutex<Pace>,
     closed: AtomicBool,
     closing: Notify,
@@ -141,7 +146,12 @@ impl Account {
     }
 
     fn holding(&self) -> u64 {
-        self.sending() + self.held(Use::Buffers)
+        self.sending() + self.held(Use::Buffers) + self.held(Use::Uploading)
+    }
+
+    /// What closing it would free. Responses' buffers are empty while the client keeps up.
+    fn blamed(&self) -> u64 {
+        if self.sending() > 0 { self.holding() } else { self.held(Use::Uploading) }
     }
 
     fn close(&self, limit: Limit, metrics: &Metrics) {
@@ -189,23 +199,27 @@ impl Account {
         guarded(chunk, hold)
     }
 
-    /// Counts what a library's buffers may hold.
+    /// Counts what a library's buffers may hold of a response.
     pub(crate) fn buffers(self: &Arc<Self>, bytes: u64) -> Hold {
         self.hold(bytes, Use::Buffers)
+    }
+
+    pub(crate) fn uploading(self: &Arc<Self>, bytes: u64) -> Hold {
+        self.hold(bytes, Use::Uploading)
     }
 
     /// Notes that so many bytes were passed on.
     pub(crate) fn moved(&self, bytes: u64) {
         let mut pace = self.pace.locked();
         (pace.last, pace.moved) = (Instant::now(), pace.moved + bytes);
-        if pace.moved >= self.holding() / 8 {
+        if pace.moved >= self.blamed() / 8 {
             (pace.since, pace.moved) = (pace.last, 0);
         }
         pace.waiting.drain(..).for_each(Waker::wake);
     }
 
     fn hold(self: &Arc<Self>, bytes: u64, of: Use) -> Hold {
-        if self.holding() == 0 || (of != Use::Buffers && self.sending() == 0) {
+        if self.blamed() == 0 || (of.is_sending() && self.sending() == 0) {
             self.moved(0);
         }
         self.budget.total.fetch_add(bytes, Relaxed);
@@ -218,7 +232,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         self.account.budget.total.fetch_sub(self.bytes, Relaxed);
         self.account.held[self.of as usize].fetch_sub(self.bytes, Relaxed);
-        if self.of != Use::Buffers {
+        if self.of.is_sending() {
             self.account.moved(self.bytes);
         }
     }
