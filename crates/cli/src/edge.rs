@@ -21,7 +21,8 @@ use crate::failure::{Failure, one_line};
 /// and then exits; an edge that starts meanwhile takes over its ports. SIGUSR2 starts one.
 /// SIGUSR1 reopens the access log.
 #[derive(Debug, clap::Args)]
-#[command(group(ArgGroup::new("content").required(true).args(["root", "upstream", "config"])))]
+#[command(group(ArgGroup::new("content").args(["root", "upstream", "config"])))]
+#[command(group(ArgGroup::new("job").required(true).multiple(true).args(["root", "upstream", "config", "relay"])))]
 pub(crate) struct Args {
     /// Where to listen; may repeat. Port 0 picks a free one
     #[arg(long, value_name = "ADDRESS:PORT")]
@@ -48,6 +49,9 @@ pub(crate) struct Args {
     /// Passes requests to this origin
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
+    /// Allows CONNECT to this target, where *. stands for one or more labels; may repeat
+    #[arg(long, value_name = "HOST:PORT")]
+    relay: Vec<String>,
     /// Takes hosts, routes and limits from this TOML file. Other flags override it
     #[arg(long, value_name = "FILE", conflicts_with_all = ["cert", "key", "self_signed"])]
     config: Option<PathBuf>,
@@ -98,12 +102,17 @@ impl Args {
             Some(path) => Config::load(path)?,
             None => {
                 let (root, upstream) = (self.root.clone(), self.upstream.clone());
+                let serves = root.is_some() || upstream.is_some();
                 let host = Host {
                     names: Vec::new(),
                     cert: self.cert.clone(),
                     key: self.key.clone(),
                     self_signed: self_signed.cloned(),
-                    routes: vec![Route { root, upstream, ..Route::default() }],
+                    routes: Vec::from_iter(serves.then(|| Route {
+                        root,
+                        upstream,
+                        ..Route::default()
+                    })),
                 };
                 Config { hosts: vec![host], ..Config::default() }
             }
@@ -113,6 +122,9 @@ impl Args {
         }
         if !self.listen_http.is_empty() {
             config.listen_http.clone_from(&self.listen_http);
+        }
+        if !self.relay.is_empty() {
+            config.relay.targets.clone_from(&self.relay);
         }
         config.compress &= !self.no_compress;
         config.tcp &= !self.no_tcp;

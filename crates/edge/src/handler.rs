@@ -63,13 +63,18 @@ async fn answer(
     if let Some(accepted) = later.compression {
         accepted.apply(&mut response, asker);
     }
+    let is_last = match head.method == Method::CONNECT {
+        // What the client has sent for the tunnel must not be read as requests.
+        true => !status.is_success(),
+        false => peer.state.phase() >= Phase::Draining && !status.is_informational(),
+    };
     let headers = response.headers_mut();
     match peer.protocol {
         // Hyper dates HTTP/1.1.
         Protocol::Http2 | Protocol::Http3 if !headers.contains_key(DATE) => {
             ranges::insert(headers, DATE, httpdate::fmt_http_date(SystemTime::now()));
         }
-        Protocol::Http1 if peer.state.phase() >= Phase::Draining && !status.is_informational() => {
+        Protocol::Http1 if is_last => {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         _ => {}
@@ -95,7 +100,13 @@ async fn route<'a>(
     let (asker, limits) = (visit.asker.clone(), &site.config.limits);
     let peer = &asker.peer;
     if head.method == Method::CONNECT {
-        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
+        let opened = Box::pin(site.relay.connect(&asker, head, body)).await;
+        let result = opened.as_ref().map_or_else(|failure| failure.kind, |_| "opened");
+        peer.state.metrics.tunnels.get_or_create(&[("result", result)]).inc();
+        return Ok(opened.unwrap_or_else(|failure| {
+            visit.error = Some(failure.refusal.describe());
+            failure.response()
+        }));
     }
     // Any other coding would reach the origin with its name removed (RFC 9112 §6.1).
     let mut codings = head.headers.get_all(TRANSFER_ENCODING).into_iter().enumerate();

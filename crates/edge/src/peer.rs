@@ -30,6 +30,8 @@ pub(crate) struct Source {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Activity {
     pub(crate) in_flight: usize,
+    /// Those among them that are open tunnels. One way may go on after its request has ended.
+    pub(crate) tunnels: usize,
     pub(crate) last_ended: Instant,
     pub(crate) requests: u64,
     pub(crate) body_bytes: u64,
@@ -64,6 +66,7 @@ impl Peer {
         let now = Instant::now();
         let activity = Activity {
             in_flight: 0,
+            tunnels: 0,
             last_ended: now,
             requests: 0,
             body_bytes: 0,
@@ -84,6 +87,14 @@ impl Peer {
 
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
         self.activity.locked()
+    }
+
+    pub(crate) fn open_tunnel(self: &Arc<Self>) -> OpenTunnel {
+        let mut activity = self.activity();
+        activity.in_flight += 1;
+        activity.tunnels += 1;
+        self.state.metrics.open_tunnels.inc();
+        OpenTunnel(self.clone())
     }
 
     pub(crate) fn count_cancellation(&self, limit: u32) {
@@ -132,5 +143,18 @@ impl Peer {
 impl Drop for Peer {
     fn drop(&mut self) {
         self.state.metrics.of(self.protocol).open.dec();
+    }
+}
+
+/// Keeps a connection from being idle until this is dropped.
+pub(crate) struct OpenTunnel(Arc<Peer>);
+
+impl Drop for OpenTunnel {
+    fn drop(&mut self) {
+        let mut activity = self.0.activity();
+        activity.in_flight -= 1;
+        activity.tunnels -= 1;
+        activity.last_ended = Instant::now();
+        self.0.state.metrics.open_tunnels.dec();
     }
 }

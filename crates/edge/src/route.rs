@@ -57,9 +57,6 @@ pub(crate) fn routes_of(
         let path = String::from_utf8_lossy(&pair[0].prefix.join(&b'/')).into_owned();
         return Err(Error::config(format_args!("two routes have the path /{path}")));
     }
-    if routes.is_empty() {
-        return Err(Error::config("there is no [[host.route]]"));
-    }
     Ok(routes)
 }
 

@@ -12,6 +12,7 @@ use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::names::Names;
 use crate::proxy::{Cache, Upstream};
+use crate::relay::Relay;
 use crate::route::{Route, routes_of};
 use crate::rules::Rules;
 use crate::sessions::Sessions;
@@ -23,6 +24,7 @@ pub(crate) struct Site {
     pub(crate) tcp_tls: Arc<ServerConfig>,
     pub(crate) upstreams: BTreeMap<String, Arc<Upstream>>,
     pub(crate) cache: Arc<Cache>,
+    pub(crate) relay: Relay,
     pub(crate) rules: Rules,
     /// For each host.
     pub(crate) identities: Vec<Arc<Identity>>,
@@ -59,6 +61,9 @@ impl Site {
             };
             let identity = Identity::new(host, acme.as_ref().map(|acme| acme.folder()));
             let identity = Arc::new(identity.map_err(place)?);
+            if host.routes.is_empty() && config.relay.targets.is_empty() {
+                return Err(place(Error::config("there is no [[host.route]]")));
+            }
             let series = |path: &str| metrics.route(&identity.label, path);
             routes.push(routes_of(host, series, &mut upstreams).map_err(place)?);
             identities.push(identity);
@@ -75,6 +80,7 @@ impl Site {
         let (rules, prefer_p384) = (Rules::new(&config.headers)?, config.transport.prefer_p384);
         let choice = Identities { names: names.clone(), by_host: identities.clone(), prefer_p384 };
         let (quic_tls, tcp_tls) = tls::server(choice, sessions, config.transport.early_data)?;
+        let relay = Relay::new(&config.relay, previous.map(|previous| &previous.relay))?;
         let config = config.into();
         Ok(Self {
             config,
@@ -82,6 +88,7 @@ impl Site {
             tcp_tls,
             upstreams,
             cache,
+            relay,
             rules,
             identities,
             acme,

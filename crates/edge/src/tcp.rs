@@ -1,5 +1,6 @@
 //! HTTP/2 and HTTP/1.1 on one connection, from its first request to its close.
 
+mod connect;
 mod half_close;
 mod http2;
 mod targets;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::header::HOST;
-use http::{HeaderValue, Request, Version};
+use http::{HeaderValue, Method, Request, Version};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -24,6 +25,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
+use self::connect::{Reply, Switch};
 use self::half_close::HalfClosable;
 use self::targets::Escaping;
 use crate::config::Limits;
@@ -113,10 +115,22 @@ where
         if let Some(name) = name.as_ref().filter(|_| request.version() == Version::HTTP_10) {
             request.headers_mut().entry(HOST).or_insert_with(|| name.clone());
         }
-        let request = request.map(|body| body.map_err(Into::into).boxed_unsync());
+        let upgrade =
+            (request.method() == Method::CONNECT).then(|| hyper::upgrade::on(&mut request));
+        let (switch, rest) = upgrade.map(Switch::new).unzip();
+        let request =
+            request.map(|body| rest.unwrap_or_else(|| body.map_err(Into::into).boxed_unsync()));
         // Hyper sends 100 by itself, and can send no other 1xx.
         let response = handler::handle(peer.clone(), live.current(), request, false, drop);
-        async { Ok::<_, Infallible>(response.await) }
+        let switch = switch.map(|switch| (switch, peer.clone()));
+        async {
+            let response = response.await;
+            let switch = switch.filter(|_| response.status().is_success());
+            Ok::<_, Infallible>(response.map(|body| match switch {
+                Some((switch, peer)) => switch.divert(body, peer),
+                None => Reply(Some(body)),
+            }))
+        }
     };
     let header_size = limits.header_size.0 as usize;
     let connection = http1::Builder::new()

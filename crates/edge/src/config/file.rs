@@ -69,7 +69,9 @@ impl Config {
             roots.chain([&mut host.cert, &mut host.key])
         });
         let of_upstreams = config.upstreams.values_mut().map(|upstream| &mut upstream.ca);
-        let others = of_hosts.chain(of_upstreams).chain([&mut config.cluster.reset_key_file]);
+        let others = of_hosts
+            .chain(of_upstreams)
+            .chain([&mut config.cluster.reset_key_file, &mut config.relay.token_file]);
         let of_acme =
             config.acme.iter_mut().flat_map(|acme| acme.ca.iter_mut().chain([&mut acme.storage]));
         others.flatten().chain(log).chain(of_acme).for_each(|path| *path = folder.join(&*path));
@@ -77,7 +79,7 @@ impl Config {
     }
 
     pub(crate) fn check_values(&self) -> Result<(), Error> {
-        let (limits, cluster) = (&self.limits, &self.cluster);
+        let Self { limits, cluster, relay, .. } = self;
         let server_id = cluster.server_id.as_ref().map(|id| id.0.len());
         let unique = self.listen.iter().enumerate().all(|(i, a)| !self.listen[..i].contains(a));
         let is_host = |host: &str| {
@@ -97,6 +99,18 @@ impl Config {
             (
                 self.acme.is_none() || !self.listen_http.is_empty(),
                 "[acme] needs listen_http, where the authority checks each name",
+            ),
+            (
+                relay.connect_timeout.0.min(relay.idle_timeout.0) >= Duration::from_millis(10),
+                "the relay's timeouts must be at least 10ms",
+            ),
+            (
+                relay
+                    .tunnels_per_connection
+                    .min(relay.tunnels_per_address)
+                    .min(relay.tunnels_per_token)
+                    > 0,
+                "the relay's limits on tunnels must be at least 1",
             ),
             (limits.hellos >= 2, "limits.hellos must be at least 2"),
             (limits.connections > 0, "limits.connections must be at least 1"),

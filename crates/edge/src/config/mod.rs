@@ -2,6 +2,7 @@
 
 mod file;
 mod headers;
+mod relay;
 mod route;
 mod self_signed;
 mod units;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 
 pub(crate) use self::file::read;
 pub use self::headers::{Edits, Headers};
+pub use self::relay::Relay;
 pub use self::route::{Cache, Route};
 pub use self::self_signed::SelfSigned;
 pub use self::units::{Hex, Network, Size, Time};
@@ -72,6 +74,8 @@ pub struct Config {
     pub cache: Cache,
     /// Its place among several machines.
     pub cluster: Cluster,
+    /// Where CONNECT may lead.
+    pub relay: Relay,
     /// Where hosts with no `cert` get one.
     pub acme: Option<Acme>,
     /// Rules for header fields, applied in order.
@@ -107,6 +111,7 @@ impl Default for Config {
             limits: Limits::default(),
             cache: Cache::default(),
             cluster: Cluster::default(),
+            relay: Relay::default(),
             acme: None,
             headers: Vec::new(),
             hosts: Vec::new(),

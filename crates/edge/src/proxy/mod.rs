@@ -2,7 +2,6 @@
 
 mod cache;
 mod channel;
-mod dial;
 mod download;
 mod headers;
 mod health;

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
 use super::channel::{Channel, Exclusive, Shared};
-use super::dial::Dialer;
 use super::health::Health;
 use crate::body::BoxError;
 use crate::config::Protocol;
+use crate::dial::Dialer;
 use crate::error::Error;
 use crate::lock::Lock;
 

@@ -48,7 +48,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for HalfClosable<S> {
             Ok(()) => buf.filled().len() == before,
             Err(error) => error.kind() == ErrorKind::UnexpectedEof,
         };
-        while closed && (this.full || this.peer.activity().in_flight > 0) {
+        // In a tunnel the close is for the other end to hear.
+        while closed
+            && this.peer.activity().tunnels == 0
+            && (this.full || this.peer.activity().in_flight > 0)
+        {
             let grace = this.grace.get_or_insert_with(|| {
                 this.wrote = false;
                 Box::pin(sleep(GRACE))

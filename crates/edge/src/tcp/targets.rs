@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use http::Request;
 use http::header::UPGRADE;
+use http::{Method, Request};
 use http_body::Body;
 use percent_encoding::percent_encode_byte;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -99,7 +99,9 @@ impl Cursor {
     /// Takes note of a request that hyper has just parsed.
     pub(super) fn follow(&self, request: &Request<impl Body>) {
         let mut place = self.0.locked();
-        let known = *place == Place::HeadEnded && !request.headers().contains_key(UPGRADE);
+        let known = *place == Place::HeadEnded
+            && !request.headers().contains_key(UPGRADE)
+            && request.method() != Method::CONNECT;
         *place = match request.body().size_hint().exact().filter(|_| known) {
             Some(0) => Place::Method,
             Some(length) => Place::Body(length),

@@ -5,6 +5,7 @@ mod cache;
 mod certificates;
 mod client;
 mod compression;
+mod connect;
 mod files;
 mod fronts;
 mod handshake;

@@ -19,44 +19,50 @@ const HEAD_START: Duration = Duration::from_millis(200);
 const MAX_ADDRESSES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Dialer {
+pub(crate) struct Dialer {
     /// The addresses that lost the last race to one that began after them. They go last, so that
     /// only one connection waits for them.
     slow: Mutex<Vec<SocketAddr>>,
 }
 
 impl Dialer {
-    pub(super) async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+    pub(crate) async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let mut addresses = interleave(lookup_host((host, port)).await?.collect());
         let slow = self.slow.locked().clone();
         addresses.sort_by_key(|address| slow.contains(address));
-        let (mut waiting, mut attempts) = (addresses.iter().copied().enumerate(), JoinSet::new());
-        let mut failure = io::Error::other("the name has no address");
-        loop {
-            if let Some((place, address)) = waiting.next() {
-                attempts.spawn(async move { Ok((place, TcpStream::connect(address).await?)) });
+        let (place, stream) = race(&addresses).await?;
+        if place > 0 {
+            *self.slow.locked() = addresses[..place].to_vec();
+        }
+        Ok(stream)
+    }
+}
+
+/// Gives the winner's place too.
+pub(crate) async fn race(addresses: &[SocketAddr]) -> io::Result<(usize, TcpStream)> {
+    let (mut waiting, mut attempts) = (addresses.iter().copied().enumerate(), JoinSet::new());
+    let mut failure = io::Error::other("the name has no address");
+    loop {
+        if let Some((place, address)) = waiting.next() {
+            attempts.spawn(async move { Ok((place, TcpStream::connect(address).await?)) });
+        }
+        let outcome = tokio::select! {
+            outcome = attempts.join_next() => outcome,
+            () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+        };
+        match outcome.transpose()? {
+            Some(Ok((place, stream))) => {
+                stream.set_nodelay(true)?;
+                return Ok((place, stream));
             }
-            let outcome = tokio::select! {
-                outcome = attempts.join_next() => outcome,
-                () = sleep(HEAD_START), if waiting.len() > 0 => continue,
-            };
-            match outcome.transpose()? {
-                Some(Ok((place, stream))) => {
-                    if place > 0 {
-                        *self.slow.locked() = addresses[..place].to_vec();
-                    }
-                    stream.set_nodelay(true)?;
-                    return Ok(stream);
-                }
-                Some(Err(error)) => failure = error,
-                None => return Err(failure),
-            }
+            Some(Err(error)) => failure = error,
+            None => return Err(failure),
         }
     }
 }
 
 /// The two families in turn, beginning with the resolver's choice.
-fn interleave(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+pub(crate) fn interleave(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
     let first = addresses.first().map(SocketAddr::is_ipv6);
     let mut counts = [0, 0];
     let mut ranked = Vec::from_iter(addresses.into_iter().map(|address| {
