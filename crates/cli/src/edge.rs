@@ -1,6 +1,7 @@
 //! `fulmar edge`: flags, signals and messages.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -188,6 +189,9 @@ impl Successor {
     }
 
     fn start(&self) {
+        if std::process::id() == 1 {
+            return say("can't upgrade as process 1, whose exit would end the new edge too");
+        }
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]);
         std::thread::spawn(move || match command.status() {
@@ -199,18 +203,23 @@ impl Successor {
 }
 
 /// Replaces only an earlier certificate, never a key or anything else that was named by mistake.
-fn write_certificate(path: &Path, certificate: &SelfSigned) -> Result<(), Failure> {
+/// It is opened before the start, after which a failure would leave no edge, and written after it.
+fn open_certificate(path: &Path) -> Result<File, Failure> {
     let lone_certificate = |text: &str| {
         text.matches("-----BEGIN").eq(["-----BEGIN"]) && text.starts_with("-----BEGIN CERTIFICATE")
     };
     let name = path.display();
-    if path.exists() && !std::fs::read_to_string(path).is_ok_and(|text| lone_certificate(&text)) {
+    if path.exists()
+        && !std::fs::read_to_string(path)
+            .is_ok_and(|text| text.is_empty() || lone_certificate(&text))
+    {
         return Err(Failure::usage(format_args!("{name} exists, and isn't a lone certificate")));
     }
-    std::fs::write(path, certificate.pem())
-        .map_err(|error| Failure::usage(format_args!("can't write {name}: {error}")))?;
-    say(&format!("made a certificate for localhost; trust it with --cacert {name}"));
-    Ok(())
+    File::options().append(true).create(true).open(path).map_err(|error| unwritable(path, &error))
+}
+
+fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
+    Failure::usage(format_args!("can't write {}: {error}", path.display()))
 }
 
 async fn serve(
@@ -236,9 +245,16 @@ async fn serve(
         (false, false) => "both HTTP/3 and TCP are off",
     };
 
+    let file = args.self_signed.as_deref().map(open_certificate).transpose()?;
     let mut edge = Edge::start_with(config, start, say)?;
-    if let (Some(path), Some(certificate)) = (&args.self_signed, self_signed) {
-        write_certificate(path, certificate)?;
+    if let (Some(path), Some(mut file), Some(certificate)) = (&args.self_signed, file, self_signed)
+    {
+        let written = file.set_len(0).and_then(|()| file.write_all(certificate.pem().as_bytes()));
+        written.map_err(|error| unwritable(path, &error))?;
+        say(&format!(
+            "made a certificate for localhost; trust it with --cacert {}",
+            path.display()
+        ));
     }
     if let Some(admin) = edge.admin_address() {
         say(&format!("admin on {admin} (/metrics, /healthz)"));

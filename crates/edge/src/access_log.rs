@@ -5,14 +5,12 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::lock::Lock;
 
 /// Lines that may wait for the disk. Past it they are dropped and counted: no request waits.
 const BACKLOG: usize = 16_384;
@@ -60,11 +58,11 @@ pub(crate) fn clip(text: &str) -> &str {
 enum Message {
     Line(Vec<u8>),
     Flush(SyncSender<()>),
+    Reopen(Output),
 }
 
 pub(crate) struct AccessLog {
     messages: SyncSender<Message>,
-    out: Arc<Mutex<Output>>,
     dropped: Counter,
 }
 
@@ -84,21 +82,18 @@ impl AccessLog {
     /// Appends to `path`, or writes to standard output for `-`.
     pub(crate) fn open(path: &Path, dropped: Counter) -> Result<Self, Error> {
         let (messages, queue) = mpsc::sync_channel(BACKLOG);
-        let out = Arc::new(Mutex::new(output(path)?));
-        let (failed, shared) = (dropped.clone(), out.clone());
+        let (out, failed) = (output(path)?, dropped.clone());
         std::thread::Builder::new()
             .name("access-log".into())
-            .spawn(move || write_lines(&queue, &shared, &failed))
+            .spawn(move || write_lines(&queue, out, &failed))
             .map_err(|error| Error::system("start a thread", error))?;
-        Ok(Self { messages, out, dropped })
+        Ok(Self { messages, dropped })
     }
 
     /// Goes on in the file that has this path now.
     pub(crate) fn reopen(&self, path: &Path) -> Result<(), Error> {
-        let new = output(path)?;
-        self.flush();
-        *self.out.locked() = new;
-        Ok(())
+        let sent = self.messages.try_send(Message::Reopen(output(path)?));
+        sent.map_err(|_| Error::system("reopen the access log", "writing has fallen behind"))
     }
 
     pub(crate) fn write(&self, line: &Line<'_>) {
@@ -119,9 +114,9 @@ impl AccessLog {
 }
 
 /// Writes whole lines only, so that two generations of the log can share a file.
-fn write_lines(queue: &Receiver<Message>, out: &Mutex<Output>, failed: &Counter) {
+fn write_lines(queue: &Receiver<Message>, mut out: Output, failed: &Counter) {
     while let Ok(first) = queue.recv() {
-        let (mut batch, mut lines, mut flushes) = (Vec::new(), 0, Vec::new());
+        let (mut batch, mut lines, mut flushes, mut next) = (Vec::new(), 0, Vec::new(), None);
         for message in std::iter::once(first).chain(queue.try_iter().take(1024)) {
             match message {
                 Message::Line(line) => {
@@ -129,12 +124,16 @@ fn write_lines(queue: &Receiver<Message>, out: &Mutex<Output>, failed: &Counter)
                     lines += 1;
                 }
                 Message::Flush(done) => flushes.push(done),
+                Message::Reopen(new) => {
+                    next = Some(new);
+                    break;
+                }
             }
         }
-        let mut out = out.locked();
         if out.write_all(&batch).and_then(|()| out.flush()).is_err() {
             failed.inc_by(lines);
         }
+        out = next.unwrap_or(out);
         for done in flushes {
             let _ = done.send(());
         }

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::config::Config;
 use crate::proxy;
 use crate::site::Site;
-use crate::state::{Phase, State};
+use crate::state::State;
 
 /// Memory is looked at ten times in this, and timeouts once.
 const REVIEW: Duration = Duration::from_secs(1);
@@ -19,16 +19,6 @@ pub(crate) fn start(state: &Arc<State>, site: &Site) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     site.upstreams.values().for_each(|upstream| proxy::watch_health(state, upstream, &mut tasks));
     tasks.spawn(reclaim_memory(state.clone(), site.config.clone()));
-    let Some(acme) = &site.acme else { return tasks };
-    for identity in site.identities.iter().filter(|identity| identity.ordered) {
-        let (acme, identity, state) = (acme.clone(), identity.clone(), state.clone());
-        tasks.spawn(async move {
-            tokio::select! {
-                () = acme.keep(&identity, &state) => {}
-                () = state.reached(Phase::Draining) => {}
-            }
-        });
-    }
     tasks
 }
 

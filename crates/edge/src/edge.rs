@@ -1,6 +1,6 @@
 //! A running edge: its start, its reloads and its end.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::accept::Door;
 use crate::access_log::AccessLog;
+use crate::acme::Renewals;
 use crate::config::Config;
 use crate::error::Error;
 use crate::generation::{Generation, Live};
@@ -43,6 +44,7 @@ pub struct Edge {
     admin: Option<SocketAddr>,
     endpoints: Arc<Endpoints>,
     chores: JoinSet<()>,
+    renewals: Renewals,
     _listeners: JoinSet<()>,
     _workers: Vec<oneshot::Sender<()>>,
 }
@@ -113,6 +115,19 @@ impl Edge {
                 opened => break (opened?, predecessor, Arc::new(elders.unwrap_or_default())),
             }
         };
+        let wildcards = config
+            .listen
+            .iter()
+            .chain(&config.listen_http)
+            .filter(|it| it.ip() == Ipv6Addr::UNSPECIFIED);
+        for left in sockets.addresses().into_iter().filter(SocketAddr::is_ipv4) {
+            if let Some(wildcard) = wildcards.clone().find(|it| it.port() == left.port()) {
+                let why = format!(
+                    "the running edge's socket there lacks IPv4; list {left} too, or restart"
+                );
+                return Err(Error::system(format_args!("listen on {wildcard}"), why));
+            }
+        }
         let copies = opened.copies().map_err(|error| Error::system("listen", error))?;
         let sizes = opened.ports.iter().map(|port| (port.address, port.udp.len()));
         let endpoints = Arc::new(Endpoints::new(
@@ -159,10 +174,19 @@ impl Edge {
                 }
             });
         }
-        let chores = chores::start(&state, &live.current().site);
+        let (chores, mut renewals) =
+            (chores::start(&state, &live.current().site), Renewals::default());
+        renewals.follow(&state, live.current().site.acme.as_ref(), &live.current().site.identities);
         let (address, ears) = (addresses[0], endpoints.clone());
-        let estate =
-            Estate { state, address, sockets: copies, sessions: sessions.clone(), elders, ears };
+        let estate = Estate {
+            state,
+            address,
+            sockets: copies,
+            admin,
+            sessions: sessions.clone(),
+            elders,
+            ears,
+        };
         listeners.spawn(estate.offer());
         Ok(Self {
             live,
@@ -172,6 +196,7 @@ impl Edge {
             admin,
             endpoints,
             chores,
+            renewals,
             _listeners: listeners,
             _workers: stops,
         })
@@ -209,6 +234,7 @@ impl Edge {
         let generation = Generation::new(config, Some(&old.site), &self.sessions, state)?;
         self.endpoints.reconfigure(state, &generation.site)?;
         self.chores = chores::start(state, &generation.site);
+        self.renewals.follow(state, generation.site.acme.as_ref(), &generation.site.identities);
         self.live.replace(generation);
         Ok(())
     }

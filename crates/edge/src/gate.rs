@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fulmar_transport::hellos::subscriber;
@@ -15,7 +16,8 @@ use crate::metrics::Limit;
 #[derive(Default)]
 struct Counts {
     total: usize,
-    by_address: HashMap<IpAddr, usize>,
+    /// Connections, and their requests.
+    by_address: HashMap<IpAddr, (usize, Arc<AtomicUsize>)>,
 }
 
 #[derive(Default)]
@@ -28,19 +30,21 @@ pub(crate) struct Gate {
 pub(crate) struct Place {
     gate: Arc<Gate>,
     key: IpAddr,
+    /// In flight, on all connections from its address.
+    pub(crate) requests: Arc<AtomicUsize>,
 }
 
 impl Counts {
     /// The limit that one more connection would pass, if only `1 / share` of each were allowed.
     fn exceeded(&self, config: &Config, address: IpAddr, share: usize) -> Option<Limit> {
         let limits = &config.limits;
-        let from_there = self.by_address.get(&subscriber(address)).copied().unwrap_or(0);
+        let from_there = self.by_address.get(&subscriber(address)).map_or(0, |counts| counts.0);
         if self.total >= limits.connections.div_ceil(share) {
             return Some(Limit::Connections);
         }
         let crowded = from_there >= limits.connections_per_address.div_ceil(share);
-        let fronts = |address| config.trusts(address) || config.is_balancer(address);
-        (crowded && !fronts(address.to_canonical())).then_some(Limit::ConnectionsPerAddress)
+        (crowded && !config.is_front(address.to_canonical()))
+            .then_some(Limit::ConnectionsPerAddress)
     }
 }
 
@@ -59,8 +63,9 @@ impl Gate {
             return Err(limit);
         }
         counts.total += 1;
-        *counts.by_address.entry(subscriber(address)).or_default() += 1;
-        Ok(Place { gate: self.clone(), key: subscriber(address) })
+        let (connections, requests) = counts.by_address.entry(subscriber(address)).or_default();
+        *connections += 1;
+        Ok(Place { gate: self.clone(), key: subscriber(address), requests: requests.clone() })
     }
 
     /// Judges a QUIC client's first packet. Its address may be forged, so the second half of each
@@ -93,7 +98,7 @@ impl Drop for Place {
     fn drop(&mut self) {
         let mut counts = self.gate.counts();
         counts.total -= 1;
-        let left = counts.by_address.get_mut(&self.key).map(|count| {
+        let left = counts.by_address.get_mut(&self.key).map(|(count, _)| {
             *count -= 1;
             *count
         });

@@ -2,11 +2,13 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use http::header::{ALT_SVC, CONNECTION, DATE, HOST, TRANSFER_ENCODING};
 use http::uri::Authority;
-use http::{HeaderValue, Method, Request, Response, StatusCode, request};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
+use http_body::Body as _;
 
 use crate::body::{Body, declared_length};
 use crate::encoding::Accepted;
@@ -66,6 +68,13 @@ async fn answer(
     let is_last = match head.method == Method::CONNECT {
         // What the client has sent for the tunnel must not be read as requests.
         true => !status.is_success(),
+        // Nothing else could end such a body.
+        false
+            if head.version == Version::HTTP_10
+                && declared_length(response.headers()).is_none() =>
+        {
+            !response.body().is_end_stream() || peer.state.phase() >= Phase::Draining
+        }
         false => peer.state.phase() >= Phase::Draining && !status.is_informational(),
     };
     let headers = response.headers_mut();
@@ -129,6 +138,14 @@ async fn route<'a>(
     if declared_length(&head.headers).is_some_and(|length| length > limits.body_size.0) {
         peer.state.metrics.limited(Limit::BodySize);
         return Err(proxy::TOO_LARGE);
+    }
+    let crowded = peer.place.requests.load(Relaxed) > limits.most_requests_per_address();
+    if crowded && !site.config.is_front(peer.from.address) {
+        peer.state.metrics.limited(Limit::RequestsPerAddress);
+        return Err(Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "this address has too many requests in flight",
+        ));
     }
     if peer.memory.is_over(limits.buffer_memory.0) {
         peer.state.metrics.limited(Limit::BufferMemory);

@@ -49,7 +49,10 @@ pub(crate) async fn serve(live: Arc<Live>, mut connection: Accepted, peer: Arc<P
         tokio::select! {
             biased;
             () = &mut tick, if watch.busy || ending != Ending::No => {
-                if !watch.look(&connection, &peer, &live.config().limits) || advance(&mut ending, &connection) {
+                let limits = &live.config().limits;
+                // Closing would have some clients discard what they have received and not yet read.
+                let over = advance(&mut ending, &connection) && !peer.may_be_reading(limits.idle_timeout.0);
+                if !watch.look(&connection, &peer, limits) || over {
                     connection.close();
                     break;
                 }

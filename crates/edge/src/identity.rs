@@ -67,12 +67,22 @@ impl Identity {
                     ));
                 }
                 let file = folder.join(format!("{label}.pem"));
-                let stored = file.exists().then(|| Certificate::load(&file, &file, &names));
-                (Some(file.clone()), true, stored.transpose()?)
+                // That of an earlier list of names serves meanwhile, and a broken one is ordered again.
+                let mut files = names.iter().map(|name| folder.join(format!("{name}.pem")));
+                (Some(file), true, files.find_map(|it| Certificate::load(&it, &it, &names).ok()))
             }
             _ => return Err(Error::config("cert and key are both needed, or neither with [acme]")),
         };
         Ok(Self { label, names, file, ordered, certificate: certificate.into() })
+    }
+
+    /// The one that is being kept renewed for the same names, if there is one.
+    pub(crate) fn or_among(self, earlier: &[Arc<Self>]) -> Arc<Self> {
+        let same = earlier.iter().find(|it| self.ordered && it.ordered && it.names == self.names);
+        let Some(same) = same else { return self.into() };
+        let mut certificate = same.certificate.locked();
+        *certificate = certificate.take().or(self.certificate.locked().take());
+        same.clone()
     }
 
     pub(crate) fn key(&self) -> Option<Arc<CertifiedKey>> {
@@ -150,6 +160,8 @@ pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, 
 }
 
 fn chain(path: &Path, pem: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
+    // Files that were joined may have a byte order mark, or no line break, between them.
+    let pem = pem.replace('\u{feff}', "").replace("----------", "-----\n-----");
     let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| {
         Error::config(format_args!("certificate {}: no certificate in PEM form", path.display()))

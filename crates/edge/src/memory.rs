@@ -36,7 +36,8 @@ enum Use {
     SendingSmall,
     /// A response's buffers, which may be full, out of our sight.
     Buffers,
-    Uploading,
+    /// Requests' heads and bodies.
+    Requests,
 }
 
 impl Use {
@@ -146,12 +147,12 @@ impl Account {
     }
 
     fn holding(&self) -> u64 {
-        self.sending() + self.held(Use::Buffers) + self.held(Use::Uploading)
+        self.sending() + self.held(Use::Buffers) + self.held(Use::Requests)
     }
 
     /// What closing it would free. Responses' buffers are empty while the client keeps up.
     fn blamed(&self) -> u64 {
-        if self.sending() > 0 { self.holding() } else { self.held(Use::Uploading) }
+        if self.sending() > 0 { self.holding() } else { self.held(Use::Requests) }
     }
 
     fn close(&self, limit: Limit, metrics: &Metrics) {
@@ -204,8 +205,9 @@ impl Account {
         self.hold(bytes, Use::Buffers)
     }
 
-    pub(crate) fn uploading(self: &Arc<Self>, bytes: u64) -> Hold {
-        self.hold(bytes, Use::Uploading)
+    /// Counts what a request's head or body may take.
+    pub(crate) fn request(self: &Arc<Self>, bytes: u64) -> Hold {
+        self.hold(bytes, Use::Requests)
     }
 
     /// Notes that so many bytes were passed on.
@@ -219,8 +221,10 @@ impl Account {
     }
 
     fn hold(self: &Arc<Self>, bytes: u64, of: Use) -> Hold {
-        if self.blamed() == 0 || (of.is_sending() && self.sending() == 0) {
-            self.moved(0);
+        let (before, starts) = (self.blamed(), of.is_sending() && self.sending() == 0);
+        if before == 0 || starts {
+            // The age of a few heads, such as an event stream's, isn't held against what follows.
+            self.moved(if before < MODEST { before } else { 0 });
         }
         self.budget.total.fetch_add(bytes, Relaxed);
         self.held[of as usize].fetch_add(bytes, Relaxed);

@@ -41,9 +41,10 @@ pub(crate) enum Limit {
     SendMultiple,
     SendTimeout,
     Hellos,
+    RequestsPerAddress,
 }
 
-const LIMITS: [&str; 9] = [
+const LIMITS: [&str; 10] = [
     "connections",
     "connections_per_address",
     "handshakes",
@@ -53,6 +54,7 @@ const LIMITS: [&str; 9] = [
     "send_multiple",
     "send_timeout",
     "hellos",
+    "requests_per_address",
 ];
 
 /// Each of these counts what the transport's statistics do.

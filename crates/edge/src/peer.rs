@@ -16,6 +16,9 @@ use crate::metrics::{Limit, Protocol};
 use crate::state::State;
 use crate::turns::Turns;
 
+/// This much has been read within a few seconds, even on a slow link.
+const SMALL: u64 = 64 << 10;
+
 /// Where a connection came in, and from whom.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Source {
@@ -51,7 +54,7 @@ pub(crate) struct Peer {
     /// Notified when the client has cancelled too much, too fast.
     overloaded: Notify,
     activity: Mutex<Activity>,
-    _place: Place,
+    pub(crate) place: Place,
 }
 
 impl Peer {
@@ -81,7 +84,7 @@ impl Peer {
             turns: matches!(protocol, Protocol::Http2).then(Arc::default),
             overloaded: Notify::new(),
             activity: Mutex::new(activity),
-            _place: place,
+            place,
         })
     }
 
@@ -95,6 +98,12 @@ impl Peer {
         activity.tunnels += 1;
         self.state.metrics.open_tunnels.inc();
         OpenTunnel(self.clone())
+    }
+
+    /// Whether the tail of a large response, ended `within` this time, may be unread out of our sight.
+    pub(crate) fn may_be_reading(&self, within: Duration) -> bool {
+        let activity = self.activity();
+        activity.body_bytes > SMALL && activity.last_ended.elapsed() < within
     }
 
     pub(crate) fn count_cancellation(&self, limit: u32) {

@@ -1,6 +1,7 @@
 //! The operator's rules for header fields.
 
-use http::header::{CACHE_CONTROL, ORIGIN, VARY};
+use http::header::{CACHE_CONTROL, ORIGIN, SET_COOKIE, VARY};
+use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 
 use crate::asker::Asker;
@@ -81,19 +82,17 @@ impl Rule {
         if echoes && rule.origins.is_empty() {
             return Err(Error::config("{origin} needs a list of origins"));
         }
-        if let Some(origin) = rule.origins.iter().find(|it| !it.contains("://") || it.contains('*'))
+        if let Some(host) =
+            rule.hosts.iter().find(|it| !it.parse::<Authority>().is_ok_and(|a| a.host() == *it))
         {
-            return Err(Error::config(format_args!(
-                "{origin:?} is not an origin such as \"https://example.com\""
-            )));
+            return Err(Error::config(format_args!("{host:?} is not a host name without a port")));
         }
         let ending = |it: &String| format!(".{}", it.trim_start_matches(['*', '.']));
-        let origin = |it: &String| it.trim_end_matches('/').to_ascii_lowercase();
         Ok(Self {
             hosts: rule.hosts.iter().map(|name| names::plain(name)).collect(),
             prefix: path::prefix(&rule.path)?,
             endings: rule.extensions.iter().map(ending).collect(),
-            origins: rule.origins.iter().map(origin).collect(),
+            origins: rule.origins.iter().map(|it| origin(it)).collect::<Result<_, _>>()?,
             request,
             response,
         })
@@ -113,6 +112,30 @@ impl Rule {
     }
 }
 
+fn is_personal(response: &HeaderMap) -> bool {
+    let mut lines = response.get_all(CACHE_CONTROL).into_iter().flat_map(HeaderValue::to_str);
+    let forbids = |line: &str| {
+        ["private", "no-store"].iter().any(|it| line.to_ascii_lowercase().contains(it))
+    };
+    response.contains_key(SET_COOKIE) || lines.any(forbids)
+}
+
+/// As a browser writes it (RFC 6454 §6.2).
+fn origin(text: &str) -> Result<String, Error> {
+    let lower = text.trim_end_matches('/').to_ascii_lowercase();
+    let default_port = match lower.split_once("://") {
+        Some((scheme, host)) if !host.is_empty() && !host.contains(['/', '*', '?']) => {
+            if scheme == "http" { ":80" } else { ":443" }
+        }
+        _ => {
+            return Err(Error::config(format_args!(
+                "{text:?} is not an origin such as \"https://example.com\""
+            )));
+        }
+    };
+    Ok(lower.trim_end_matches(default_port).to_owned())
+}
+
 fn edits(edits: &config::Edits) -> Result<Edits, Error> {
     let removed = edits.remove.iter().map(|name| (name, None));
     let all = removed.chain(edits.set.iter().map(|(name, text)| (name, Some(text))));
@@ -122,11 +145,17 @@ fn edits(edits: &config::Edits) -> Result<Edits, Error> {
         if RESERVED.contains(&field.as_str()) || name.contains('*') {
             return Err(wrong("can't be changed by a rule"));
         }
-        let value = text.map(|text| match text.trim() {
+        let value = text.map(|text| match &*text.trim().to_ascii_lowercase() {
             "{client}" => Ok(Value::Client),
             "{request_id}" => Ok(Value::RequestId),
             "{origin}" => Ok(Value::Origin),
-            text => text
+            lower
+                if ["{client}", "{request_id}", "{origin}"].iter().any(|it| lower.contains(it)) =>
+            {
+                Err(wrong("has a placeholder that is not its whole value"))
+            }
+            _ => text
+                .trim()
                 .parse()
                 .map(Value::Fixed)
                 .map_err(|_| wrong("has a control character in its value")),
@@ -151,12 +180,12 @@ impl Matched<'_> {
     }
 
     pub(crate) fn edit_response<B>(&self, response: &mut Response<B>, asker: &Asker) {
-        let failed = response.status().as_u16() >= 400;
         for (name, value) in self.rules.iter().flat_map(|rule| &rule.response) {
-            // A lifetime is meant for the files, and not for a 404 from before they were copied.
+            // A lifetime is meant for the files, and not for a 404 from before they were copied,
+            // or for what an origin keeps to one user.
             let lasts = name == CACHE_CONTROL
                 && matches!(value, Some(Value::Fixed(it)) if it.to_str().is_ok_and(|it| it.contains("age=")));
-            if !(failed && lasts) {
+            if !lasts || (response.status().as_u16() < 400 && !is_personal(response.headers())) {
                 self.edit(response.headers_mut(), name, value.as_ref(), asker);
             }
         }

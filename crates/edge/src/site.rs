@@ -53,6 +53,8 @@ impl Site {
         let names = Arc::new(Names::new(&config.hosts)?);
         let acme = config.acme.as_ref().map(acme::Client::new).transpose();
         let acme = acme.map_err(|error| error.within("[acme]"))?.map(Arc::new);
+        let same_authority = previous.filter(|previous| previous.config.acme == config.acme);
+        let acme = same_authority.map_or(acme, |previous| previous.acme.clone());
         let (mut identities, mut routes) = (Vec::new(), Vec::new());
         for host in &config.hosts {
             let place = |error: Error| match host.names.first() {
@@ -60,7 +62,8 @@ impl Site {
                 None => error,
             };
             let identity = Identity::new(host, acme.as_ref().map(|acme| acme.folder()));
-            let identity = Arc::new(identity.map_err(place)?);
+            let earlier = same_authority.map_or(&[][..], |previous| &previous.identities);
+            let identity = identity.map_err(place)?.or_among(earlier);
             if host.routes.is_empty() && config.relay.targets.is_empty() {
                 return Err(place(Error::config("there is no [[host.route]]")));
             }

@@ -46,9 +46,6 @@ const HTTP1_GRACE: Duration = Duration::from_secs(1);
 /// How long a connection that is ending has for its goodbyes, once its requests are over.
 pub(crate) const GOODBYE: Duration = Duration::from_secs(5);
 
-/// This much has left within [`GOODBYE`], even on a slow link.
-const SMALL: u64 = 64 << 10;
-
 pub(crate) async fn serve(
     live: &Arc<Live>,
     mut stream: TlsStream<TcpStream>,
@@ -169,7 +166,8 @@ async fn close(stream: &mut TcpStream, end: End, peer: &Peer, limits: &Limits) {
         return;
     }
     let activity = *peer.activity();
-    let downloading = matches!(peer.protocol, Protocol::Http2) && activity.body_bytes > SMALL;
+    let downloading =
+        peer.protocol == Protocol::Http2 && peer.may_be_reading(limits.longest_pause());
     if (downloading || activity.uploaded) && activity.in_flight == 0 {
         let _ = SockRef::from(&*stream).shutdown(std::net::Shutdown::Write);
         let limit = if downloading { limits.longest_pause() } else { GOODBYE };
@@ -209,9 +207,8 @@ async fn finished(peer: &Peer, idle: Duration) {
     loop {
         sleep(GOODBYE).await;
         // The tail of a large response may still be in the kernel, out of sight.
-        let activity = *peer.activity();
-        let settled = activity.body_bytes <= SMALL || activity.last_ended.elapsed() >= idle;
-        if activity.in_flight == 0 && settled && peer.memory.sending() == 0 {
+        let at_rest = peer.activity().in_flight == 0 && peer.memory.sending() == 0;
+        if at_rest && !peer.may_be_reading(idle) {
             return;
         }
     }

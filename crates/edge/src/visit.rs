@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
@@ -16,6 +17,7 @@ use crate::access_log::{AccessLog, Line, clip};
 use crate::asker::Asker;
 use crate::body::{Body, BoxError, declared_length};
 use crate::generation::Generation;
+use crate::memory::Hold;
 use crate::metrics::Requests;
 use crate::peer::Peer;
 use crate::state::InFlight;
@@ -23,6 +25,10 @@ use crate::turns::Turn;
 
 /// As nginx logs it: the client left before there was a response.
 const CLIENT_LEFT: u16 = 499;
+
+/// What a request takes beside its head, and what each field takes in a table.
+const UPKEEP: u64 = 2 << 10;
+const FIELD: usize = 64;
 
 /// What the access log wants of the request.
 struct Asked {
@@ -47,6 +53,9 @@ pub(crate) struct Visit {
     status: Option<StatusCode>,
     bytes: u64,
     whole: bool,
+    /// The head as it came, which a library may keep to the end; and its copies on the way to an
+    /// origin, until there is a response.
+    head: (Hold, Option<Hold>),
     _in_flight: InFlight,
 }
 
@@ -70,6 +79,13 @@ impl Visit {
             let (method, uri) = (request.method.clone(), request.uri.clone());
             Box::new(Asked { time: SystemTime::now(), method, uri, fields })
         });
+        let text = request.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        let text =
+            text.sum::<usize>() + request.uri.path_and_query().map_or(0, |it| it.as_str().len());
+        let copies = 2 * text + 3 * FIELD * request.headers.len();
+        let head =
+            (peer.memory.request(UPKEEP + text as u64), Some(peer.memory.request(copies as u64)));
+        peer.place.requests.fetch_add(1, Relaxed);
         let (route, cache, error, status, bytes, whole) = Default::default();
         Self {
             priority: peer.turns.as_ref().and_then(|_| Priority::stated(None, &request.headers)),
@@ -84,13 +100,14 @@ impl Visit {
             status,
             bytes,
             whole,
+            head,
             _in_flight: in_flight,
         }
     }
 
     /// Goes on with the response's body, and ends with it.
     pub(crate) fn respond(mut self, response: Response<Body>) -> Response<Outgoing> {
-        self.status = Some(response.status());
+        (self.status, self.head.1) = (Some(response.status()), None);
         self.whole = response.body().is_end_stream();
         let length = declared_length(response.headers());
         let turn = self.asker.peer.turns.clone().map(|turns| {
@@ -155,6 +172,7 @@ impl Drop for Visit {
         if !self.whole && self.error.is_none() {
             peer.count_cancellation(self.asker.config.limits.resets_per_second);
         }
+        peer.place.requests.fetch_sub(1, Relaxed);
         let mut activity = peer.activity();
         activity.in_flight -= 1;
         activity.last_ended = Instant::now();

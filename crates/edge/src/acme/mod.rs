@@ -15,6 +15,7 @@ use instant_acme::{
 };
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::https::Https;
@@ -23,7 +24,7 @@ use crate::config::{self, Acme};
 use crate::error::Error;
 use crate::identity::{Identity, date};
 use crate::lock::Lock;
-use crate::state::State;
+use crate::state::{Phase, State};
 use crate::{secret, tls};
 
 /// The wait after a failure starts at the first, and grows fourfold up to the second. That stays
@@ -32,13 +33,44 @@ const RETRY: (Duration, Duration) = (Duration::from_secs(15), Duration::from_sec
 
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
 
-/// The version of `account.json`.
+/// The account's file, and its version.
+const ACCOUNT: &str = "account.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct StoredAccount {
     version: u32,
     credentials: AccountCredentials,
+}
+
+/// A task for each ordered certificate. It outlives reloads that keep its host, or each would
+/// abandon an order and forget how long to wait.
+#[derive(Default)]
+pub(crate) struct Renewals(Vec<(Arc<Identity>, JoinSet<()>)>);
+
+impl Renewals {
+    pub(crate) fn follow(
+        &mut self,
+        state: &Arc<State>,
+        client: Option<&Arc<Client>>,
+        hosts: &[Arc<Identity>],
+    ) {
+        self.0.retain(|(kept, _)| hosts.iter().any(|host| Arc::ptr_eq(host, kept)));
+        let Some(client) = client else { return };
+        for host in hosts.iter().filter(|host| host.ordered) {
+            if self.0.iter().all(|(kept, _)| !Arc::ptr_eq(host, kept)) {
+                let (client, identity, state, mut task) =
+                    (client.clone(), host.clone(), state.clone(), JoinSet::new());
+                task.spawn(async move {
+                    tokio::select! {
+                        () = client.keep(&identity, &state) => {}
+                        () = state.reached(Phase::Draining) => {}
+                    }
+                });
+                self.0.push((host.clone(), task));
+            }
+        }
+    }
 }
 
 pub(crate) struct Client {
@@ -58,8 +90,13 @@ impl Client {
         let Some(uri) = uri.filter(|uri| uri.scheme() == Some(&Scheme::HTTPS)) else {
             return Err(Error::config("directory must be a URL that starts with https://"));
         };
+        let folder = settings.storage.join(uri.host().unwrap_or_default());
+        let existing = folder.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));
+        rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).map_err(|error| {
+            Error::config(format_args!("storage {}: {error}", existing.display()))
+        })?;
         Ok(Self {
-            folder: settings.storage.join(uri.host().unwrap_or_default()),
+            folder,
             tls: tls::client(settings.ca.as_deref())?.into(),
             settings: settings.clone(),
             turn: Default::default(),
@@ -77,7 +114,7 @@ impl Client {
     }
 
     /// Orders a certificate whenever the host has none, or has used two thirds of its life.
-    pub(crate) async fn keep(&self, identity: &Identity, state: &State) {
+    async fn keep(&self, identity: &Identity, state: &State) {
         let (name, mut retry) = (&identity.label, RETRY.0);
         loop {
             // In steps, since a timer stands still while a machine sleeps.
@@ -120,7 +157,13 @@ impl Client {
 
     async fn order(&self, names: &[String]) -> Result<String, BoxError> {
         let identifiers: Vec<_> = names.iter().cloned().map(Identifier::Dns).collect();
-        let mut order = self.account().await?.new_order(&NewOrder::new(&identifiers)).await?;
+        let order = self.account().await?.new_order(&NewOrder::new(&identifiers)).await;
+        let mut order = order.map_err(|error| match error.to_string() {
+            text if text.contains("accountDoesNotExist") => {
+                format!("{text}; remove {} to open a new one", self.folder.join(ACCOUNT).display())
+            }
+            text => text,
+        })?;
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             if authorization.status == AuthorizationStatus::Pending {
@@ -140,7 +183,7 @@ impl Client {
 
     async fn account(&self) -> Result<Account, BoxError> {
         let builder = Account::builder_with_http(Box::new(Https(self.tls.clone())));
-        let file = self.folder.join("account.json");
+        let file = self.folder.join(ACCOUNT);
         if file.exists() {
             let stored = serde_json::from_str::<StoredAccount>(&config::read("account", &file)?);
             let stored =

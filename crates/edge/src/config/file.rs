@@ -82,6 +82,10 @@ impl Config {
         let Self { limits, cluster, relay, .. } = self;
         let server_id = cluster.server_id.as_ref().map(|id| id.0.len());
         let unique = self.listen.iter().enumerate().all(|(i, a)| !self.listen[..i].contains(a));
+        let on_tcp =
+            self.listen.iter().filter(|_| self.tcp).chain(&self.listen_http).chain(&self.admin);
+        let on_tcp: Vec<_> = on_tcp.filter(|address| address.port() != 0).collect();
+        let apart = on_tcp.iter().enumerate().all(|(i, a)| !on_tcp[..i].contains(a));
         let is_host = |host: &str| {
             host.parse::<Authority>()
                 .is_ok_and(|it| it.host() == host && !host.contains(['*', ',']))
@@ -89,6 +93,7 @@ impl Config {
         let rules = [
             (!self.listen.is_empty(), "listen names no address"),
             (unique, "listen names an address twice"),
+            (apart, "listen, listen_http and admin must differ"),
             (!self.hosts.is_empty(), "there is no [[host]]"),
             (self.workers <= 256, "workers must be at most 256"),
             (self.alt_svc_port != Some(0), "alt_svc_port can't be 0"),

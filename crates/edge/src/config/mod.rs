@@ -33,10 +33,10 @@ pub struct Config {
     /// The format's version.
     pub version: u32,
     /// Where to listen, on UDP and TCP alike. Port 0 picks a free one.
-    #[serde(deserialize_with = "units::list")]
+    #[serde(deserialize_with = "units::addresses")]
     pub listen: Vec<SocketAddr>,
     /// Where to listen for plain HTTP, which gets only redirects and ACME's challenges.
-    #[serde(deserialize_with = "units::list")]
+    #[serde(deserialize_with = "units::addresses")]
     pub listen_http: Vec<SocketAddr>,
     /// Whether to listen on TCP. Off, another server can keep that port.
     pub tcp: bool,
@@ -125,13 +125,18 @@ impl Config {
         self.trusted_proxies.iter().any(|network| network.contains(address))
     }
 
+    /// Whether an address speaks for many clients, and so has no limit of its own.
+    pub(crate) fn is_front(&self, address: IpAddr) -> bool {
+        self.trusts(address) || self.is_balancer(address)
+    }
+
     pub(crate) fn is_balancer(&self, address: IpAddr) -> bool {
         self.proxy_protocol.iter().any(|network| network.contains(address))
     }
 }
 
 /// A certificate authority that speaks ACME (RFC 8555).
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Acme {
@@ -186,6 +191,8 @@ pub struct Limits {
     pub connections: usize,
     /// Those from one IPv4 address or IPv6 /64. A carrier's NAT puts thousands behind one.
     pub connections_per_address: usize,
+    /// Requests in flight on those. Each may hold a file, or one of the 28,000 ports towards an origin.
+    pub requests_per_address: usize,
     /// QUIC handshakes in progress on one worker before new clients must prove their address.
     pub handshakes: usize,
     /// Unfinished handshakes on one worker, of QUIC and of TLS each. One address may have half.
@@ -218,6 +225,7 @@ impl Default for Limits {
         Self {
             connections: 100_000,
             connections_per_address: 16_384,
+            requests_per_address: 16_384,
             handshakes: 512,
             hellos: 1024,
             streams: 128,
@@ -235,6 +243,10 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(crate) fn most_requests_per_address(&self) -> usize {
+        self.requests_per_address.max(self.connections_per_address)
+    }
+
     pub(crate) fn longest_pause(&self) -> std::time::Duration {
         self.send_timeout.0.max(self.idle_timeout.0)
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -128,6 +128,13 @@ macro_rules! deserialize_by_parsing {
 }
 
 deserialize_by_parsing!(Size, Time, Hex, Network);
+
+pub(super) fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<SocketAddr>, D::Error> {
+    let wrong =
+        |text| format!("{text:?} is not an address such as \"[::]:443\" or \"0.0.0.0:443\"");
+    let parse = |text: String| text.parse().map_err(|_| de::Error::custom(wrong(text)));
+    list(input)?.into_iter().map(parse).collect()
+}
 
 /// A list of strings, or one string for a list of one.
 pub(super) fn list<'de, T: FromStr<Err: fmt::Display>, D: Deserializer<'de>>(

@@ -18,15 +18,8 @@ const SHORTEST: u64 = 860;
 const MARK: &str = "-fulmar\"";
 
 /// They describe the bytes as the origin sent them.
-const OF_THE_BYTES: [&str; 7] = [
-    "content-digest",
-    "content-encoding",
-    "content-md5",
-    "content-range",
-    "digest",
-    "repr-digest",
-    "signature",
-];
+const OF_THE_BYTES: [&str; 6] =
+    ["content-digest", "content-encoding", "content-md5", "digest", "repr-digest", "signature"];
 
 /// What a request says of compression.
 pub(crate) struct Accepted {
@@ -46,7 +39,10 @@ impl Accepted {
     /// can update what it fetched compressed.
     pub(crate) fn read(head: &mut request::Parts) -> Self {
         let headers = &mut head.headers;
-        restore_tags(headers, IF_MATCH);
+        // A range would be of the plain bytes, which must not be joined to compressed ones.
+        if !headers.contains_key(header::RANGE) {
+            restore_tags(headers, IF_MATCH);
+        }
         let has_ours = restore_tags(headers, IF_NONE_MATCH);
         // BREACH: another site could have the browser ask again and again, and watch the sizes.
         let exposed = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site")
@@ -62,7 +58,9 @@ impl Accepted {
         };
         let offers = [Coding::Gzip, Coding::Brotli].into_iter();
         let offers = offers.filter_map(|coding| Some((coding, weight(coding.name())?)));
-        let best = offers.filter(|offer| offer.1 > 0.0).max_by(|a, b| a.1.total_cmp(&b.1));
+        let best = offers
+            .filter(|offer| offer.1 > 0.0 && Some(offer.1) >= weight("identity"))
+            .max_by(|a, b| a.1.total_cmp(&b.1));
         let coding = best.filter(|_| !exposed).map(|(coding, _)| coding);
         Self { coding, head_only: head.method == Method::HEAD, has_ours }
     }
@@ -73,13 +71,16 @@ impl Accepted {
             return weaken_tag(response.headers_mut());
         }
         let has_body = self.head_only || !response.body().is_end_stream();
-        if !has_body || response.status().as_u16() == 304 || !is_plain_text(response.headers()) {
+        if !has_body
+            || matches!(response.status().as_u16(), 204 | 205 | 304)
+            || !is_plain_text(response.headers())
+        {
             return;
         }
         let headers = response.headers_mut();
         vary(headers);
         let spare = asker.peer.state.memory.used() < asker.config.limits.buffer_memory.0 / 2;
-        let Some(coding) = self.coding.filter(|_| spare) else { return };
+        let Some(coding) = self.coding.filter(|_| spare && !is_part(headers)) else { return };
         let length = declared_length(headers);
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::ACCEPT_RANGES);
@@ -92,6 +93,10 @@ impl Accepted {
     }
 }
 
+fn is_part(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::CONTENT_RANGE)
+}
+
 fn is_plain_text(headers: &HeaderMap) -> bool {
     let Some(kind) = members(headers, header::CONTENT_TYPE).next() else { return false };
     let kind = kind.split(';').next().unwrap_or_default().trim();
@@ -99,7 +104,7 @@ fn is_plain_text(headers: &HeaderMap) -> bool {
     // An event stream would hold an encoder's memory for hours, and save little.
     (kind.starts_with("text/") && kind != "text/event-stream"
         || endings.iter().any(|ending| kind.ends_with(ending)))
-        && declared_length(headers).is_none_or(|length| length >= SHORTEST)
+        && (is_part(headers) || declared_length(headers).is_none_or(|length| length >= SHORTEST))
         && !OF_THE_BYTES.iter().any(|name| headers.contains_key(*name))
         && !members(headers, header::CACHE_CONTROL).any(|directive| directive == "no-transform")
 }
@@ -112,25 +117,30 @@ fn vary(headers: &mut HeaderMap) {
 
 /// The bytes differ with how the origin's arrived, so nobody may join ranges of them.
 fn weaken_tag(headers: &mut HeaderMap) {
-    let strong =
-        headers.get(ETAG).and_then(|tag| tag.to_str().ok()?.strip_prefix('"')?.strip_suffix('"'));
-    if let Some(weak) = strong.map(|tag| format!("W/\"{tag}{MARK}")) {
-        insert(headers, ETAG, weak);
+    let Some(tag) = headers.get(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")).cloned()
+    else {
+        return;
+    };
+    match tag.to_str().ok().and_then(|tag| tag.strip_prefix('"')?.strip_suffix('"')) {
+        Some(tag) => insert(headers, ETAG, format!("W/\"{tag}{MARK}")),
+        None => drop(headers.remove(ETAG)),
     }
 }
 
 /// Undoes [`weaken_tag`] in a list, and says whether there was anything to undo.
 fn restore_tags(headers: &mut HeaderMap, name: HeaderName) -> bool {
     let lines = headers.get_all(&name).into_iter().filter_map(|line| line.to_str().ok());
-    let tags: Vec<_> = lines.flat_map(|line| line.split(',')).map(str::trim).collect();
-    if !tags.iter().any(|tag| tag.ends_with(MARK)) {
+    let list = Vec::from_iter(lines).join(", ");
+    if !list.contains(MARK) {
         return false;
     }
-    let restored = tags.iter().map(|tag| match tag.strip_suffix(MARK) {
-        Some(ours) => format!("{}\"", ours.trim_start_matches("W/")),
-        None => (*tag).to_owned(),
+    // A tag may have a comma, but never a quote.
+    let restored = list.split_inclusive(MARK).map(|part| {
+        match part.strip_suffix(MARK).and_then(|part| part.rsplit_once('"')) {
+            Some((before, tag)) => format!("{}\"{tag}\"", before.trim_end_matches("W/")),
+            None => part.to_owned(),
+        }
     });
-    let list = Vec::from_iter(restored).join(", ");
-    insert(headers, name, list);
+    insert(headers, name, restored.collect());
     true
 }

@@ -9,7 +9,7 @@ pub(crate) mod relay;
 mod wire;
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -122,6 +122,8 @@ pub(crate) struct Estate {
     pub(crate) address: SocketAddr,
     /// Copies of its sockets.
     pub(crate) sockets: Sockets,
+    /// The one among them that is served all through a drain.
+    pub(crate) admin: Option<SocketAddr>,
     pub(crate) sessions: Sessions,
     pub(crate) elders: Arc<Elders>,
     pub(crate) ears: Arc<dyn relay::Ears>,
@@ -156,12 +158,14 @@ impl Estate {
 
     /// Gives our end of the successor's relay.
     async fn wait_at(&mut self, door: tokio::net::UnixListener) -> Socket {
+        let admin = self.admin;
+        let closes = move |listener: &TcpListener| listener.local_addr().ok() != admin;
         let (wire, take, link) = loop {
             let visitor = tokio::select! {
                 visitor = door.accept() => visitor.and_then(|(stream, _)| stream.into_std()),
                 // Or the kernel would go on accepting connections that nobody serves.
-                () = self.state.reached(Phase::Draining), if !self.sockets.tcp.is_empty() => {
-                    self.sockets.tcp.clear();
+                () = self.state.reached(Phase::Draining), if self.sockets.tcp.iter().any(closes) => {
+                    self.sockets.tcp.retain(|listener| !closes(listener));
                     continue;
                 }
             };

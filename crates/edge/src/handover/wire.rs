@@ -46,7 +46,7 @@ impl Wire {
     pub(super) fn new(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         let stream = tokio::net::UnixStream::from_std(stream)?;
-        if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
+        if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
             return Err(ErrorKind::PermissionDenied.into());
         }
         let stream = stream.into_std()?;

@@ -99,7 +99,7 @@ impl Upload {
             monitor,
             memory: memory.clone(),
             window: (window, None),
-            _upkeep: memory.uploading(UPKEEP),
+            _upkeep: memory.request(UPKEEP),
         }
     }
 
@@ -123,7 +123,7 @@ impl Upload {
 
     fn count(&mut self, origin_behind: bool) {
         let (size, hold) = &mut self.window;
-        *hold = origin_behind.then(|| hold.take().unwrap_or_else(|| self.memory.uploading(*size)));
+        *hold = origin_behind.then(|| hold.take().unwrap_or_else(|| self.memory.request(*size)));
     }
 
     /// The next data from the client, or `None` at the end.

@@ -76,7 +76,7 @@ impl Tunnel {
                 match self.socket.try_write(&data) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {
                         window.get_or_insert_with(|| {
-                            memory.uploading(asker.config.limits.upload_window.0)
+                            memory.request(asker.config.limits.upload_window.0)
                         });
                         self.socket.writable().await?;
                     }

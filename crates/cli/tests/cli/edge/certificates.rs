@@ -30,6 +30,17 @@ fn an_expired_certificate_is_named_with_its_date_and_stops_only_the_check() {
     );
 }
 
+#[tokio::test]
+async fn a_chain_that_was_joined_from_files_is_sent_whole() {
+    let site = Site::new();
+    let [leaf, other] =
+        [&site, &Site::new()].map(|it| std::fs::read_to_string(it.path("cert.pem")).unwrap());
+    site.write("cert.pem", format!("\u{feff}{leaf}\u{feff}{}{other}", other.trim_end()));
+    let edge = site.edge("--root www");
+    let stream = client::tcp(&site, edge.address, "h2", "localhost").await.unwrap();
+    assert_eq!(stream.get_ref().1.peer_certificates().unwrap().len(), 3);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_certificate_is_ordered_renewed_under_load_and_kept_for_the_next_start() {
     let (Some(pebble), Some(curl)) = (tool("pebble"), tool("curl")) else { return };
@@ -66,7 +77,9 @@ async fn a_certificate_is_ordered_renewed_under_load_and_kept_for_the_next_start
         "{refusal}"
     );
 
+    site.write("acme/127.0.0.1/localhost.pem", "");
     let edge = start(http);
+    edge.signal("HUP", "reloaded");
     let served = async |address| {
         let stream = client::tcp(&site, address, "h2", "localhost").await.unwrap();
         stream.get_ref().1.peer_certificates().unwrap()[0].clone()

@@ -37,6 +37,7 @@ async fn a_client_gets_the_coding_that_it_prefers_and_can_still_use_conditions_a
             ("br;q=0.1, gzip; q=0.5", "gzip"),
             ("gzip;q=0", ""),
             ("zstd", ""),
+            ("gzip;q=0.1, identity", ""),
         ] {
             let reply = client.fetch(ask("GET /a.txt").header("accept-encoding", accepted)).await;
             assert_eq!(
@@ -63,6 +64,7 @@ async fn a_client_gets_the_coding_that_it_prefers_and_can_still_use_conditions_a
                 200,
                 "",
             ),
+            (gzip("GET /a.txt").header("range", "bytes=5-").header("if-match", tag), 412, ""),
             (gzip("GET /off/a.txt"), 200, ""),
             (gzip("GET /a.bin"), 200, ""),
             (gzip("GET /index.html"), 200, ""),
@@ -96,6 +98,9 @@ async fn a_stream_is_never_held_back_and_what_the_origin_protects_is_left_alone(
                 decoder.flush().unwrap();
             }
         }
+        let asking = ask("GET /").header("if-none-match", r#"W/"x", W/"a,b-fulmar""#);
+        let seen = Client::new(&site, edge.address, protocol).await.fetch(asking).await.text();
+        assert!(seen.contains(r#"if-none-match: W/"x", "a,b""#), "{seen}");
         for (name, value, expected) in [
             ("cache-control", "private", "gzip"),
             ("cache-control", "private, No-Transform", ""),

@@ -105,7 +105,8 @@ impl Site {
     pub(crate) fn start(&self, flags: &str) -> Edge {
         let cap = self.memory_cap.map(|cap| format!("ulimit -d {cap};")).unwrap_or_default();
         let mut command = self.command("sh", "-c");
-        command.arg(format!("{cap} exec \"$0\" edge --admin 127.0.0.1:0 {flags}"));
+        let admin = if flags.contains("--admin") { "" } else { "--admin 127.0.0.1:0" };
+        command.arg(format!("{cap} exec \"$0\" edge {admin} {flags}"));
         command.arg(env!("CARGO_BIN_EXE_fulmar"));
         Edge::spawn(&mut command)
     }

@@ -22,7 +22,7 @@ response.set.cache-control = "max-age=600"
 
 [[headers]]
 path = "/a.bin"
-origins = ["https://one.test", "https://Two.test/"]
+origins = ["https://one.test", "https://Two.test:443/"]
 response.set.access-control-allow-origin = "{origin}"
 
 [[headers]]
@@ -46,6 +46,11 @@ async fn rules_apply_in_order_to_the_hosts_paths_and_origins_that_they_name() {
         for (request, status, expected) in [
             (ask("GET /"), 200, [strict, "", "", ""]),
             (ask("GET /").uri("https://x.b.test/"), 200, [""; 4]),
+            (
+                ask("GET /api/a.js").header("x-set-cache-control", "Private"),
+                200,
+                [strict, "Private", "", ""],
+            ),
             (ask("GET /none.js"), 404, [strict, "", "", ""]),
             (
                 ask("GET /%61.bin").header("origin", "https://three.test"),

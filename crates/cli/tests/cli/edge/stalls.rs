@@ -114,6 +114,40 @@ async fn uploads_that_trickle_count_for_what_they_hold_and_not_for_their_windows
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn large_heads_that_wait_for_an_origin_count_too() {
+    let (site, origin, edge) = limited("buffer_memory = '4MiB'").await;
+    let (hog, mut requests) = (Client::new(&site, edge.address, "h2").await, Vec::new());
+    for mut same in std::iter::repeat_with(|| hog.share()).take(100) {
+        let request = ask("GET /up/hang").header("cookie", "c".repeat(50_000));
+        requests.push(tokio::spawn(async move {
+            same.try_fetch(request, full("")).await.is_ok_and(|it| it.status == 200)
+        }));
+    }
+    eventually("it is closed", || {
+        edge.metric("open_connections") + edge.metric("buffer_bytes") == 0.0
+    });
+    assert!(origin.notes.count("GET /hang") < 100);
+    assert_serves(&site, &edge).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_address_has_only_so_many_requests_on_all_its_connections() {
+    let (site, origin, edge) =
+        limited("requests_per_address = 3\nconnections_per_address = 3").await;
+    let (first, mut hanging) =
+        (Client::new(&site, edge.address, "h2").await, tokio::task::JoinSet::new());
+    for mut same in std::iter::repeat_with(|| first.share()).take(3) {
+        hanging.spawn(async move { same.get("/up/hang").await });
+    }
+    eventually("they arrive", || origin.notes.count("GET /hang") == 3);
+    let mut second = Client::new(&site, edge.address, "http/1.1").await;
+    assert_eq!(second.get("/").await.status, 429);
+    drop(hanging);
+    eventually("they have left", || edge.metric("buffer_bytes") == 0.0);
+    assert_eq!(second.get("/").await.status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn unfinished_tls_hellos_make_room_for_newer_ones() {
     let (site, _origin, edge) = limited("hellos = 16\nhandshakes = 8\nidle_timeout = '5m'").await;
     let mut mute = Vec::new();

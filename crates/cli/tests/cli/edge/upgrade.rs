@@ -74,6 +74,42 @@ async fn an_edge_outlives_a_successor_that_fails_or_dies_and_waits_for_another()
     assert!(old.process.exit().success());
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edge_that_comes_late_in_the_drain_still_gets_every_port() {
+    let (site, _origin, flags) = site("successor_wait = 0").await;
+    let flags = format!(
+        "{flags} --admin 127.0.0.1:{} --listen-http 127.0.0.1:{}",
+        free_port(),
+        free_port()
+    );
+    let mut old = site.start(&flags);
+    let (mut client, (upload, body)) = (Client::new(&site, old.address, "h3").await, client::fed());
+    let stream = client.send(ask("PUT /echo"), body).await.unwrap();
+    old.signal("TERM", "draining");
+    eventually("TCP is closed", || std::net::TcpStream::connect(old.address).is_err());
+    let new = site.start(&flags);
+    for protocol in PROTOCOLS {
+        assert_eq!(Client::new(&site, new.address, protocol).await.get("/").await.status, 200);
+    }
+    assert!(plain_get(old.admin, "/healthz").contains(" 200 "));
+    drop(upload);
+    http_body_util::BodyExt::collect(stream.into_body()).await.unwrap();
+    assert!(old.process.exit().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_may_still_be_reading_is_left_to_close_first() {
+    let site = Site::new();
+    let mut edge = site.configured_edge("successor_wait = 0", "root = 'www'");
+    let connection = client::quic(&client::tls(&site, "h3"), edge.address);
+    Client::Http3(connection.clone()).get("/a.bin").await;
+    edge.signal("TERM", "draining");
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert!(connection.status().going_away && connection.status().closed.is_none());
+    drop(connection);
+    assert!(edge.process.exit().success());
+}
+
 /// The datagrams of a resumed handshake's first flight, with a GET in 0-RTT.
 fn first_flight(tls: &Arc<rustls::ClientConfig>, path: &str) -> Vec<Vec<u8>> {
     let recorder = UdpSocket::bind("127.0.0.1:0").unwrap();
