@@ -1,15 +1,20 @@
 //! What the edge costs its operator, beside Caddy in the same run. Linux only.
 //!
-//! `cargo bench -p fulmar-cli --bench edge -- [idle] [rate] [bytes] [slow] [churn]`
+//! `cargo bench -p fulmar-cli --bench edge -- [PART]...`, of `links`, `bytes`, `hello`, `rate`, `idle`,
+//! `gone`, `slow` and `churn`. docs/edge-cost.md has the figures, and the variables that it reads.
 
 #[allow(dead_code, reason = "shared with the tests")]
-#[path = "../tests/cli/edge"]
+#[path = "../../tests/cli/edge"]
 mod edge {
     pub(crate) mod client;
     pub(crate) mod harness;
 }
+#[cfg(target_os = "linux")]
+mod links;
+mod server;
+#[cfg(target_os = "linux")]
+mod wire;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,49 +23,23 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::edge::client::{self, Client, ask, full};
-use crate::edge::harness::{Process, Site, free_port, output, pattern, tool};
+use crate::edge::harness::{Site, output, pattern};
+use crate::server::Server;
 
 const CONNECTIONS: usize = 10_000;
 const RATE_ROUND: Duration = Duration::from_secs(3);
 const CHURN_MINUTES: usize = 10;
 
-struct Server {
-    name: &'static str,
-    address: SocketAddr,
-    process: Process,
+/// How many connections come and go, and how many at a time shake hands.
+const VISITORS: usize = 5000;
+const OPENING: usize = 50;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
-impl Server {
-    fn edge(site: &Site, settings: &str, route: &str) -> Self {
-        let edge = site.configured_edge(settings, route);
-        Self { name: "fulmar", address: edge.address, process: edge.process }
-    }
-
-    /// `settings` are the edge's.
-    fn both(site: &Site, settings: &str) -> Vec<Self> {
-        let port = free_port();
-        let caddy = tool("caddy").map(|program| site.caddy(&program, port, ""));
-        let address = ([127, 0, 0, 1], port).into();
-        let caddy = caddy.map(|process| Self { name: "caddy", address, process });
-        [Self::edge(site, settings, "root = 'www'")].into_iter().chain(caddy).collect()
-    }
-
-    fn read(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.process.0.id())).unwrap()
-    }
-
-    /// Resident memory, in MB.
-    fn memory(&self) -> f64 {
-        let status = self.read("status");
-        let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
-    }
-
-    /// User and system time, in seconds. /proc counts it in hundredths.
-    fn cpu(&self) -> f64 {
-        let stat = self.read("stat");
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
-    }
+fn rounds(default: u64) -> u64 {
+    setting("FULMAR_ROUNDS", default)
 }
 
 /// Reads a whole response, and gives its length.
@@ -81,12 +60,12 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 /// Memory for each open connection that has fetched one 45 KB image.
 async fn idle(site: &Site) {
-    for server in Server::both(site, "") {
+    for server in Server::all(site, "", None) {
         let (before, tls) = (server.memory(), client::tls(site, "h3"));
         let (mut connections, mut pings) = (Vec::new(), JoinSet::new());
         while connections.len() < CONNECTIONS {
             let mut opening = JoinSet::new();
-            for _ in 0..50 {
+            for _ in 0..OPENING {
                 let connection = client::quic(&tls, server.address);
                 let (mut client, kept) = (Client::Http3(connection.clone()), connection.clone());
                 opening.spawn(async move { download(&mut client, "/image").await });
@@ -110,9 +89,9 @@ async fn idle(site: &Site) {
 
 /// Requests for a 1 KB file over HTTP/3: 16 connections, with 16 in flight on each.
 async fn rate(site: &Site) {
-    let servers = Server::both(site, "");
+    let servers = Server::all(site, "", None);
     let mut results = vec![(Vec::new(), Vec::new()); servers.len()];
-    for _ in 0..3 {
+    for _ in 0..rounds(3) {
         for (server, (rates, costs)) in servers.iter().zip(&mut results) {
             let mut clients = Vec::new();
             for _ in 0..16 {
@@ -140,26 +119,76 @@ async fn rate(site: &Site) {
     }
 }
 
-/// The server's CPU for one large download, and for new connections.
+/// The server's CPU for one large download.
 async fn bytes(site: &Site) {
-    for server in Server::both(site, "") {
-        let mut costs = [Vec::new(), Vec::new()];
-        for _ in 0..9 {
-            for (protocol, costs) in ["h3", "h2"].into_iter().zip(&mut costs) {
+    let servers = Server::all(site, "", None);
+    let mut costs = vec![[Vec::new(), Vec::new()]; servers.len()];
+    for _ in 0..rounds(7) {
+        for (server, costs) in servers.iter().zip(&mut costs) {
+            for (protocol, costs) in ["h3", "h2"].into_iter().zip(costs) {
                 let (mut client, cpu) =
                     (Client::new(site, server.address, protocol).await, server.cpu());
                 let length = download(&mut client, "/500MB").await;
                 costs.push((server.cpu() - cpu) * 1e9 / length as f64);
             }
         }
-        let ([h3, h2], name) = (costs.map(median), server.name);
+    }
+    for (Server { name, .. }, costs) in servers.iter().zip(costs) {
+        let [h3, h2] = costs.map(median);
         println!("bytes  {name:7} CPU s/GB: HTTP/3 {h3:.2}, HTTP/2 {h2:.2}, ratio {:.2}", h3 / h2);
+    }
+}
 
-        let cpu = server.cpu();
-        for _ in 0..1000 {
-            download(&mut Client::new(site, server.address, "h3").await, "/small").await;
+/// The server's CPU for a connection that asks for 1 KB and closes, one at a time. Each client is
+/// new, so it has no ticket. The certificate is P-256, and the key exchange X25519MLKEM768.
+async fn hello(site: &Site) {
+    for server in Server::all(site, "", None) {
+        let mut costs = Vec::new();
+        for protocol in ["h3", "h2"] {
+            let cpu = server.cpu();
+            for _ in 0..1000 {
+                download(&mut Client::new(site, server.address, protocol).await, "/small").await;
+            }
+            sleep(Duration::from_millis(500)).await;
+            costs.push(server.cpu() - cpu);
         }
-        println!("bytes  {name:7} {:.2} ms of CPU for a full handshake", server.cpu() - cpu);
+        println!("hello  {:7} CPU ms: HTTP/3 {:.2}, HTTP/2 {:.2}", server.name, costs[0], costs[1]);
+    }
+}
+
+/// Resident memory before connections come, while all are open, and a while after they have left.
+/// Each fetches one 45 KB image.
+async fn gone(site: &Arc<Site>) {
+    let mut runs = Vec::new();
+    for protocol in ["h3", "h2"] {
+        for server in Server::all(site, "", None) {
+            // The first request pages in the code.
+            download(&mut Client::new(site, server.address, protocol).await, "/image").await;
+            let (before, mut clients) = (server.memory(), Vec::new());
+            while clients.len() < VISITORS {
+                let mut opening = JoinSet::new();
+                for _ in 0..OPENING {
+                    let (site, address) = (site.clone(), server.address);
+                    opening.spawn(async move {
+                        let mut client = Client::new(&site, address, protocol).await;
+                        download(&mut client, "/image").await;
+                        client
+                    });
+                }
+                clients.extend(opening.join_all().await);
+            }
+            runs.push((protocol, before, server.memory(), server));
+        }
+    }
+    let wait = setting("FULMAR_WAIT", 300);
+    sleep(Duration::from_secs(wait)).await;
+    for (protocol, before, open, server) in runs {
+        let (name, after) = (&server.name, server.memory());
+        println!(
+            "gone   {name:7} {protocol} MB resident: {before:.1} before, {open:.0} with {VISITORS} \
+             open, {after:.1} after {wait} s, ratio {:.2}",
+            after / before
+        );
     }
 }
 
@@ -186,7 +215,7 @@ async fn slow(site: &Site) {
 /// over TCP.
 async fn churn(site: &Arc<Site>) {
     // The ticket store grows to its limit, so a small one lets a leak show within the run.
-    let servers = Server::both(site, "[limits]\ntickets = 1024");
+    let servers = Server::all(site, "[limits]\ntickets = 1024", None);
     let (start, mut visits, mut count) = (Instant::now(), JoinSet::new(), 0);
     let mut memory = vec![Vec::new(); servers.len()];
     let mut pace = tokio::time::interval(Duration::from_millis(20));
@@ -216,21 +245,43 @@ async fn churn(site: &Arc<Site>) {
     }
 }
 
+fn site_with_p256() -> Site {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let names = ["localhost", "127.0.0.1"].map(String::from);
+    let made = rcgen::CertificateParams::new(names).unwrap().self_signed(&key).unwrap();
+    let mut site = Site::new();
+    site.write("cert.pem", made.pem());
+    site.write("key.pem", key.serialize_pem());
+    site.certificate = made.der().clone();
+    site
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
-    let site = Arc::new(Site::new());
+    let site = Arc::new(site_with_p256());
     site.write("www/small", pattern(1000));
     site.write("www/image", pattern(45_000));
     for (name, length) in [("www/500MB", 500_000_000), ("www/5GB", 5_000_000_000)] {
         std::fs::File::create(site.path(name)).unwrap().set_len(length).unwrap();
     }
+    site.write("www/5MB", pattern(5_000_000));
+    // Each of the client's connections has a socket.
+    let raise = format!("--pid {} --nofile={}:", std::process::id(), CONNECTIONS + 1000);
+    output(&mut site.command("prlimit", &raise));
+    #[cfg(target_os = "linux")]
+    if wanted("links") {
+        links::run(&site);
+    }
+    if wanted("hello") {
+        hello(&site).await;
+    }
     if wanted("idle") {
-        // Each of the client's connections has a socket.
-        let raise = format!("--pid {} --nofile={}:", std::process::id(), CONNECTIONS + 1000);
-        output(&mut site.command("prlimit", &raise));
         idle(&site).await;
+    }
+    if wanted("gone") {
+        gone(&site).await;
     }
     if wanted("rate") {
         rate(&site).await;
