@@ -1,11 +1,11 @@
 //! The `fulmar` command: flags and output only.
 
-#![forbid(unsafe_code)]
-
 mod bench;
 mod edge;
 mod failure;
 mod get;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod lab;
 mod probe;
 mod report;
@@ -41,7 +41,11 @@ fn run() -> Result<ExitCode, Failure> {
     match cli.command {
         Command::Get(args) => get::run(*args),
         Command::Bench(args) => bench::run(*args),
-        Command::Edge(args) => edge::run(args),
+        Command::Edge(args) => {
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            heap::keep_trimmed();
+            edge::run(args)
+        }
         Command::Lab(args) => lab::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Report(args) => report::run(args),
