@@ -10,10 +10,11 @@ use fulmar_transport::{Congestion, Datagram};
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
-use crate::edge::client::{self, Client, ask};
+use crate::clients::{self, connect, download};
+use crate::edge::client::ask;
 use crate::edge::harness::Site;
 use crate::server::Server;
-use crate::{download, median, rounds, wire};
+use crate::{median, rounds, wire};
 
 const CLIENTS: usize = 40;
 const FILE: &str = "/5MB";
@@ -67,7 +68,7 @@ async fn measure(site: &Arc<Site>, server: &Server, kind: &'static str) -> [f64;
             let start = Instant::now();
             let length = match kind {
                 "h3 eager" => download_eagerly(&site, address).await,
-                _ => download(&mut Client::new(&site, address, kind).await, FILE).await,
+                _ => download(&mut connect(&site, address, kind).await, FILE).await,
             };
             (length as f64, start.elapsed().as_secs_f64())
         });
@@ -86,7 +87,7 @@ async fn download_eagerly(site: &Site, remote: SocketAddr) -> usize {
     ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut seed).unwrap();
     let mut endpoint = h3::Endpoint::client(seed);
     let config = fulmar_transport::Config::default().controller(Congestion::Cubic).repair(false);
-    let tls = client::tls(site, "h3");
+    let tls = clients::tls(site, "h3");
     let handle = endpoint.connect(Instant::now(), remote, "localhost", tls, &config).unwrap();
     let mut connection = endpoint.connection(handle).unwrap();
     let id = connection.send_request(&ask(&format!("GET {FILE}")).body(()).unwrap()).unwrap();

@@ -9,6 +9,7 @@ mod edge {
     pub(crate) mod client;
     pub(crate) mod harness;
 }
+mod clients;
 #[cfg(target_os = "linux")]
 mod links;
 mod server;
@@ -22,6 +23,7 @@ use http_body_util::BodyExt;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::clients::{connect, download};
 use crate::edge::client::{self, Client, ask, full};
 use crate::edge::harness::{Site, output, pattern};
 use crate::server::Server;
@@ -40,17 +42,6 @@ fn setting(name: &str, default: u64) -> u64 {
 
 fn rounds(default: u64) -> u64 {
     setting("FULMAR_ROUNDS", default)
-}
-
-/// Reads a whole response, and gives its length.
-async fn download(client: &mut Client, path: &str) -> usize {
-    let response = client.send(ask(&format!("GET {path}")), full("")).await.unwrap();
-    assert_eq!(response.status(), 200);
-    let (mut body, mut length) = (response.into_body(), 0);
-    while let Some(frame) = body.frame().await {
-        length += frame.unwrap().data_ref().map_or(0, bytes::Bytes::len);
-    }
-    length
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -95,7 +86,7 @@ async fn rate(site: &Site) {
         for (server, (rates, costs)) in servers.iter().zip(&mut results) {
             let mut clients = Vec::new();
             for _ in 0..16 {
-                clients.push(Client::new(site, server.address, "h3").await);
+                clients.push(connect(site, server.address, "h3").await);
             }
             let (cpu, start, mut load) = (server.cpu(), Instant::now(), JoinSet::new());
             for mut client in clients.iter().cycle().take(256).map(Client::share) {
@@ -127,7 +118,7 @@ async fn bytes(site: &Site) {
         for (server, costs) in servers.iter().zip(&mut costs) {
             for (protocol, costs) in ["h3", "h2"].into_iter().zip(costs) {
                 let (mut client, cpu) =
-                    (Client::new(site, server.address, protocol).await, server.cpu());
+                    (connect(site, server.address, protocol).await, server.cpu());
                 let length = download(&mut client, "/500MB").await;
                 costs.push((server.cpu() - cpu) * 1e9 / length as f64);
             }
@@ -147,7 +138,7 @@ async fn hello(site: &Site) {
         for protocol in ["h3", "h2"] {
             let cpu = server.cpu();
             for _ in 0..1000 {
-                download(&mut Client::new(site, server.address, protocol).await, "/small").await;
+                download(&mut connect(site, server.address, protocol).await, "/small").await;
             }
             sleep(Duration::from_millis(500)).await;
             costs.push(server.cpu() - cpu);
@@ -163,14 +154,14 @@ async fn gone(site: &Arc<Site>) {
     for protocol in ["h3", "h2"] {
         for server in Server::all(site, "", None) {
             // The first request pages in the code.
-            download(&mut Client::new(site, server.address, protocol).await, "/image").await;
+            download(&mut connect(site, server.address, protocol).await, "/image").await;
             let (before, mut clients) = (server.memory(), Vec::new());
             while clients.len() < VISITORS {
                 let mut opening = JoinSet::new();
                 for _ in 0..OPENING {
                     let (site, address) = (site.clone(), server.address);
                     opening.spawn(async move {
-                        let mut client = Client::new(&site, address, protocol).await;
+                        let mut client = connect(&site, address, protocol).await;
                         download(&mut client, "/image").await;
                         client
                     });
@@ -198,7 +189,7 @@ async fn slow(site: &Site) {
     let upstream =
         format!("[upstream.app]\norigins = 'https://{}'\nca = 'cert.pem'", origin.address);
     let server = Server::edge(site, &upstream, "upstream = 'app'");
-    let mut client = Client::new(site, server.address, "h3").await;
+    let mut client = connect(site, server.address, "h3").await;
     let mut body = client.send(ask("GET /5GB"), full("")).await.unwrap().into_body();
     let (mut read, mut memory) = (0, Vec::new());
     while let Some(frame) = body.frame().await {

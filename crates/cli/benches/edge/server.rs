@@ -54,6 +54,7 @@ impl Server {
     }
 
     /// How often its threads have slept and been woken.
+    #[cfg(target_os = "linux")]
     pub(crate) fn wake_ups(&self) -> f64 {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.0.id())).unwrap();
         let status = threads.flatten().map(|thread| thread.path().join("status"));
