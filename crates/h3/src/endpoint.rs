@@ -81,6 +81,16 @@ impl Endpoint {
         self.transport.set_listener(listener);
     }
 
+    /// See [`transport::Endpoint::set_thrifty`].
+    pub fn set_thrifty(&mut self, thrifty: bool) {
+        self.transport.set_thrifty(thrifty);
+    }
+
+    /// See [`transport::Endpoint::take_nearest`].
+    pub fn take_nearest(&mut self) -> Option<Duration> {
+        self.transport.take_nearest()
+    }
+
     /// Starts a handshake. Requests may be made at once. `tls` must offer [`ALPN`](crate::ALPN).
     pub fn connect(
         &mut self,
@@ -123,6 +133,10 @@ impl Endpoint {
             connection.close();
         }
         self.slots.remove(&handle);
+        if self.slots.is_empty() {
+            // A table never shrinks.
+            self.slots = FxHashMap::default();
+        }
         self.transport.release(handle);
     }
 

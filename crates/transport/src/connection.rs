@@ -349,7 +349,7 @@ impl Connection {
         self.lanes.first_mut().uptake.forget(id);
     }
 
-    fn rtt(&self) -> &Rtt {
+    pub(crate) fn rtt(&self) -> &Rtt {
         &self.lanes.first().sender.path.rtt
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::connection::{Connection, Event};
@@ -20,6 +20,9 @@ const MAX_ANSWERS: usize = 256;
 
 /// What all unfinished handshakes together may hold of datagrams that overtook their keys.
 const MAX_HELD_BYTES: usize = 4 << 20;
+
+/// Tables that have held this many connections are freed once the last has gone.
+const CROWD: usize = 64;
 
 /// Names a connection of one [`Endpoint`]. It is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +49,10 @@ pub struct Endpoint {
     wire: Vec<u8>,
     /// Connections that may need that. With none, it is not copied.
     rereaders: usize,
+    /// It has held a [`CROWD`] since it was last empty.
+    grown: bool,
+    thrifty: bool,
+    nearest: Option<Duration>,
 }
 
 struct Slot {
@@ -89,12 +96,26 @@ impl Endpoint {
             answers: VecDeque::new(),
             wire: Vec::new(),
             rereaders: 0,
+            grown: false,
+            thrifty: false,
+            nearest: None,
         }
     }
 
     /// Applies to connections accepted from now on. Connection IDs and the reset secret stay.
     pub fn set_listener(&mut self, listener: Listener) {
         self.engine.set_listener(listener);
+    }
+
+    /// Has senders save CPU with larger batches, wherever a queue on the path keeps its link busy
+    /// meanwhile. It is for a server with many clients: a batch lengthens that queue for a moment.
+    pub fn set_thrifty(&mut self, thrifty: bool) {
+        self.thrifty = thrifty;
+    }
+
+    /// The least round trip of the connections that have had a datagram since the last call.
+    pub fn take_nearest(&mut self) -> Option<Duration> {
+        self.nearest.take()
     }
 
     /// Starts a handshake. `tls` needs TLS 1.3 and its ALPN set. With `enable_early_data` and a
@@ -134,6 +155,12 @@ impl Endpoint {
         self.slots.len()
     }
 
+    /// Counts the datagrams that wait for their handshakes, for tests.
+    #[doc(hidden)]
+    pub fn held_bytes(&self) -> usize {
+        self.slots.values().map(|slot| slot.connection.receiver.held_bytes()).sum()
+    }
+
     /// Takes in a datagram. Nothing in it can cause a panic.
     pub fn receive(&mut self, now: Instant, datagram: Datagram) {
         let Some(handle) = self.deliver(now, datagram, false) else { return };
@@ -160,6 +187,8 @@ impl Endpoint {
                 let wire =
                     Wire { bytes, len, short, remote, local_ip, ecn, id_len, replayed, room };
                 slot.connection.receive(now, delivery, &wire);
+                let rtt = slot.connection.rtt().min();
+                self.nearest = Some(self.nearest.map_or(rtt, |nearest| nearest.min(rtt)));
                 self.attend(handle);
                 self.wake(handle).map(|_| handle)
             }
@@ -215,6 +244,7 @@ impl Endpoint {
         }
         while let Some(handle) = self.may_transmit.pop_front() {
             let Some(slot) = self.slots.get_mut(&handle) else { continue };
+            slot.connection.lanes.first_mut().sender.path.thrifty = self.thrifty;
             if let Some(transmit) = slot.connection.poll_transmit(now, max_segments.max(1), buf) {
                 self.may_transmit.push_back(handle);
                 return Some(transmit);
@@ -267,6 +297,7 @@ impl Endpoint {
             released: false,
         };
         self.slots.insert(handle, slot);
+        self.grown |= self.slots.len() >= CROWD;
         self.attend(handle);
         self.wake(handle);
         handle
@@ -314,6 +345,9 @@ impl Endpoint {
                 self.timers.remove(&(time, handle));
             }
             self.slots.remove(&handle);
+            if self.slots.is_empty() && mem::take(&mut self.grown) {
+                self.engine.renew();
+            }
         }
     }
 }

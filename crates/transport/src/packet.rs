@@ -52,6 +52,8 @@ pub(crate) struct Contents {
     pub(crate) responds: bool,
     /// The offset at which its handshake data ends.
     pub(crate) crypto_end: u64,
+    /// The bytes of PADDING at its end.
+    pub(crate) padding: usize,
     /// Each with the path whose packets it acknowledges.
     pub(crate) acks: TinyVec<[(PathId, AckFrame); 1]>,
 }
@@ -66,6 +68,7 @@ impl Contents {
         for frame in frame::frames(payload) {
             contents.ack_eliciting |= !matches!(frame, Frame::Padding(_) | Frame::Ack(..));
             contents.awaited |= matches!(frame, Frame::Crypto { .. } | Frame::Stream { .. });
+            contents.padding = if let Frame::Padding(len) = frame { len } else { 0 };
             match frame {
                 Frame::Ack(path, ack) => contents.acks.push((path, ack)),
                 Frame::Crypto { offset, len } => {
@@ -118,6 +121,16 @@ mod tests {
     fn stream_frames_are_found_behind_other_frames() {
         let contents = Contents::scan(&[0x01, 0x11, 0, 9, 0x0e, 4, 7, 2, 1, 1, 0x09, 0, 1, 2, 3]);
         assert!(contents.ack_eliciting && contents.awaited && contents.fin);
+    }
+
+    #[test]
+    fn only_padding_after_the_last_frame_counts() {
+        let padding = |payload: &[u8]| Contents::scan(payload).padding;
+        assert_eq!(padding(&[0, 0, 0x01, 0, 0, 0]), 3);
+        assert_eq!(
+            [padding(&[0, 0, 0x01]), padding(&[0x08, 4, 0, 0]), padding(&[0x21, 0])],
+            [0; 3]
+        );
     }
 
     #[test]

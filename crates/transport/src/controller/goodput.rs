@@ -94,6 +94,11 @@ impl Goodput {
         }
     }
 
+    /// Whether it is emptying the queue, to see the base round trip.
+    pub(crate) fn is_dipping(&self) -> bool {
+        self.base.dip().is_some()
+    }
+
     fn most(&self) -> f64 {
         self.ceiling.map_or(f64::MAX, Ceiling::bytes)
     }

@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::endpoint::{Delivery, Key};
 use super::gate::Latch;
+use super::refill::Refill;
 use super::settings::MIN_MTU;
 use super::streams::our_dir;
 use super::tap::{Opened, Sealed, Shield, Tap};
@@ -55,8 +56,12 @@ pub(crate) struct Connection {
     ack_delay_exponent: Option<u64>,
     /// Stream bytes written before the handshake ended.
     pub(super) written_early: u64,
-    /// The engine's limit on unacknowledged stream bytes, which it doesn't tell.
+    /// The limit on unacknowledged stream bytes. Between writes the engine has `refill`'s.
     pub(super) send_window: u64,
+    pub(super) refill: Refill,
+    /// The gate held its data back, and only bare ACKs have happened since. Asking it again with the
+    /// gate shut would cost about as much as a packet, and give nothing.
+    pub(super) held: bool,
     /// The direction in which the peer has opened streams that we have yet to announce.
     accepting: Option<noq_proto::Dir>,
 }
@@ -77,6 +82,8 @@ impl Connection {
             ack_delay_exponent: None,
             written_early: 0,
             send_window: 0,
+            refill: Refill::default(),
+            held: false,
             accepting: None,
         }
     }
@@ -100,7 +107,9 @@ impl Connection {
         self.finishing |= was_handshaking && !self.is_handshaking() && self.side() == Side::Client;
         opened.clear();
         mem::swap(opened, &mut self.tap.lock().opened);
+        self.held &= !was_handshaking && !self.is_closed();
         for Opened { space, contents, .. } in opened {
+            self.held &= !contents.ack_eliciting;
             self.urgent |= *space != Space::Data || contents.pings || contents.challenges;
             self.confirmed |= contents.confirms && self.side() == Side::Client;
         }
@@ -124,13 +133,18 @@ impl Connection {
         buf: &mut Vec<u8>,
         sealed: &mut Vec<Sealed>,
     ) -> Poll {
+        if self.held && datagrams == 0 {
+            return Poll::Held;
+        }
         self.open_gate((datagrams > 0).then_some(path));
         let pushed = |(id, gate): &(_, Option<Latch>)| {
             *id == path && gate.as_ref().is_some_and(Latch::was_pushed)
         };
-        match self.build(now, datagrams, buf, sealed) {
+        let built = self.build(now, datagrams, buf, sealed);
+        self.held = built.is_none() && self.paths.iter().any(pushed);
+        match built {
             Some(transmit) => Poll::Sent(transmit),
-            None if self.paths.iter().any(pushed) => Poll::Held,
+            None if self.held => Poll::Held,
             None => Poll::Dry,
         }
     }
@@ -232,6 +246,7 @@ impl Connection {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        self.held = false;
         // With nothing in flight the engine would now probe in the Initial space, whose keys may be
         // gone, and panic. Sending the Finished replaces that timer.
         if !self.finishing {
@@ -271,11 +286,12 @@ impl Connection {
     }
 
     pub(crate) fn close(&mut self, now: Instant, code: u64, reason: String) {
+        self.held = false;
         self.inner.close(now, varint(code), reason.into());
     }
 
     pub(crate) fn ping(&mut self) {
-        self.urgent = true;
+        (self.urgent, self.held) = (true, false);
         self.inner.ping();
     }
 
@@ -286,7 +302,7 @@ impl Connection {
     }
 
     pub(crate) fn network_changed(&mut self, now: Instant) {
-        self.urgent = true;
+        (self.urgent, self.held) = (true, false);
         self.inner.handle_network_change(None, now);
     }
 
@@ -294,7 +310,7 @@ impl Connection {
         // The engine goes on counting rejected 0-RTT data as unacknowledged.
         let forgotten = if self.refused_early_data() { self.written_early } else { 0 };
         self.send_window = bytes + forgotten;
-        self.inner.set_send_window(self.send_window);
+        self.inner.set_send_window(self.refill.low_water(self.send_window));
     }
 
     pub(crate) fn side(&self) -> Side {
@@ -304,6 +320,7 @@ impl Connection {
     /// A path's present address. Call it whenever that may have changed: the engine builds a new
     /// gate for a new network, and it stays shut until it is found here.
     pub(crate) fn locate(&mut self, path: PathId) -> Option<SocketAddr> {
+        self.held = false;
         let (_, gate) = self.paths.iter_mut().find(|(id, _)| *id == path)?;
         *gate = self.inner.congestion_state(path.0.into()).and_then(Latch::of);
         Some(self.inner.network_path(path.0.into()).ok()?.remote())

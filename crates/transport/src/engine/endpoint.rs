@@ -40,16 +40,19 @@ pub(crate) struct Endpoint {
     inner: noq_proto::Endpoint,
     listener: Option<Listener>,
     first_ids: Ids,
+    /// The seed of the one that [renews](Self::renew) this.
+    next_seed: [u8; 32],
 }
 
 impl Endpoint {
-    pub(crate) fn new(seed: [u8; 32], listener: Option<Listener>) -> Self {
+    pub(crate) fn new(seed: [u8; 32], mut listener: Option<Listener>) -> Self {
         let derive = |label: &[u8]| {
             let mut secret = [0; 32];
             secret.copy_from_slice(hmac::sign(&hmac_key(&seed), label).as_ref());
             secret
         };
         let reset = listener.as_ref().and_then(|l| l.reset_secret).unwrap_or(derive(b"reset"));
+        listener.iter_mut().for_each(|listener| listener.reset_secret = Some(reset));
         let ids = Ids {
             key: hmac_key(&derive(b"ids")),
             issued: 0,
@@ -70,14 +73,24 @@ impl Endpoint {
             inner: noq_proto::Endpoint::new(Arc::new(config), server, true),
             listener,
             first_ids,
+            next_seed: derive(b"next"),
         }
+    }
+
+    /// Frees the engine's tables, which never shrink. It must have no connections.
+    pub(crate) fn renew(&mut self) {
+        *self = Self::new(self.next_seed, self.listener.take());
     }
 
     pub(crate) fn listener(&self) -> Option<&Listener> {
         self.listener.as_ref()
     }
 
-    pub(crate) fn set_listener(&mut self, listener: Listener) {
+    pub(crate) fn set_listener(&mut self, mut listener: Listener) {
+        if let Some(old) = self.listener.take() {
+            (listener.id_len, listener.stamp) = (old.id_len, old.stamp);
+            listener.reset_secret = old.reset_secret;
+        }
         self.inner.set_server_config(Some(listener.keys.base.clone()));
         self.listener = Some(listener);
     }

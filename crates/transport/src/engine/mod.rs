@@ -4,6 +4,7 @@ mod connection;
 mod endpoint;
 mod gate;
 mod old_key;
+mod refill;
 mod settings;
 mod slack;
 mod streams;

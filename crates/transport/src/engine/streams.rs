@@ -28,12 +28,7 @@ impl Connection {
     }
 
     pub(crate) fn write(&mut self, id: StreamId, data: &mut Bytes) -> Result<(), WriteError> {
-        let offered = data.len();
-        let result = self.write_all(id, data);
-        if self.is_handshaking() {
-            self.written_early += (offered - data.len()) as u64;
-        }
-        result
+        self.write_within(self.send_window, id, data)
     }
 
     pub(crate) fn write_past_buffer(
@@ -41,9 +36,23 @@ impl Connection {
         id: StreamId,
         data: &mut Bytes,
     ) -> Result<(), WriteError> {
-        self.inner.set_send_window(u64::MAX);
-        let result = self.write(id, data);
-        self.inner.set_send_window(self.send_window);
+        self.write_within(u64::MAX, id, data)
+    }
+
+    fn write_within(
+        &mut self,
+        buffer: u64,
+        id: StreamId,
+        data: &mut Bytes,
+    ) -> Result<(), WriteError> {
+        let offered = data.len();
+        self.inner.set_send_window(buffer);
+        let result = self.write_all(id, data);
+        self.refill.on_write(id, offered - data.len());
+        self.inner.set_send_window(self.refill.low_water(self.send_window));
+        if self.is_handshaking() {
+            self.written_early += (offered - data.len()) as u64;
+        }
         result
     }
 
@@ -87,11 +96,13 @@ impl Connection {
 
     // The engine panics when asked for the half that a one-way stream lacks.
     fn sending(&mut self, id: StreamId) -> Option<noq_proto::SendStream<'_>> {
+        self.held = false;
         (id.dir() == Dir::Bi || id.opener() == self.side())
             .then(|| self.inner.send_stream(varint(id.0).into()))
     }
 
     fn receiving(&mut self, id: StreamId) -> Option<noq_proto::RecvStream<'_>> {
+        self.held = false;
         (id.dir() == Dir::Bi || id.opener() != self.side())
             .then(|| self.inner.recv_stream(varint(id.0).into()))
     }

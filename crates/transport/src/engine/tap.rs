@@ -174,6 +174,8 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         let (space, contents) = (Space::of(first), Contents::scan(payload));
         let mut seen = self.tap.lock();
         seen.keep(false, first, number, header.len() + payload.len() + self.tag_len(), payload);
+        // The engine would parse each byte as a frame. One stays, since a packet must have a frame.
+        payload.truncate(payload.len() - contents.padding.saturating_sub(1));
         let hides = |(path, ack): &(PathId, AckFrame)| {
             seen.shields.iter().any(|(shielded, shield)| shielded == path && shield.hides(ack))
         };

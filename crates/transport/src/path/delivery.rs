@@ -69,14 +69,21 @@ impl Delivery {
         self.delivered += delivered;
     }
 
-    /// `packet` is the newest to have arrived, and an undelayed ACK of it came at `acked`.
-    pub(super) fn sample(&mut self, packet: &Packet, acked: Instant, min_rtt: Duration) {
+    /// `packet` is the newest to have arrived, and an undelayed ACK of it came at `acked`. A queue
+    /// has `covered` for a pause of this long before it.
+    pub(super) fn sample(
+        &mut self,
+        packet: &Packet,
+        acked: Instant,
+        min_rtt: Duration,
+        covered: Duration,
+    ) {
         let end =
             Point { sent: packet.sent, acked, offset: packet.offset, delivered: self.delivered };
         if let Some(last) = self.points.back() {
             let Some(bytes) = end.offset.checked_sub(last.offset) else { return };
             // A pause in sending would be read as a slow link.
-            if end.sent - last.sent > packet.pace.time_for(bytes) * 2 + min_rtt / 8 {
+            if end.sent - last.sent > packet.pace.time_for(bytes) * 2 + min_rtt / 8 + covered {
                 self.points.clear();
             }
         }

@@ -47,6 +47,8 @@ pub(crate) struct Path {
     pub(crate) log: SendLog,
     pub(crate) rtt: Rtt,
     pub(crate) loss: Radio,
+    /// The sender may wait for as long as a queue keeps the link busy.
+    pub(crate) thrifty: bool,
     alarm: Alarm,
     /// When congestion was last called, or an outage ended. Packets sent before then say nothing.
     called: Instant,
@@ -71,6 +73,7 @@ impl Path {
             log: SendLog::default(),
             rtt: Rtt::new(now, first_rtt(hint)),
             loss,
+            thrifty: false,
             alarm: Alarm::default(),
             called: now,
             run: 0,
@@ -93,6 +96,17 @@ impl Path {
 
     pub(crate) fn best_rate(&self) -> Option<Rate> {
         self.delivery.fastest()
+    }
+
+    /// The share of the flight that a thrifty sender may send at once: what waits in a standing
+    /// queue, or twice that until congestion has shown where the buffer ends.
+    pub(crate) fn spare_share(&self) -> f64 {
+        let standing = self.rtt.standing();
+        let trust = if self.loss.called { 1.0 } else { 2.0 };
+        match self.thrifty && standing > self.rtt.min() {
+            true => trust * (1.0 - self.rtt.min().div_duration_f64(standing)),
+            false => 0.0,
+        }
     }
 
     /// Learns from an ACK that the peer held for `delay`. `None` if it says nothing new.
@@ -119,7 +133,8 @@ impl Path {
         self.delivery.count(now, delivered, self.rtt.min());
         if timed {
             let rtt = self.rtt.sample(now, &newest, delay, self.delivery.fastest());
-            self.delivery.sample(&newest, newest.sent + rtt, self.rtt.min());
+            let covered = if self.thrifty { rtt - self.rtt.min() } else { Duration::ZERO };
+            self.delivery.sample(&newest, newest.sent + rtt, self.rtt.min(), covered);
         } else {
             self.rtt.bound(now - newest.sent);
         }

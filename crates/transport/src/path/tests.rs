@@ -111,6 +111,7 @@ fn flight(delivery: &mut Delivery, start: Instant, first: u64, spacing: Duration
             &packet(first + u64::from(index), start + ms(1) / 10 * index),
             acked,
             ms(100),
+            Duration::ZERO,
         );
     }
 }

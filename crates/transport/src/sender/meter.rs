@@ -121,12 +121,19 @@ impl Meter {
         let expiry = idle
             .then(|| path.log.expire(now, path.rtt.smoothed(), window.saturating_mul(2)))
             .flatten();
-        let most = if now < self.last_sent + TRAIN_GAP {
-            1
-        } else {
-            (window / mtu / 8).min(max_segments).max(2)
+        let packets = window / mtu;
+        let thrifty = Pacer::thrifty_batch(packets, if idle { 0.0 } else { path.spare_share() });
+        let (window, thrifty) = match &self.steering {
+            // The window has grown to make room for such batches, and a dip must empty that too.
+            Steering::Own(goodput) if goodput.is_dipping() => (window - thrifty * mtu, 0),
+            Steering::Own(_) => (window, thrifty),
+            _ => (window, 0),
         };
-        let batch = Pacer::batch(rate, mtu, path.rtt.min()).min(most).min(window / mtu / 2);
+        let usual = Pacer::batch(rate, mtu, path.rtt.min()).min(packets / 8);
+        let batch = match now < self.last_sent + TRAIN_GAP {
+            true => 1,
+            false => usual.max(thrifty).min(max_segments).max(2).min(packets / 2),
+        };
         let paced = self.pacer.allow(now, rate, mtu, batch, idle);
         let room = window.saturating_sub(path.log.in_flight()).saturating_add(mtu / 2) / mtu;
         if room < batch {

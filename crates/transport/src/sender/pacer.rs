@@ -13,6 +13,10 @@ const BATCH_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::fr
 /// More than eight would save little, and overflow small buffers.
 const BATCH: (u64, u64) = (2, 8);
 
+/// A thrifty batch is at most this share of the window and this many datagrams. More saves little
+/// CPU, and all of it joins the queue.
+const THRIFTY: (f64, u64) = (0.25, 16);
+
 /// Timers fire late, and this much lateness is made up for.
 const CATCH_UP: Duration = Duration::from_millis(3);
 
@@ -32,6 +36,11 @@ impl Pacer {
     pub(super) fn batch(rate: Rate, mtu: u64, rtt: Duration) -> u64 {
         let time = (rtt / BATCHES_PER_ROUND).clamp(BATCH_TIME.0, BATCH_TIME.1);
         (rate.bytes_in(time) / mtu).clamp(BATCH.0, BATCH.1).max(rate.bytes_in(BATCH_TIME.0) / mtu)
+    }
+
+    /// The same where the path can take this `spare` share of a `window` of datagrams at once.
+    pub(super) fn thrifty_batch(window: u64, spare: f64) -> u64 {
+        ((window as f64 * spare.min(THRIFTY.0)) as u64).min(THRIFTY.1)
     }
 
     /// How many datagrams may leave now, or when `batch` of them may. A sender that was `idle` is

@@ -1,5 +1,6 @@
 //! The transport over a simulated link. Virtual time is exact, so these tests may assert on it.
 
+mod admission;
 mod app;
 mod crowds;
 mod faults;
@@ -13,6 +14,7 @@ mod radios;
 mod repair;
 mod sharing;
 mod speed;
+mod thrift;
 mod tls;
 mod uploads;
 mod world;
