@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fulmar_h3 as h3;
 use fulmar_transport::{CloseReason, Datagram, Transmit};
@@ -14,11 +14,12 @@ use rustls::pki_types::CertificateDer;
 use tokio::io::Ready;
 use tokio::time::Sleep;
 
+use crate::beat::Beat;
 use crate::check::Check;
 use crate::error::Closed;
 use crate::naps::Naps;
 use crate::shared::{Core, Shared};
-use crate::socket::{self, Socket};
+use crate::socket::{self, Arrived, Socket};
 
 /// Datagrams taken in, and messages sent, before the other direction and other tasks get a turn.
 /// More saves acknowledgements and wake-ups; less keeps the round-trip samples true.
@@ -35,15 +36,25 @@ const SHORTEST_SOCKET_LIFE: Duration = Duration::from_secs(1);
 pub(crate) type Steer = Box<dyn FnMut(Datagram) -> Option<Datagram> + Send + Sync>;
 
 pub(crate) enum Role {
-    Client { remote: SocketAddr, heard: bool, replaced: Option<Instant>, check: Option<Check> },
-    Server(Steer),
+    Client {
+        remote: SocketAddr,
+        heard: bool,
+        replaced: Option<Instant>,
+        check: Option<Check>,
+    },
+    /// Only a socket whose datagrams are `dated` may be read on the beat.
+    Server {
+        steer: Steer,
+        beat: Beat,
+        dated: bool,
+    },
 }
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     socket: Socket,
     role: Role,
-    datagrams: Vec<Datagram>,
+    datagrams: Vec<Arrived>,
     outgoing: Vec<u8>,
     /// What `outgoing` holds, if the socket had no room for it.
     unsent: Option<Transmit>,
@@ -91,17 +102,24 @@ impl Driver {
                 .map_err(|error| Closed::Socket(error.kind()))?;
             let deadline = deadline.into_iter().chain(next_read).min();
             ready = self.wait(timer.as_mut(), deadline).await?;
-            // No timer may run while what would answer it lies unread.
-            if next_read.is_some() && deadline <= Some(Instant::now()) {
+            let must_read = match self.role {
+                // No timer may run while what would answer it lies unread.
+                Role::Client { .. } => deadline <= Some(Instant::now()),
+                // Nor may the endpoint's clock pass the dates of what does.
+                Role::Server { .. } => !self.shared.lock().deaf,
+            };
+            if next_read.is_some() && must_read {
                 ready = Ready::READABLE;
             }
         }
     }
 
-    /// When a client's nap ends, if it may take one.
+    /// When to read the socket, if not as soon as it has something.
     fn next_read(&self) -> Option<Instant> {
-        let Role::Client { .. } = self.role else { return None };
         let core = self.shared.lock();
+        if let Role::Server { beat, dated, .. } = &self.role {
+            return beat.next_read().filter(|_| *dated && !core.deaf);
+        }
         let &handle = core.slots.keys().next()?;
         self.naps
             .next_read(&core.endpoint.peek(handle)?.stats(), core.endpoint.least_remaining(handle))
@@ -155,26 +173,31 @@ impl Driver {
             Role::Client { heard, .. } => {
                 *heard |= !self.datagrams.is_empty();
                 if ready.is_readable() {
-                    let bytes = self.datagrams.iter().map(|datagram| datagram.payload.len()).sum();
+                    let bytes = self.datagrams.iter().map(|(it, _)| it.payload.len()).sum();
                     self.naps.on_read(Instant::now(), self.datagrams.len() as u32, bytes);
                 }
                 // The system picks a client's source address afresh for each datagram.
-                self.datagrams.iter_mut().for_each(|datagram| datagram.local_ip = None);
+                self.datagrams.iter_mut().for_each(|(datagram, _)| datagram.local_ip = None);
             }
             // This takes other endpoints' locks, so it comes before ours.
-            Role::Server(steer) => {
-                let all = std::mem::take(&mut self.datagrams);
-                self.datagrams = all.into_iter().filter_map(steer).collect();
+            Role::Server { steer, beat, .. } => {
+                beat.on_read(Instant::now(), self.datagrams.iter().map(|(it, _)| it.remote));
+                let all = std::mem::take(&mut self.datagrams).into_iter();
+                self.datagrams = all.filter_map(|(it, date)| Some((steer(it)?, date))).collect();
             }
         }
 
         let mut core = self.shared.lock();
         core.driver = None;
-        let now = Instant::now();
+        let (mut earliest, now) = (core.clock, core.now());
+        // Without a wait for the beat, the time that the endpoint takes to come round is a queue too.
+        let today = (!self.socket.is_listening())
+            .then(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let unchecked = matches!(self.role, Role::Client { check: Some(_), .. });
         let mut arrived = self.datagrams.drain(..);
-        while let Some(datagram) = arrived.next() {
-            core.endpoint.receive(now, datagram);
+        while let Some((datagram, date)) = arrived.next() {
+            earliest = arrival(earliest, now, today.zip(date));
+            core.endpoint.receive(earliest, datagram);
             if unchecked && chain_to_check(&core).is_some() {
                 core.checking = true;
                 self.datagrams = arrived.collect();
@@ -183,6 +206,13 @@ impl Driver {
         }
         core.endpoint.handle_timeout(now);
         core.dispatch();
+        if let Role::Server { beat, .. } = &mut self.role {
+            if std::mem::take(&mut core.requested) {
+                beat.on_request();
+            }
+            core.endpoint.take_nearest().into_iter().for_each(|rtt| beat.on_round_trip(rtt));
+            core.endpoint.set_thrifty(beat.has_crowd());
+        }
         Ok(std::mem::take(&mut core.writers_woken))
     }
 
@@ -219,9 +249,8 @@ impl Driver {
                 Some(transmit) => transmit,
                 None => {
                     let mut core = self.shared.lock();
-                    let segments = self.socket.max_segments();
-                    match core.endpoint.poll_transmit(Instant::now(), segments, &mut self.outgoing)
-                    {
+                    let (now, segments) = (core.now(), self.socket.max_segments());
+                    match core.endpoint.poll_transmit(now, segments, &mut self.outgoing) {
                         Some(transmit) => transmit,
                         None => return Ok(rest(&mut core)),
                     }
@@ -267,8 +296,8 @@ impl Driver {
             // Anyone can forge ICMP, and a network may come back. But an error left by an
             // earlier datagram has just cost this one.
             Role::Client { .. } => Ok(socket::is_unreachable(error)),
-            Role::Server(_) if socket::is_defunct(error) => Err(Closed::Socket(error.kind())),
-            Role::Server(_) => Ok(false),
+            Role::Server { .. } if socket::is_defunct(error) => Err(Closed::Socket(error.kind())),
+            Role::Server { .. } => Ok(false),
         }
     }
 
@@ -290,6 +319,13 @@ enum Next {
     Wait(Option<Instant>),
     Continue,
     Exit,
+}
+
+/// When a datagram came, given the wall clock's time `now` and its time then. That clock may have
+/// been set in between.
+fn arrival(earliest: Instant, now: Instant, dates: Option<(Duration, Duration)>) -> Instant {
+    let age = dates.map_or(Duration::ZERO, |(today, then)| today.saturating_sub(then));
+    now - age.min(now - earliest)
 }
 
 /// The server's certificates, once a client's handshake is over, unless it failed without any.
@@ -314,5 +350,20 @@ impl Drop for Driver {
     /// If the runtime shuts down, handles that live elsewhere must not wait for ever.
     fn drop(&mut self) {
         self.shared.lock().fail(&Closed::Socket(io::ErrorKind::ConnectionAborted));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_datagram_is_dated_within_the_time_since_the_endpoint_last_ran() {
+        let ms = Duration::from_millis;
+        let earliest = Instant::now();
+        let at = |then: Option<u64>| {
+            arrival(earliest, earliest + ms(5), then.map(|then| (ms(1000), ms(then)))) - earliest
+        };
+        assert_eq!([Some(998), Some(0), Some(9000), None].map(at), [3, 0, 5, 5].map(ms));
     }
 }

@@ -3,6 +3,7 @@
 //! Each socket has one task, and one lock around its [`fulmar_h3::Endpoint`]. Handles call into
 //! the endpoint directly, so no packet or chunk passes through a channel.
 
+mod beat;
 mod check;
 mod client;
 mod driver;
@@ -13,6 +14,8 @@ mod sender;
 mod server;
 mod shared;
 mod socket;
+#[cfg(target_os = "linux")]
+mod stamps;
 
 pub use check::{Check, Checking};
 pub use client::Connection;

@@ -10,6 +10,7 @@ use fulmar_h3::{self as h3, Limits};
 use fulmar_transport::{self as transport, Datagram, Listener, Side};
 use http::Request;
 
+use crate::beat::Beat;
 use crate::driver::{Driver, Role};
 use crate::error::Closed;
 use crate::receiver::Receiver;
@@ -39,8 +40,10 @@ impl Server {
         socket: std::net::UdpSocket,
         steer: impl FnMut(Datagram) -> Option<Datagram> + Send + Sync + 'static,
     ) -> io::Result<()> {
-        let socket = Socket::new(socket, Capacity::SERVER)?;
-        Driver::spawn(self.shared.clone(), socket, Role::Server(Box::new(steer)));
+        let mut socket = Socket::new(socket, Capacity::SERVER)?;
+        let (steer, beat) = (Box::new(steer), Beat::new(Instant::now()));
+        let role = Role::Server { steer, beat, dated: socket.date_arrivals() };
+        Driver::spawn(self.shared.clone(), socket, role);
         Ok(())
     }
 
@@ -94,7 +97,8 @@ impl Inlet {
     pub fn deliver(&self, datagram: Datagram) {
         if let Some(shared) = self.0.upgrade() {
             let mut core = shared.lock();
-            core.endpoint.receive(Instant::now(), datagram);
+            let now = core.now();
+            core.endpoint.receive(now, datagram);
             core.nudge();
         }
     }

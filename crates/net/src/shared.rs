@@ -102,12 +102,21 @@ pub(crate) struct Core {
     pub(crate) checking: bool,
     /// A task was woken that may have more to send.
     pub(crate) writers_woken: bool,
+    /// A connection or a request has come since the driver last looked.
+    pub(crate) requested: bool,
     /// The endpoint was used since the driver last looked.
     pub(crate) used: bool,
     pub(crate) driver: Option<Waker>,
+    /// The latest time that a server's endpoint was told. No datagram may be dated earlier.
+    pub(crate) clock: Instant,
 }
 
 impl Core {
+    pub(crate) fn now(&mut self) -> Instant {
+        self.clock = Instant::now();
+        self.clock
+    }
+
     /// Gets the driver to poll the endpoint.
     pub(crate) fn nudge(&mut self) {
         self.used = true;
@@ -122,6 +131,10 @@ impl Core {
 
     pub(crate) fn release(&mut self, handle: Handle) {
         self.slots.remove(&handle);
+        if self.slots.is_empty() {
+            // A table never shrinks.
+            self.slots = FxHashMap::default();
+        }
         self.endpoint.release(handle);
         self.nudge();
     }
@@ -131,6 +144,7 @@ impl Core {
         while !self.checking
             && let Some((handle, event)) = self.endpoint.poll_event()
         {
+            self.requested |= matches!(event, Event::Accepted | Event::Request(..));
             if let Event::Accepted = event {
                 self.insert(handle);
                 match &mut self.arrivals {
@@ -191,8 +205,10 @@ impl Shared {
             refused: None,
             checking: false,
             writers_woken: false,
+            requested: false,
             used: true,
             driver: None,
+            clock: Instant::now(),
         })))
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, IoSliceMut};
 use std::net::{self, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use fulmar_transport::{Datagram, Ecn, Transmit};
@@ -19,6 +20,16 @@ const MAX_SEGMENTS: usize = 44;
 
 /// Room to send is not among these, or the system would wake us each time that a datagram has left.
 const INPUT: Interest = Interest::READABLE.add(Interest::ERROR);
+
+/// A datagram, and when the kernel took it in, since 1970, if the socket says.
+pub(crate) type Arrived = (Datagram, Option<Duration>);
+
+type Read = fn(
+    &UdpSocketState,
+    &net::UdpSocket,
+    &mut [IoSliceMut<'_>],
+    &mut [RecvMeta],
+) -> io::Result<usize>;
 
 /// How much one socket is asked to carry.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +52,7 @@ pub(crate) struct Socket {
     listener: Option<AsyncFd<Arc<net::UdpSocket>>>,
     /// `None` if the system refused the socket options. It then runs as plain UDP, without ECN.
     options: Option<UdpSocketState>,
+    read: Read,
     max_segments: usize,
     /// Room for one batch. Pages that no datagram reaches are never touched.
     space: Vec<u8>,
@@ -49,8 +61,7 @@ pub(crate) struct Socket {
 impl Socket {
     pub(crate) fn new(socket: net::UdpSocket, capacity: Capacity) -> io::Result<Self> {
         let options = UdpSocketState::new((&socket).into()).ok();
-        // quinn-udp asks for timestamps, which we don't use. With them, a coalesced message's
-        // ancillary data overflows its buffer and loses the ECN mark, which turns ECN off.
+        // quinn-udp asks for timestamps, and its own way of reading has no room for them.
         #[cfg(any(target_os = "linux", target_os = "android"))]
         {
             use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestampns};
@@ -74,6 +85,7 @@ impl Socket {
             io,
             max_segments: options.as_ref().map_or(1, |o| o.max_gso_segments().min(MAX_SEGMENTS)),
             options,
+            read: |options, io, buffers, metas| options.recv(io.into(), buffers, metas),
             space: vec![0; capacity.batch.min(BATCH_SIZE) * MESSAGE_SIZE],
         })
     }
@@ -93,6 +105,19 @@ impl Socket {
         Ok(socket)
     }
 
+    /// Has the kernel date what arrives, and says whether it will.
+    pub(crate) fn date_arrivals(&mut self) -> bool {
+        #[cfg(target_os = "linux")]
+        {
+            use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestampns};
+            if self.options.is_some() && setsockopt(&self.io, ReceiveTimestampns, &true).is_ok() {
+                self.read = crate::stamps::read;
+                return true;
+            }
+        }
+        false
+    }
+
     pub(crate) fn max_segments(&self) -> usize {
         self.max_segments
     }
@@ -105,6 +130,10 @@ impl Socket {
         Ok(())
     }
 
+    pub(crate) fn is_listening(&self) -> bool {
+        self.listener.is_some()
+    }
+
     /// Waits for a datagram or an error.
     pub(crate) async fn ready(&self) -> io::Result<Ready> {
         let Some(listener) = &self.listener else { return std::future::pending().await };
@@ -112,7 +141,7 @@ impl Socket {
     }
 
     /// Appends one batch to `datagrams`. Fails with `WouldBlock` once the socket is drained.
-    pub(crate) fn receive(&mut self, datagrams: &mut Vec<Datagram>) -> io::Result<()> {
+    pub(crate) fn receive(&mut self, datagrams: &mut Vec<Arrived>) -> io::Result<()> {
         let mut metas = [RecvMeta::default(); BATCH_SIZE];
         let batch = self.space.len() / MESSAGE_SIZE;
         let mut slots = self.space.chunks_mut(MESSAGE_SIZE);
@@ -121,7 +150,7 @@ impl Socket {
         let mut count = 0;
         let mut read = |io: &Arc<net::UdpSocket>| match &self.options {
             Some(options) => {
-                count = options.recv(io.into(), &mut buffers[..batch], &mut metas)?;
+                count = (self.read)(options, io, &mut buffers[..batch], &mut metas)?;
                 // A short batch emptied the socket, which saves the call that would say so.
                 if count < batch { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             }
@@ -146,7 +175,8 @@ impl Socket {
                     _ => std::mem::take(&mut message),
                 };
                 let ecn = meta.ecn.and_then(|ecn| Ecn::from_bits(ecn as u8));
-                datagrams.push(Datagram { remote: meta.addr, local_ip: meta.dst_ip, ecn, payload });
+                let datagram = Datagram { remote: meta.addr, local_ip: meta.dst_ip, ecn, payload };
+                datagrams.push((datagram, meta.timestamp));
             }
         }
         result
@@ -250,7 +280,7 @@ mod tests {
             socket.ready().await.unwrap();
             let _ = socket.receive(&mut datagrams);
         }
-        datagrams
+        datagrams.into_iter().map(|(datagram, _)| datagram).collect()
     }
 
     #[test]
@@ -305,5 +335,34 @@ mod tests {
         let Datagram { remote, local_ip, .. } = datagrams[0];
         server.send(&Transmit { local_ip, ..transmit(remote) }, b"pong").unwrap();
         assert_eq!(receive(&mut client, 1).await[0].remote, address);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_dated_datagram_keeps_its_segments_mark_and_addresses() {
+        let date = || std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap();
+        for (any, to) in [("0.0.0.0:0", "127.0.0.9"), ("[::]:0", "127.0.0.9"), ("[::]:0", "::1")] {
+            // A machine may have no IPv6.
+            if any != "0.0.0.0:0" && net::UdpSocket::bind("[::1]:0").is_err() {
+                continue;
+            }
+            let mut server = Socket::new(bind(any), Capacity::SERVER).unwrap();
+            assert!(server.date_arrivals());
+            let to = SocketAddr::new(to.parse().unwrap(), server.io().local_addr().unwrap().port());
+            let (mut client, before, mut arrived) =
+                (Socket::towards(to).unwrap(), date(), Vec::new());
+            client.send(&transmit(to), b"aaaabbbbcc").unwrap();
+            while arrived.len() < 3 {
+                server.ready().await.unwrap();
+                let _ = server.receive(&mut arrived);
+            }
+            for ((datagram, dated), payload) in arrived.iter().zip([&b"aaaa"[..], b"bbbb", b"cc"]) {
+                assert_eq!((&datagram.payload[..], datagram.ecn), (payload, Some(Ecn::Ect0)));
+                assert_eq!(datagram.local_ip.map(|ip| ip.to_canonical()), Some(to.ip()));
+                assert_eq!(datagram.remote.port(), client.io().local_addr().unwrap().port());
+                assert!(datagram.remote.ip().to_canonical().is_loopback());
+                assert!((before..=date()).contains(&dated.unwrap()));
+            }
+        }
     }
 }

@@ -23,6 +23,13 @@ struct Pair {
 
 impl Pair {
     fn new() -> Self {
+        let (pair, socket) = (Self::unserved(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let address = socket.local_addr().unwrap();
+        pair.server.serve(socket, Some).unwrap();
+        Self { address, ..pair }
+    }
+
+    fn unserved() -> Self {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -45,12 +52,9 @@ impl Pair {
         client.alpn_protocols = vec![ALPN.to_vec()];
         client.enable_early_data = true;
 
-        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-        let address = socket.local_addr().unwrap();
         let listener = Listener::new(server.into(), config()).unwrap();
         let server = Server::new(listener, Limits::default()).unwrap();
-        server.serve(socket, Some).unwrap();
-        Self { server, address, tls: client.into() }
+        Self { server, address: ([127, 0, 0, 1], 0).into(), tls: client.into() }
     }
 
     fn connect(&self) -> Connection {
@@ -234,5 +238,34 @@ async fn tasks_end_when_the_handles_are_dropped() {
     drop((connection, pair));
     while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
         tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_on_the_beat_stops_reading_when_told_to() {
+    let (Pair { server, .. }, socket) = (Pair::unserved(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (successor, address) = (socket.try_clone().unwrap(), socket.local_addr().unwrap());
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let hearing = heard.clone();
+    let note = move |datagram: transport::Datagram| {
+        hearing.lock().unwrap().push(datagram.payload[0]);
+        None
+    };
+    server.serve(socket, note).unwrap();
+    let crowd = [(); 4].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    let send = async |byte: u8, times| {
+        for _ in 0..times {
+            crowd.iter().for_each(|client| _ = client.send_to(&[byte], address).unwrap());
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    send(1, 150).await;
+    server.set_reading(false);
+    send(2, 20).await;
+    assert!(heard.lock().unwrap().contains(&1) && !heard.lock().unwrap().contains(&2));
+    assert!(successor.recv(&mut [0]).is_ok());
+    server.set_reading(true);
+    while !heard.lock().unwrap().contains(&2) {
+        tokio::task::yield_now().await;
     }
 }
