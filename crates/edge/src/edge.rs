@@ -285,6 +285,9 @@ fn start_workers(count: usize) -> Result<(Vec<Handle>, Vec<oneshot::Sender<()>>)
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(256);
     let workers = (0..if count == 0 { cores } else { count }).map(|index| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        if cfg!(target_env = "gnu") {
+            runtime.spawn(chores::gather_spare_blocks());
+        }
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
             let _ = runtime.block_on(stopped);

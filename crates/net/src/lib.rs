@@ -16,6 +16,7 @@ mod shared;
 mod socket;
 #[cfg(target_os = "linux")]
 mod stamps;
+pub mod wire;
 
 pub use check::{Check, Checking};
 pub use client::Connection;

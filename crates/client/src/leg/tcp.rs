@@ -1,7 +1,6 @@
 //! HTTP/2 and HTTP/1.1, on hyper.
 
 mod http1;
-mod wire;
 
 use std::error::Error as _;
 use std::io;
@@ -11,16 +10,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use fulmar_net::wire::Wire;
 use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
 use http::{Request, Response, header, response};
 use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
-use self::wire::{Io, Wire};
 use super::limits::CONNECTION_WINDOW;
 use crate::body::Upload;
 use crate::task::Boxed;
@@ -28,6 +28,9 @@ use crate::tls::Tls;
 use crate::{Origin, Peer, Protocol, tls};
 
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 #[derive(Clone)]
 pub(crate) struct Conn {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use fulmar_net::wire::Wire;
 use http::header::TRANSFER_ENCODING;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Body as _;
@@ -16,7 +17,6 @@ use tokio::task::AbortHandle;
 
 use super::headers::{has_token, tokens};
 use super::upload::Leash;
-use super::wire::Wire;
 use crate::body::{self, Body, BoxError, declared_length};
 
 /// Fields in one HTTP/1.1 head, a client's or an origin's: as many as 64 KiB hold over HTTP/2.
@@ -66,7 +66,7 @@ impl Channel {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         // A connection's failure reaches whoever has a request on it.
-        let wire = Wire::new(stream);
+        let wire = Wire::unasked(stream);
         if multiplexed {
             let (sender, connection) = h2::client::Builder::new()
                 .initial_window_size(STREAM_WINDOW)

@@ -1,7 +1,5 @@
 //! What changes in a message's fields as it crosses the edge.
 
-use std::time::Duration;
-
 use http::header::{self, CONTENT_LENGTH, COOKIE, FORWARDED, TE, TRAILER, VIA};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -48,15 +46,6 @@ pub(super) fn mend_trailers(trailers: &mut HeaderMap) {
     next_hop(trailers);
     trailers.remove(CONTENT_LENGTH);
     trailers.remove(header::HOST);
-}
-
-/// How long an origin says that it keeps an idle connection (RFC 2068 §19.7.1.1).
-pub(super) fn keep_alive(headers: &HeaderMap) -> Option<Duration> {
-    tokens(headers, HeaderName::from_static("keep-alive")).find_map(|member| {
-        let (name, value) = str::from_utf8(member).ok()?.split_once('=')?;
-        let seconds = value.trim_matches([' ', '"']).parse().ok()?;
-        name.trim().eq_ignore_ascii_case("timeout").then_some(Duration::from_secs(seconds))
-    })
 }
 
 /// Turns an origin's fields into those that the client gets.

@@ -10,7 +10,6 @@ mod replay;
 mod tunnel;
 mod upload;
 mod upstream;
-mod wire;
 
 use std::sync::Arc;
 
@@ -290,7 +289,7 @@ impl Forward {
             (self.peer.state.report)(&format!("origin {origin} is up"));
         }
         if let Some(connection) = delivery.reusable.take() {
-            let keep_alive = headers::keep_alive(response.headers());
+            let keep_alive = fulmar_net::wire::usable_for(response.headers());
             origin.recycle(self.peer.from.worker, connection, keep_alive);
         }
         let status = response.status();

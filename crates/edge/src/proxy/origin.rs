@@ -24,10 +24,6 @@ use crate::lock::Lock;
 const MAX_IDLE: usize = 256;
 const IDLE_FOR: Duration = Duration::from_secs(30);
 
-/// How long before an origin says that it closes a connection the edge stops using it: time for a
-/// request to get there, and for a coarse timer.
-const CLOSE_MARGIN: Duration = Duration::from_secs(1);
-
 /// Connections, and until when each may be used.
 #[derive(Default)]
 struct Pool {
@@ -138,8 +134,7 @@ impl Origin {
         keep_alive: Option<Duration>,
     ) {
         let (origin, answered) = (self.clone(), Instant::now());
-        let stated = keep_alive.map(|time| time - CLOSE_MARGIN.min(time / 2));
-        let closing = stated.and_then(|time| answered.checked_add(time));
+        let closing = keep_alive.and_then(|time| answered.checked_add(time));
         tokio::spawn(async move {
             if connection.ready().await {
                 let until = Instant::now() + IDLE_FOR;

@@ -3,25 +3,22 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use fulmar_net::wire::usable_for;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
-use super::wire::Wire;
 use crate::body::Upload;
 use crate::task::Boxed;
 
 /// Fields in a response's head.
 const MAX_FIELDS: usize = 2048;
-
-/// How long before a server says that it closes a connection it is given up: time for a request to
-/// get there, and for a coarse timer.
-const CLOSE_MARGIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Sender {
     sender: http1::SendRequest<Upload>,
@@ -32,7 +29,9 @@ pub(super) struct Sender {
 
 impl Sender {
     /// Heads are read as leniently as browsers and curl read them.
-    pub(super) async fn open(wire: Wire) -> hyper::Result<(Self, Boxed<()>)> {
+    pub(super) async fn open(
+        wire: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> hyper::Result<(Self, Boxed<()>)> {
         let (sender, mut life) = http1::Builder::new()
             .max_headers(MAX_FIELDS)
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -71,7 +70,7 @@ impl Sender {
     ) -> Result<Response<Incoming>, TrySendError<Request<Upload>>> {
         into_origin_form(&mut request);
         let response = self.sender.try_send_request(request).await?;
-        let usable = keep_alive(response.headers()).map(|time| time - CLOSE_MARGIN.min(time / 2));
+        let usable = usable_for(response.headers());
         self.stale_from = usable.and_then(|time| Instant::now().checked_add(time));
         Ok(response)
     }
@@ -83,12 +82,6 @@ pub(super) fn is_plain(headers: &HeaderMap) -> bool {
     let mut codings = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
     let is = |coding: &[u8], name: &str| coding.trim_ascii().eq_ignore_ascii_case(name.as_bytes());
     codings.all(|coding| is(coding, "chunked") || is(coding, "identity"))
-}
-
-/// How long a server says that it keeps an idle connection (RFC 2068 §19.7.1.1).
-fn keep_alive(headers: &HeaderMap) -> Option<Duration> {
-    let mut members = headers.get("keep-alive")?.to_str().ok()?.split(',');
-    members.find_map(|it| it.trim().strip_prefix("timeout=")?.parse().ok()).map(Duration::from_secs)
 }
 
 /// RFC 9112 §3.2.1.

@@ -1,6 +1,7 @@
-//! A connection to an origin, read to its end however rudely the origin behaves.
+//! A TCP connection to a server, the client's or the edge's, read to its end however rudely the
+//! server behaves.
 //!
-//! - An origin may answer before it has read the request, and close. A failed write then must not
+//! - A server may answer before it has read the request, and close. A failed write then must not
 //!   hide the response (RFC 9112 §9.5), so it is reported only once all has been read.
 //! - Many close TLS with no `close_notify`. A length, chunks and frames show a cut by themselves.
 //! - One that is overloaded may answer before it is asked, which hyper takes for noise.
@@ -8,8 +9,26 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
+use http::HeaderMap;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// How long before a server says that it closes a connection it is given up: time for a request to
+/// get there, and for a coarse timer.
+const CLOSE_MARGIN: Duration = Duration::from_secs(1);
+
+/// How long after this response a request may safely follow, if the server says how long it keeps
+/// an idle connection (RFC 2068 §19.7.1.1).
+pub fn usable_for(response: &HeaderMap) -> Option<Duration> {
+    let lines = response.get_all("keep-alive").into_iter().flat_map(|line| line.to_str());
+    let stated = lines.flat_map(|line| line.split(',')).find_map(|member| {
+        let (name, value) = member.split_once('=')?;
+        let seconds = value.trim_matches([' ', '"']).parse().ok()?;
+        name.trim().eq_ignore_ascii_case("timeout").then_some(Duration::from_secs(seconds))
+    })?;
+    Some(stated - CLOSE_MARGIN.min(stated / 2))
+}
 
 enum State {
     /// Nothing has been written, so nothing is read.
@@ -19,13 +38,20 @@ enum State {
     Ended,
 }
 
-pub(super) struct Wire<S> {
+/// A stream that mends those.
+pub struct Wire<S> {
     stream: S,
     state: State,
 }
 
 impl<S: Unpin> Wire<S> {
-    pub(super) fn new(stream: S) -> Self {
+    /// For a connection that may wait unused, and must then notice a close.
+    pub fn new(stream: S) -> Self {
+        Self { stream, state: State::Open }
+    }
+
+    /// For one that is about to be asked. Nothing is read until then.
+    pub fn unasked(stream: S) -> Self {
         Self { stream, state: State::Unasked(None) }
     }
 
