@@ -203,19 +203,22 @@ impl Successor {
 }
 
 /// Replaces only an earlier certificate, never a key or anything else that was named by mistake.
-/// It is opened before the start, after which a failure would leave no edge, and written after it.
-fn open_certificate(path: &Path) -> Result<File, Failure> {
+/// This comes before the start, after which a failure could leave no edge running.
+fn check_certificate_file(path: &Path) -> Result<(), Failure> {
     let lone_certificate = |text: &str| {
         text.matches("-----BEGIN").eq(["-----BEGIN"]) && text.starts_with("-----BEGIN CERTIFICATE")
     };
     let name = path.display();
-    if path.exists()
-        && !std::fs::read_to_string(path)
-            .is_ok_and(|text| text.is_empty() || lone_certificate(&text))
-    {
+    if path.exists() && !std::fs::read_to_string(path).is_ok_and(|text| lone_certificate(&text)) {
         return Err(Failure::usage(format_args!("{name} exists, and isn't a lone certificate")));
     }
-    File::options().append(true).create(true).open(path).map_err(|error| unwritable(path, &error))
+    let writable = match path.exists() {
+        true => File::options().append(true).open(path),
+        false => {
+            std::path::absolute(path).and_then(|it| tempfile::tempfile_in(it.with_file_name("")))
+        }
+    };
+    writable.map(drop).map_err(|error| unwritable(path, &error))
 }
 
 fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
@@ -245,12 +248,10 @@ async fn serve(
         (false, false) => "both HTTP/3 and TCP are off",
     };
 
-    let file = args.self_signed.as_deref().map(open_certificate).transpose()?;
+    args.self_signed.as_deref().map(check_certificate_file).transpose()?;
     let mut edge = Edge::start_with(config, start, say)?;
-    if let (Some(path), Some(mut file), Some(certificate)) = (&args.self_signed, file, self_signed)
-    {
-        let written = file.set_len(0).and_then(|()| file.write_all(certificate.pem().as_bytes()));
-        written.map_err(|error| unwritable(path, &error))?;
+    if let (Some(path), Some(certificate)) = (&args.self_signed, self_signed) {
+        std::fs::write(path, certificate.pem()).map_err(|error| unwritable(path, &error))?;
         say(&format!(
             "made a certificate for localhost; trust it with --cacert {}",
             path.display()

@@ -73,12 +73,12 @@ struct Slot {
 impl Endpoint {
     /// An endpoint that only connects. `seed` must be secret and random outside simulations.
     pub fn client(seed: [u8; 32]) -> Self {
-        Self::new(engine::Endpoint::new(seed, None))
+        Self::new(engine::Endpoint::client(seed))
     }
 
     /// An endpoint that accepts. `seed` must be secret and random outside simulations.
     pub fn server(listener: Listener, seed: [u8; 32]) -> Self {
-        Self::new(engine::Endpoint::new(seed, Some(listener)))
+        Self::new(engine::Endpoint::server(seed, listener))
     }
 
     fn new(engine: engine::Endpoint) -> Self {

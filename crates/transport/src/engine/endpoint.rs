@@ -39,13 +39,24 @@ pub(crate) enum Routed {
 pub(crate) struct Endpoint {
     inner: noq_proto::Endpoint,
     listener: Option<Listener>,
+    /// What becomes of a hello. As a pointer that only a server sets, it keeps the code that accepts
+    /// connections out of the phones' libraries.
+    on_hello: fn(&mut Self, Instant, Incoming, usize) -> Routed,
     first_ids: Ids,
     /// The seed of the one that [renews](Self::renew) this.
     next_seed: [u8; 32],
 }
 
 impl Endpoint {
-    pub(crate) fn new(seed: [u8; 32], mut listener: Option<Listener>) -> Self {
+    pub(crate) fn client(seed: [u8; 32]) -> Self {
+        Self::new(seed, None)
+    }
+
+    pub(crate) fn server(seed: [u8; 32], listener: Listener) -> Self {
+        Self { on_hello: Self::admit, ..Self::new(seed, Some(listener)) }
+    }
+
+    fn new(seed: [u8; 32], mut listener: Option<Listener>) -> Self {
         let derive = |label: &[u8]| {
             let mut secret = [0; 32];
             secret.copy_from_slice(hmac::sign(&hmac_key(&seed), label).as_ref());
@@ -72,6 +83,7 @@ impl Endpoint {
         Self {
             inner: noq_proto::Endpoint::new(Arc::new(config), server, true),
             listener,
+            on_hello: |this, _, incoming, _| this.ignore(incoming),
             first_ids,
             next_seed: derive(b"next"),
         }
@@ -79,7 +91,7 @@ impl Endpoint {
 
     /// Frees the engine's tables, which never shrink. It must have no connections.
     pub(crate) fn renew(&mut self) {
-        *self = Self::new(self.next_seed, self.listener.take());
+        *self = Self { on_hello: self.on_hello, ..Self::new(self.next_seed, self.listener.take()) };
     }
 
     pub(crate) fn listener(&self) -> Option<&Listener> {
@@ -92,7 +104,7 @@ impl Endpoint {
             listener.reset_secret = old.reset_secret;
         }
         self.inner.set_server_config(Some(listener.keys.base.clone()));
-        self.listener = Some(listener);
+        (self.listener, self.on_hello) = (Some(listener), Self::admit);
     }
 
     pub(crate) fn connect(
@@ -147,7 +159,9 @@ impl Endpoint {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 Routed::Known(handle.0, Delivery(event))
             }
-            Some(DatagramEvent::NewConnection(incoming)) => self.admit(now, incoming, handshakes),
+            Some(DatagramEvent::NewConnection(incoming)) => {
+                (self.on_hello)(self, now, incoming, handshakes)
+            }
             // The engine would negotiate versions with any datagram; RFC 9000 §5.2.2 forbids it
             // for one too small to start a connection.
             Some(DatagramEvent::Response(_)) if may_start && small => Routed::Dropped,
@@ -158,11 +172,13 @@ impl Endpoint {
         }
     }
 
+    fn ignore(&mut self, incoming: Incoming) -> Routed {
+        self.inner.ignore(incoming);
+        Routed::Dropped
+    }
+
     fn admit(&mut self, now: Instant, incoming: Incoming, handshakes: usize) -> Routed {
-        let Some(listener) = &self.listener else {
-            self.inner.ignore(incoming);
-            return Routed::Dropped;
-        };
+        let Some(listener) = &self.listener else { return self.ignore(incoming) };
         let arrival = Arrival {
             remote: incoming.remote_address(),
             validated: incoming.remote_address_validated(),

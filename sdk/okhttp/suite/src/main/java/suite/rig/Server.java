@@ -21,8 +21,14 @@ public final class Server implements Closeable {
            "routes": [{"handle": [{"handler": "reverse_proxy", "upstreams": [{"dial": "127.0.0.1:%d"}]}]}]}}}}}
       """;
 
+  private static final String EDGE = """
+      cluster.reset_key_file = '%s'
+      host = [{ cert = '%s', key = '%s', route = [{ upstream = 'http://127.0.0.1:%d' }] }]
+      """;
+
   public final int port = Edge.freePort();
   private final Path log = temporary("");
+  private final Path resetKey = temporary("");
   private final ProcessBuilder command;
   private volatile Process process;
 
@@ -31,7 +37,7 @@ public final class Server implements Closeable {
     String key = temporary(leaf.privateKeyPkcs8Pem()).toString();
     command = switch (kind) {
       case EDGE -> new ProcessBuilder(System.getProperty("fulmar.binary", "fulmar"), "edge", "--listen", "127.0.0.1:" + port,
-          "--cert", cert, "--key", key, "--upstream", "http://127.0.0.1:" + origin.port());
+          "--config", temporary(EDGE.formatted(resetKey, cert, key, origin.port())).toString());
       case CADDY -> new ProcessBuilder("caddy", "run", "--config", temporary(CADDY.formatted(cert, key, port, origin.port())).toString());
     };
     command.command().addAll(List.of(flags));
@@ -42,13 +48,14 @@ public final class Server implements Closeable {
     start();
   }
 
-  /** It tells nobody, as in a crash. */
+  /** It tells nobody, as in a crash, and has lost the key with which it could reset its old clients. */
   public void restart() throws IOException {
     close();
     start();
   }
 
   private void start() throws IOException {
+    Files.deleteIfExists(resetKey);
     process = command.start();
     Wait.until("the server listens", () -> !process.isAlive() || accepts());
     if (!process.isAlive()) throw new IOException("the server ended: " + Files.readString(log));
