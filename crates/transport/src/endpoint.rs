@@ -11,7 +11,7 @@ use crate::connection::{Connection, Event};
 use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::engine::{self, Routed};
 use crate::error::SetupError;
-use crate::hellos::Hellos;
+use crate::hellos::{Hellos, Unfinished};
 use crate::listener::Listener;
 use crate::receiver::Wire;
 
@@ -39,7 +39,7 @@ pub struct Endpoint {
     by_key: BTreeMap<engine::Key, Handle>,
     next_handle: u64,
     handshakes: usize,
-    hellos: Hellos,
+    hellos: Option<Box<dyn Unfinished>>,
     held_bytes: usize,
     timers: BTreeSet<(Instant, Handle)>,
     may_have_events: VecDeque<Handle>,
@@ -78,7 +78,10 @@ impl Endpoint {
 
     /// An endpoint that accepts. `seed` must be secret and random outside simulations.
     pub fn server(listener: Listener, seed: [u8; 32]) -> Self {
-        Self::new(engine::Endpoint::server(seed, listener))
+        Self {
+            hellos: Some(Box::<Hellos>::default()),
+            ..Self::new(engine::Endpoint::server(seed, listener))
+        }
     }
 
     fn new(engine: engine::Endpoint) -> Self {
@@ -88,7 +91,7 @@ impl Endpoint {
             by_key: BTreeMap::new(),
             next_handle: 0,
             handshakes: 0,
-            hellos: Hellos::default(),
+            hellos: None,
             held_bytes: 0,
             timers: BTreeSet::new(),
             may_have_events: VecDeque::new(),
@@ -104,6 +107,7 @@ impl Endpoint {
 
     /// Applies to connections accepted from now on. Connection IDs and the reset secret stay.
     pub fn set_listener(&mut self, listener: Listener) {
+        self.hellos.get_or_insert_with(|| Box::<Hellos>::default());
         self.engine.set_listener(listener);
     }
 
@@ -196,7 +200,9 @@ impl Endpoint {
                 let listener = self.engine.listener()?;
                 let (received, limit) = ((!validated).then_some(len), listener.hellos);
                 let connection = Connection::new(now, *engine, remote, &listener.config, received);
-                if let Some(oldest) = self.hellos.begin(self.next_handle, remote.ip(), limit) {
+                if let Some(oldest) =
+                    self.hellos.as_mut()?.begin(self.next_handle, remote.ip(), limit)
+                {
                     self.wake(Handle(oldest))?.connection.abandon(now);
                     self.attend(Handle(oldest));
                 }
@@ -331,7 +337,7 @@ impl Endpoint {
             self.held_bytes = self.held_bytes + held - mem::replace(&mut slot.held_bytes, held);
             if !slot.handshaking {
                 self.handshakes -= 1;
-                self.hellos.end(handle.0);
+                self.hellos.iter_mut().for_each(|hellos| hellos.end(handle.0));
             }
         }
         if !engine.is_drained() {

@@ -14,16 +14,25 @@ pub fn subscriber(address: IpAddr) -> IpAddr {
     }
 }
 
-/// Unfinished handshakes, by numbers that grow with time.
+/// Unfinished handshakes, by numbers that grow with time. An endpoint has them as a trait object, so
+/// that a client links none of the tables' code.
+pub trait Unfinished: Send + Sync {
+    /// Gives the one to end, if there are now over `limit`, or over half as many from `address`.
+    fn begin(&mut self, number: u64, address: IpAddr, limit: usize) -> Option<u64>;
+
+    /// Forgets one that has finished or failed.
+    fn end(&mut self, number: u64);
+}
+
+/// The tables.
 #[derive(Debug, Default)]
 pub struct Hellos {
     all: BTreeMap<u64, IpAddr>,
     by_address: BTreeMap<IpAddr, BTreeSet<u64>>,
 }
 
-impl Hellos {
-    /// Gives the one to end, if there are now over `limit`, or over half as many from `address`.
-    pub fn begin(&mut self, number: u64, address: IpAddr, limit: usize) -> Option<u64> {
+impl Unfinished for Hellos {
+    fn begin(&mut self, number: u64, address: IpAddr, limit: usize) -> Option<u64> {
         let address = subscriber(address);
         self.all.insert(number, address);
         let from_there = self.by_address.entry(address).or_default();
@@ -36,8 +45,7 @@ impl Hellos {
         Some(oldest)
     }
 
-    /// Forgets one that has finished or failed.
-    pub fn end(&mut self, number: u64) {
+    fn end(&mut self, number: u64) {
         let Some(address) = self.all.remove(&number) else { return };
         let Some(from_there) = self.by_address.get_mut(&address) else { return };
         from_there.remove(&number);
