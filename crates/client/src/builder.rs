@@ -7,20 +7,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fulmar_route::{Config, Memory, Policy, Router};
-use ring::rand::{SystemRandom, generate};
 use tokio::runtime::Handle;
 
 use crate::congestion::Congestion;
 use crate::dialer::{Dialer, Settings};
-use crate::driver::Core;
+use crate::driver::{Core, Relaying};
 use crate::record::Recorder;
 use crate::state::State;
 use crate::store::{Store, Warn};
 use crate::tcp_stack::TcpStack;
 use crate::tls::Roots;
 use crate::{
-    Client, Error, Mode, Network, Options, Origin, Record, Resolver, Verifier, call, lock, logs,
-    resolver,
+    Client, Error, Mode, Network, Options, Origin, Record, Relay, Resolver, Verifier, call, lock,
+    logs, resolver,
 };
 
 /// Makes a [`Client`]. A bad argument is reported by [`build`](Self::build).
@@ -31,6 +30,8 @@ pub struct Builder {
     settings: Settings,
     transport: fulmar_transport::Config,
     host_gives_back: bool,
+    host_opens_tunnels: bool,
+    relay: Option<Relaying>,
     defaults: Options,
     roots: Roots,
     verifier: Option<Arc<dyn Verifier>>,
@@ -87,6 +88,22 @@ impl Builder {
     /// [`Mode::Http3Only`]. Finding one out takes a handshake, which carries no request.
     pub fn edges_only(mut self, on: bool) -> Self {
         (self.config.edges_only, self.settings.edges_only) = (on, on);
+        self
+    }
+
+    /// Reaches the relay's hosts through it, unless they are hinted or known to be Fulmar edges. They
+    /// are reached directly whenever it fails or proves slower.
+    pub fn relay(mut self, relay: Relay) -> Self {
+        (self.config.relay, self.relay) = self.check(relay.check()).unzip();
+        self
+    }
+
+    /// The host's stack implements [`TcpStack::connect_relayed`], and heeds [`Handover::tunnel`].
+    ///
+    /// [`Handover::tunnel`]: crate::host::Handover::tunnel
+    #[doc(hidden)]
+    pub fn host_opens_tunnels(mut self) -> Self {
+        self.host_opens_tunnels = true;
         self
     }
 
@@ -202,9 +219,10 @@ impl Builder {
         self
     }
 
-    /// Takes the one warning that trouble with the state folder costs, in place of `tracing`.
+    /// Takes the warnings, in place of `tracing`: one for trouble with the state folder, and one
+    /// for trouble with the relay.
     pub fn on_warning(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.warn = Some(Box::new(listener));
+        self.warn = Some(Arc::new(listener));
         self
     }
 
@@ -264,8 +282,9 @@ impl Builder {
         let runtime = runtime
             .ok_or_else(|| Error::invalid("build the client in a tokio runtime, or name one"))?;
 
-        let mut memory = Memory::new(random_id()?);
-        let store = self.state_dir.map(|dir| Store::new(dir, self.warn));
+        let mut memory = Memory::new(crate::secret::random_hex()?);
+        let warn = self.warn.unwrap_or_else(|| Arc::new(|line| tracing::warn!("{line}")));
+        let store = self.state_dir.map(|dir| Store::new(dir, warn.clone()));
         if let Some(store) = &store {
             memory = store.load(memory);
             self.policy = store.load_policy().unwrap_or(self.policy);
@@ -274,6 +293,8 @@ impl Builder {
         self.settings.host_tcp = self.config.host_tcp;
         self.config.compares = self.stack.is_some() || cfg!(feature = "tcp");
         self.config.can_return = !self.config.host_tcp || self.host_gives_back;
+        self.config.tunnels = !self.config.host_tcp || self.host_opens_tunnels;
+        self.settings.tunnels = self.config.tunnels;
         let install_id = memory.install_id().into();
         let core = Arc::new(Core {
             runtime,
@@ -282,6 +303,8 @@ impl Builder {
             install_id,
             recorder: self.recorder,
             store,
+            relay: self.relay,
+            warn,
             state: Mutex::new(State::new(Router::new(self.config, memory), self.transport)),
         });
         let resolver = self.resolver.unwrap_or_else(|| Arc::new(resolver::System));
@@ -308,10 +331,4 @@ impl std::fmt::Debug for Builder {
 
 fn cannot_write(path: &Path, error: &std::io::Error) -> String {
     format!("cannot write to {}: {error}", path.display())
-}
-
-fn random_id() -> Result<String, Error> {
-    let random = generate(&SystemRandom::new());
-    let bytes = random.map_err(|_| Error::invalid("the system gives no random numbers"))?.expose();
-    Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
 }

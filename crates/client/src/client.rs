@@ -10,7 +10,8 @@ use crate::call::{self, Caller, Started};
 use crate::dialer::Dialer;
 use crate::driver::Core;
 use crate::{
-    Arm, Body, Error, ErrorKind, Network, Off, Options, Origin, Quality, Record, ResponseBody, lock,
+    Arm, Body, Error, ErrorKind, LocalProxy, Network, Off, Options, Origin, Quality, Record,
+    ResponseBody, lock,
 };
 
 /// How long [`Client::close`] waits for its goodbyes to leave.
@@ -98,6 +99,21 @@ impl Client {
     /// A client with connections of its own. It shares all else with this one, session tickets too.
     pub fn unpooled(&self) -> Self {
         Self::new(self.caller.core.clone(), self.caller.dialer.twin())
+    }
+
+    /// Listens on loopback as an HTTP proxy that leads to the relay, for stacks that take a proxy
+    /// and nothing else. It keeps the client alive until it is dropped.
+    pub fn local_proxy(&self) -> Result<LocalProxy, Error> {
+        LocalProxy::listen(self.caller.clone())
+    }
+
+    /// Whether a new connection to `origin` would be tried through the relay now.
+    #[doc(hidden)]
+    pub fn relays(&self, origin: &Origin) -> bool {
+        let scope = self.caller.dialer.scope;
+        self.caller
+            .core
+            .with(|state, now| state.router.relay_head_start(now, origin, scope).is_some())
     }
 
     /// Fails every request in flight with [`ErrorKind::Cancelled`].

@@ -3,9 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use fulmar_route::{Failure, FailureKind, Origin, PathHint, Resolution, Scope};
 use fulmar_transport::Rate;
+use tokio::net::TcpStream;
 
 use crate::leg::limits::CONNECTION_WINDOW;
 use crate::leg::quic;
@@ -23,6 +25,8 @@ pub(crate) struct Settings {
     /// Addresses that take the place of a lookup.
     pub(crate) fixed: Vec<(Origin, IpAddr)>,
     pub(crate) host_tcp: bool,
+    /// The router knows which requests are relayed.
+    pub(crate) tunnels: bool,
     #[cfg(feature = "tcp")]
     pub(crate) tcp_congestion: Option<String>,
 }
@@ -131,44 +135,58 @@ impl Dialer {
         origin: &Origin,
         address: SocketAddr,
     ) -> Result<(tcp::Conn, Boxed<()>), Failure> {
+        let socket = tcp::Socket::open(origin, address, self.settings.tcp_congestion.clone());
+        self.start_http(origin, socket.await?).await
+    }
+
+    #[cfg(feature = "tcp")]
+    pub(crate) async fn start_http(
+        &self,
+        origin: &Origin,
+        socket: tcp::Socket,
+    ) -> Result<(tcp::Conn, Boxed<()>), Failure> {
         let tls = lock(&self.tls).tcp.clone();
-        tcp::connect(origin, address, &tls, self.settings.tcp_congestion.clone()).await
+        tcp::start(origin, socket, &tls).await
     }
 
     /// Has the host's stack connect, or else shows that it could.
     pub(crate) async fn connect_host(&self, origin: &Origin) -> Result<(), Failure> {
         let outcome = match self.stack.as_ref().and_then(|stack| stack.connect(origin)) {
             Some(connecting) => connecting.await.map_err(|error| error.to_string()),
-            None => self.knock(origin).await,
+            None => self.open_tcp(origin).await.map(drop),
         };
         outcome.map_err(|cause| {
             Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {cause}"))
         })
     }
 
-    /// Shows that TCP gets through, by opening a connection and dropping it.
-    async fn knock(&self, origin: &Origin) -> Result<(), String> {
+    /// A bare TCP connection, by whichever address family is quicker.
+    pub(crate) async fn open_tcp(&self, origin: &Origin) -> Result<TcpStream, String> {
         let addresses = self.look_up(origin.host(), origin.port()).await?.addresses;
-        let mut knocks = Vec::new();
+        let mut attempts = Vec::new();
         for v6 in [true, false] {
             let family = addresses.iter().filter(|address| address.is_ipv6() == v6);
             let family: Vec<_> = family.map(|&ip| SocketAddr::new(ip, origin.port())).collect();
             if !family.is_empty() {
-                knocks.push(Box::pin(
-                    async move { tokio::net::TcpStream::connect(&family[..]).await },
-                ));
+                attempts.push(Box::pin(async move {
+                    let stream = TcpStream::connect(&family[..]).await?;
+                    stream.set_nodelay(true).map(|()| stream)
+                }));
             }
         }
-        let mut outcome = Err("it has no address".to_owned());
+        let (mut stream, mut cause) = (None, "it has no address".to_owned());
         std::future::poll_fn(|cx| {
-            knocks.retain_mut(|knock| {
-                let std::task::Poll::Ready(result) = knock.as_mut().poll(cx) else { return true };
-                outcome = outcome.clone().or(result.map(drop).map_err(|error| error.to_string()));
+            attempts.retain_mut(|attempt| {
+                match attempt.as_mut().poll(cx) {
+                    Poll::Pending => return true,
+                    Poll::Ready(Ok(new)) => _ = stream.get_or_insert(new),
+                    Poll::Ready(Err(error)) => cause = error.to_string(),
+                }
                 false
             });
-            match outcome.is_ok() || knocks.is_empty() {
-                true => std::task::Poll::Ready(outcome.clone()),
-                false => std::task::Poll::Pending,
+            match stream.is_some() || attempts.is_empty() {
+                true => Poll::Ready(stream.take().ok_or_else(|| cause.clone())),
+                false => Poll::Pending,
             }
         })
         .await

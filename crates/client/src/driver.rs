@@ -3,10 +3,12 @@
 //! Lookups, connections and the timer run as tasks that hold the core only weakly.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use fulmar_route::{Action, ConnId, Failure, FailureKind, Origin, Protocol, RequestId, Time};
+use http::HeaderValue;
 use tokio::runtime::Handle;
 
 use crate::dialer::{Dialer, quic_config};
@@ -14,7 +16,7 @@ use crate::leg::limits::STREAMS;
 use crate::leg::{Link, Stream};
 use crate::record::Recorder;
 use crate::state::{Conn, Order, Slot, State};
-use crate::store::Store;
+use crate::store::{Store, Warn};
 use crate::task::{Boxed, Task};
 use crate::{Error, Options, lock};
 
@@ -27,6 +29,22 @@ const URGENT_SAVE_DELAY: Duration = Duration::from_millis(200);
 pub(crate) type Shadow =
     fn(Weak<Core>, RequestId, Arc<http::Request<()>>, Arc<Dialer>) -> Boxed<()>;
 
+/// Runs the whole life of a connection through the relay.
+pub(crate) type RunTunnel = fn(Weak<Core>, Arc<Dialer>, ConnId, Origin) -> Boxed<()>;
+
+/// What it takes to use the relay.
+pub(crate) struct Relaying {
+    pub(crate) credentials: Option<HeaderValue>,
+    run: RunTunnel,
+    warned: AtomicBool,
+}
+
+impl Relaying {
+    pub(crate) fn new(credentials: Option<HeaderValue>, run: RunTunnel) -> Self {
+        Self { credentials, run, warned: AtomicBool::new(false) }
+    }
+}
+
 /// What the clones and scopes of one client share.
 pub(crate) struct Core {
     pub(crate) runtime: Handle,
@@ -35,6 +53,8 @@ pub(crate) struct Core {
     pub(crate) install_id: Arc<str>,
     pub(crate) recorder: Recorder,
     pub(crate) store: Option<Store>,
+    pub(crate) relay: Option<Relaying>,
+    pub(crate) warn: Warn,
     pub(crate) state: Mutex<State>,
 }
 
@@ -84,7 +104,19 @@ impl Core {
                 }
                 None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
             },
+            Action::ConnectTunnel { conn, scope, origin } => match dialer(scope)
+                .zip(self.relay.as_ref())
+            {
+                Some((dialer, relay)) => {
+                    self.adopt(state, conn, (relay.run)(core, dialer, conn, origin))
+                }
+                None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
+            },
             Action::Send(dispatch) => {
+                if let Some(seat) = state.take_seat(dispatch.attempt.request) {
+                    let carrier = state.carrier(dispatch.conn).cloned();
+                    return carrier.map_or((), |it| drop(seat.send(Ok((dispatch.conn, it)))));
+                }
                 let link = state.link(dispatch.conn).cloned();
                 state.note_use(dispatch.attempt.request, link.as_ref());
                 state.order(dispatch.attempt.request, Order::Send(Box::new(dispatch), link));
@@ -112,16 +144,18 @@ impl Core {
             Action::Return(attempt) => state.order(attempt.request, Order::Return(attempt)),
             Action::Demote(id) => state.touch(id, Stream::demote),
             Action::Finish(id) => state.order(id, Order::Finish),
-            Action::Fail(id, failure) => state.order(id, Order::Fail(Error::from_failure(failure))),
+            Action::Fail(id, failure) => match state.take_seat(id) {
+                Some(seat) => drop(seat.send(Err(failure))),
+                None => state.order(id, Order::Fail(Error::from_failure(failure))),
+            },
             Action::Inspect(conn) => {
-                if let Some(quic) = state.link(conn).and_then(Link::quic) {
+                if let Some(quic) = state.carrier(conn) {
                     let report = quic.report();
                     state.router.path(now, conn, &report);
                 }
             }
-            Action::Ping(conn) => {
-                state.link(conn).and_then(Link::quic).map_or((), |quic| quic.ping())
-            }
+            Action::Ping(conn) => state.carrier(conn).map_or((), |quic| quic.ping()),
+            Action::Sever(conn) => state.carrier(conn).map_or((), |quic| quic.close()),
             Action::Migrate(conn) => {
                 state.link(conn).and_then(Link::quic).map_or((), |quic| quic.migrate())
             }
@@ -144,7 +178,10 @@ impl Core {
         conn: ConnId,
         life: impl Future<Output = ()> + Send + 'static,
     ) {
-        state.conns.insert(conn, Conn { link: None, _task: Task::spawn(&self.runtime, life) });
+        state.conns.insert(
+            conn,
+            Conn { link: None, carrier: None, _task: Task::spawn(&self.runtime, life) },
+        );
     }
 
     /// A timer that is early is left alone: it finds nothing due, and is set again.
@@ -169,6 +206,13 @@ impl Core {
         state.timer = Some((at, timer));
     }
 
+    /// Only the first is given, since a relay that is down fails again and again.
+    pub(crate) fn warn_of_relay(&self, line: &str) {
+        if self.relay.as_ref().is_some_and(|relay| !relay.warned.swap(true, Ordering::Relaxed)) {
+            (self.warn)(line);
+        }
+    }
+
     /// Writes what was learnt since the last time. Blocks.
     pub(crate) fn save(&self) {
         let Some(store) = &self.store else { return };
@@ -191,7 +235,7 @@ impl Drop for Core {
 }
 
 /// Tells the router something, if the client still exists.
-fn report(core: &Weak<Core>, event: impl FnOnce(&mut State, Time)) {
+pub(crate) fn report(core: &Weak<Core>, event: impl FnOnce(&mut State, Time)) {
     if let Some(core) = core.upgrade() {
         core.with(event);
     }
@@ -241,14 +285,7 @@ async fn run_tcp(
     #[cfg(feature = "tcp")]
     if let Some(address) = address {
         let failure = match dialer.connect_tcp(&origin, address).await {
-            Ok((conn, life)) => {
-                let protocol = conn.protocol();
-                let streams = if protocol == Protocol::Http1 { 1 } else { STREAMS };
-                publish(&core, id, Link::Tcp(conn));
-                report(&core, |state, now| state.router.connected(now, id, protocol, streams));
-                life.await;
-                Failure::new(FailureKind::Lost, "the connection closed")
-            }
+            Ok((conn, life)) => serve_tcp(&core, id, conn, life).await,
             Err(failure) => failure,
         };
         return bury(&core, id, failure);
@@ -262,6 +299,22 @@ async fn run_tcp(
     }
 }
 
+/// Offers a connection to the router, and runs it to its end.
+#[cfg(feature = "tcp")]
+pub(crate) async fn serve_tcp(
+    core: &Weak<Core>,
+    id: ConnId,
+    conn: crate::leg::tcp::Conn,
+    life: Boxed<()>,
+) -> Failure {
+    let protocol = conn.protocol();
+    let streams = if protocol == Protocol::Http1 { 1 } else { STREAMS };
+    publish(core, id, Link::Tcp(conn));
+    report(core, |state, now| state.router.connected(now, id, protocol, streams));
+    life.await;
+    Failure::new(FailureKind::Lost, "the connection closed")
+}
+
 /// Makes a connection known to requests, unless the router has given up on it meanwhile.
 fn publish(core: &Weak<Core>, id: ConnId, link: Link) {
     report(core, |state, _| match state.conns.get_mut(&id) {
@@ -270,7 +323,7 @@ fn publish(core: &Weak<Core>, id: ConnId, link: Link) {
     });
 }
 
-fn bury(core: &Weak<Core>, id: ConnId, failure: Failure) {
+pub(crate) fn bury(core: &Weak<Core>, id: ConnId, failure: Failure) {
     report(core, |state, now| {
         state.conns.remove(&id);
         state.router.closed(now, id, failure);

@@ -36,6 +36,7 @@ pub struct Handover {
     pub(crate) follower: Box<dyn Follower>,
     pub(crate) request: Box<Request<()>>,
     pub(crate) resuming: bool,
+    pub(crate) tunnel: Option<u64>,
 }
 
 impl Handover {
@@ -48,6 +49,12 @@ impl Handover {
     /// Whether it asks for the rest of a body. If so, the response must not be decoded or cached.
     pub fn is_resuming(&self) -> bool {
         self.resuming
+    }
+
+    /// The connection from `TcpStack::connect_relayed` to send it on, or `None` to go directly.
+    #[doc(hidden)]
+    pub fn tunnel(&self) -> Option<u64> {
+        self.tunnel
     }
 
     /// The record so far. Its `why` says why TCP.

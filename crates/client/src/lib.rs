@@ -32,7 +32,9 @@ mod logs;
 mod options;
 mod peer;
 mod record;
+mod relay;
 mod resolver;
+mod secret;
 mod state;
 mod store;
 mod task;
@@ -51,6 +53,7 @@ pub use fulmar_route::{
 pub use options::{Options, Priority};
 pub use peer::Peer;
 pub use record::Record;
+pub use relay::{LocalProxy, Relay};
 pub use resolver::{Resolver, Resolving};
 pub use tls::Verifier;
 pub use {bytes, http};

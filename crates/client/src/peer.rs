@@ -7,7 +7,7 @@ use std::sync::Arc;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Peer {
-    /// Its address.
+    /// Its address, or the relay's.
     pub address: SocketAddr,
     /// Its certificates in DER, its own first. Empty without TLS.
     pub certificates: Arc<[Vec<u8>]>,

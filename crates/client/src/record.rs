@@ -38,6 +38,8 @@ pub struct Record {
     pub status: Option<u16>,
     /// What carried the latest byte.
     pub protocol: Option<Protocol>,
+    /// Whether that ran through the relay.
+    pub relayed: bool,
     /// Why it went that way.
     pub why: Option<Why>,
     /// How many times it, or a request for the rest of its body, was sent.
@@ -56,9 +58,9 @@ pub struct Record {
     pub bytes_sent: u64,
     /// Bytes of the response's body, before decoding.
     pub bytes_received: u64,
-    /// The round-trip time at the end. HTTP/3 only.
+    /// The round-trip time at the end. Only for HTTP/3 and the relay.
     pub rtt: Option<Duration>,
-    /// The recent share of the server's packets that were lost. HTTP/3 only.
+    /// The recent share of the server's packets that were lost. Only for HTTP/3 and the relay.
     pub loss: Option<f64>,
     /// Packets that repair rebuilt on its connection while it ran.
     pub packets_recovered: u64,
@@ -78,6 +80,7 @@ impl Record {
             tags: BTreeMap::new(),
             status: None,
             protocol: None,
+            relayed: false,
             why: None,
             attempts: 0,
             zero_rtt: false,
@@ -124,6 +127,7 @@ impl Serialize for Line<'_> {
         }
         map.serialize_entry("tags", &record.tags)?;
         map.serialize_entry("zero_rtt", &record.zero_rtt)?;
+        map.serialize_entry("relayed", &record.relayed)?;
         for (key, count) in [
             ("status", record.status.map(u64::from)),
             ("attempts", Some(record.attempts.into())),

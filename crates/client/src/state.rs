@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
-use fulmar_route::{Attempt, ConnId, Dispatch, RequestId, Router, Scope, Time};
+use fulmar_route::{Attempt, ConnId, Dispatch, Failure, Origin, RequestId, Router, Scope, Time};
+use tokio::sync::oneshot;
 
 use crate::clock::Clock;
 use crate::dialer::Dialer;
 use crate::launch::Launch;
-use crate::leg::{Link, Stream};
+use crate::leg::{Link, Stream, quic};
 use crate::task::Task;
 use crate::{Error, lock};
 
@@ -21,6 +22,10 @@ pub(crate) struct State {
     pub(crate) transport: fulmar_transport::Config,
     pub(crate) launch: Launch,
     pub(crate) slots: BTreeMap<RequestId, Slot>,
+    /// The tunnels that wait for the relay's connection.
+    pub(crate) seats: Vec<(RequestId, oneshot::Sender<Seating>)>,
+    /// The origin of each of the host's own connections that runs through the relay.
+    pub(crate) piped: Vec<Origin>,
     pub(crate) dialers: Vec<(Scope, Weak<Dialer>)>,
     pub(crate) conns: BTreeMap<ConnId, Conn>,
     pub(crate) closed: bool,
@@ -46,11 +51,15 @@ impl Deferred {
     }
 }
 
+pub(crate) type Seating = Result<(ConnId, quic::Conn), Failure>;
+
 type Touch = fn(&mut Stream);
 
 pub(crate) struct Conn {
     /// Set once the connection can carry requests.
     pub(crate) link: Option<Link>,
+    /// The relay's connection, if this is the host's and runs through it.
+    pub(crate) carrier: Option<quic::Conn>,
     pub(crate) _task: Task,
 }
 
@@ -83,6 +92,8 @@ impl State {
             transport,
             launch: Launch::default(),
             slots: BTreeMap::new(),
+            seats: Vec::new(),
+            piped: Vec::new(),
             dialers: Vec::new(),
             conns: BTreeMap::new(),
             closed: false,
@@ -112,6 +123,17 @@ impl State {
         self.conns.get(&conn)?.link.as_ref()
     }
 
+    /// The QUIC connection that `conn` is, or runs on.
+    pub(crate) fn carrier(&self, conn: ConnId) -> Option<&quic::Conn> {
+        let conn = self.conns.get(&conn)?;
+        conn.link.as_ref().and_then(Link::carrier).or(conn.carrier.as_ref())
+    }
+
+    pub(crate) fn take_seat(&mut self, id: RequestId) -> Option<oneshot::Sender<Seating>> {
+        let index = self.seats.iter().position(|(seat, _)| *seat == id)?;
+        Some(self.seats.swap_remove(index).1)
+    }
+
     /// Tells the next launch of a request that is sent.
     pub(crate) fn note_use(&mut self, request: RequestId, link: Option<&Link>) {
         let Some((_, dialer)) = self.slots.get(&request).and_then(|it| it.original.as_ref()) else {
@@ -137,6 +159,7 @@ impl State {
     /// Stops the timers, and gives up the connections.
     pub(crate) fn shut_down(&mut self) -> Vec<Link> {
         (self.closed, self.timer, self.saver) = (true, None, None);
+        self.seats.clear();
         let links: Vec<_> =
             std::mem::take(&mut self.conns).into_values().filter_map(|c| c.link).collect();
         links.iter().for_each(Link::close);

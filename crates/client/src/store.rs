@@ -7,8 +7,8 @@ use std::fs::{self, File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fulmar_route::{Memory, MemoryError, Policy};
@@ -19,11 +19,11 @@ const STATE: &str = "state.json";
 const POLICY: &str = "policy.json";
 const LAUNCH: &str = "launch.json";
 
-pub(crate) type Warn = Box<dyn Fn(&str) + Send + Sync>;
+pub(crate) type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub(crate) struct Store {
     dir: PathBuf,
-    warn: Option<Warn>,
+    warn: Warn,
     warned: AtomicBool,
     turn: Mutex<()>,
     /// `flock` itself, since std's file locks don't work on Android before Rust 1.98.
@@ -31,7 +31,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(dir: PathBuf, warn: Option<Warn>) -> Self {
+    pub(crate) fn new(dir: PathBuf, warn: Warn) -> Self {
         let try_lock = |file: &File| flock(file, FlockOperation::NonBlockingLockExclusive);
         Self { dir, warn, warned: AtomicBool::new(false), turn: Mutex::new(()), try_lock }
     }
@@ -153,11 +153,7 @@ impl Store {
         if self.warned.swap(true, Ordering::Relaxed) {
             return;
         }
-        let line = format!("{consequence} {}: {cause}", self.dir.join(name).display());
-        match &self.warn {
-            Some(warn) => warn(&line),
-            None => tracing::warn!("{line}"),
-        }
+        (self.warn)(&format!("{consequence} {}: {cause}", self.dir.join(name).display()));
     }
 }
 
@@ -177,7 +173,7 @@ mod tests {
     fn race(dir: &Path, adjust: fn(&mut Store)) -> Vec<String> {
         let start = std::sync::Barrier::new(4);
         let writer = |n: usize| {
-            let mut store = Store::new(dir.into(), Some(Box::new(|line| panic!("{line}"))));
+            let mut store = Store::new(dir.into(), Arc::new(|line| panic!("{line}")));
             adjust(&mut store);
             start.wait();
             let memory = store.load(Memory::new("x".repeat(1 + 20 * n)));

@@ -9,7 +9,7 @@ use crate::handover::Handover;
 /// A connection being made. It is dropped if it is no longer needed.
 pub type Connecting = Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
 
-/// The side jobs of a host's stack. Both are called on the client's runtime, and must not block.
+/// The side jobs of a host's stack. They are called on the client's runtime, and must not block.
 pub trait TcpStack: Send + Sync + 'static {
     /// Opens a connection to `origin`, to race HTTP/3 or to show that the network is up. It must
     /// be a new one, and is best kept for the request that may follow.
@@ -17,6 +17,14 @@ pub trait TcpStack: Send + Sync + 'static {
     /// With `None`, the default, the client opens a bare TCP connection itself, and drops it.
     fn connect(&self, origin: &Origin) -> Option<Connecting> {
         let _ = origin;
+        None
+    }
+
+    /// Opens a new connection to `origin` through the client's [`LocalProxy`](crate::LocalProxy),
+    /// as its user `RELAY_ONLY`, and keeps it for the handovers that name this `tunnel`.
+    #[doc(hidden)]
+    fn connect_relayed(&self, origin: &Origin, tunnel: u64) -> Option<Connecting> {
+        let _ = (origin, tunnel);
         None
     }
 

@@ -27,6 +27,13 @@ pub struct ConnId {
     pub(crate) serial: u64,
 }
 
+impl ConnId {
+    /// A number that no other connection of this router has.
+    pub fn number(self) -> u64 {
+        self.serial
+    }
+}
+
 /// Names a name lookup.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LookupId {
@@ -53,6 +60,9 @@ pub enum Action {
     /// Open a new TCP connection, then call `connected` or `closed`. A host's own stack gets no
     /// `address`.
     ConnectTcp { conn: ConnId, scope: Scope, origin: Origin, address: Option<SocketAddr> },
+    /// Open a new TLS connection to `origin` through the relay, on a seat from `open_tunnel`, then
+    /// call `connected` or `closed`. `Inspect`, `Ping` and `Sever` then mean the relay's connection.
+    ConnectTunnel { conn: ConnId, scope: Scope, origin: Origin },
     /// Send a request, and report on it with `response`, `waiting`, `data`, `finished`, `failed`.
     Send(Dispatch),
     /// Fetch a part of the response to `of` a second time, to measure TCP. Report on it as on any
@@ -78,6 +88,8 @@ pub enum Action {
     Ping(ConnId),
     /// Move this QUIC connection to a new socket, and start its path model afresh.
     Migrate(ConnId),
+    /// Close the relay's connection under this tunnel, which is dead, so that all its tunnels fail.
+    Sever(ConnId),
     /// Close this connection, or stop opening it.
     Close(ConnId),
     /// The memory has changed. It is `urgent` if that decides the next launch's protocol, and not
@@ -92,8 +104,10 @@ pub struct Dispatch {
     pub attempt: Attempt,
     /// The connection. With a host's own TCP stack it may be one that was never asked for.
     pub conn: ConnId,
-    /// Whether that is a QUIC connection.
+    /// Whether that is an HTTP/3 connection.
     pub quic: bool,
+    /// Whether it runs in a tunnel through the relay.
+    pub relayed: bool,
     /// Ask only for this part of the body.
     pub resume: Option<Resume>,
     /// The value for an `Alt-Used` header (RFC 7838 §5).
@@ -167,6 +181,10 @@ pub enum Why {
     Ech,
     /// TCP: HTTP/3 is kept for Fulmar edges, and this server is none.
     NotAnEdge,
+    /// The host is one of the relay's.
+    Relay,
+    /// TCP: the relay lately failed or refused on this network, where the direct way worked.
+    RelayBroken,
 }
 
 impl Why {
@@ -187,6 +205,8 @@ impl Why {
             Self::Fallback => "fallback",
             Self::Ech => "ech",
             Self::NotAnEdge => "not-an-edge",
+            Self::Relay => "relay",
+            Self::RelayBroken => "relay-broken",
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::Origin;
+use crate::{Origin, Relay};
 
 /// Which protocols an origin is reached by.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,11 @@ pub struct Config {
     pub mode: Mode,
     /// Hints, and origins forced on or off.
     pub origins: BTreeMap<Origin, Mode>,
+    /// The relay, for origins that are neither hinted nor known to be Fulmar edges.
+    pub relay: Option<Relay>,
+    /// The driver can carry out `ConnectTunnel`. Without that, a relayed origin's requests go to
+    /// the host's stack, whose own proxy setting must lead to the relay.
+    pub tunnels: bool,
     /// HTTP/3 carries requests only to Fulmar edges, unless the mode allows nothing else. The
     /// driver must then call `identified` for each QUIC connection, before `connected`.
     pub edges_only: bool,
@@ -53,6 +58,8 @@ impl Default for Config {
         Self {
             mode: Mode::default(),
             origins: BTreeMap::new(),
+            relay: None,
+            tunnels: true,
             edges_only: false,
             host_tcp: false,
             compares: true,

@@ -15,6 +15,8 @@ pub(crate) struct Context {
     pub(crate) memory: Memory,
     /// A body was paused since the memory that such bodies hold was last added up.
     pub(crate) newly_paused: bool,
+    /// The relay has an open connection, so a tunnel that fails says nothing against other hosts'.
+    pub(crate) relay_is_up: bool,
     /// Whether the memory has changed since the last snapshot, and if so whether urgently.
     unsaved: Option<bool>,
     pub(crate) policy: Policy,
@@ -34,6 +36,7 @@ impl Context {
             actions: VecDeque::new(),
             memory,
             newly_paused: false,
+            relay_is_up: false,
             unsaved: None,
             policy: Policy::default(),
             enabled: true,

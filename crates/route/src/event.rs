@@ -145,6 +145,8 @@ pub struct PathReport {
     pub send_rate: Option<u64>,
     /// The recent share of the peer's packets that did not arrive.
     pub loss: f64,
+    /// How many did.
+    pub received: u64,
     /// The peer offered repair, so its sender does not slow down for random loss. `None`
     /// until its settings come, when a report is due.
     pub loss_tolerant: Option<bool>,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::NetworkKind;
-use crate::origin::canonical_host;
+use crate::hosts::Pattern;
 
 const VERSION: u64 = 1;
 /// Installs fall into this many buckets, so a share can be as fine as 0.01%.
@@ -21,6 +21,8 @@ pub enum Arm {
     Http3,
     /// HTTP/3 where it works, without repair.
     Http3NoRepair,
+    /// HTTP/3 where it works, and never the relay.
+    Http3NoRelay,
 }
 
 impl Arm {
@@ -30,6 +32,7 @@ impl Arm {
             Self::Tcp => "tcp",
             Self::Http3 => "http3",
             Self::Http3NoRepair => "http3-no-repair",
+            Self::Http3NoRelay => "http3-no-relay",
         }
     }
 }
@@ -38,10 +41,10 @@ impl TryFrom<String> for Arm {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        [Self::Tcp, Self::Http3, Self::Http3NoRepair]
+        [Self::Tcp, Self::Http3, Self::Http3NoRepair, Self::Http3NoRelay]
             .into_iter()
             .find(|arm| arm.as_str().eq_ignore_ascii_case(name.trim()))
-            .ok_or_else(|| format!("{name:?} is not tcp, http3 or http3-no-repair"))
+            .ok_or_else(|| format!("{name:?} is not tcp, http3, http3-no-repair or http3-no-relay"))
     }
 }
 
@@ -68,7 +71,7 @@ struct Document {
 #[serde(deny_unknown_fields)]
 struct Rule {
     #[serde(default)]
-    hosts: Vec<String>,
+    hosts: Vec<Pattern>,
     #[serde(default)]
     networks: Vec<NetworkKind>,
     arms: Vec<Share>,
@@ -144,14 +147,7 @@ impl Policy {
 
 impl Rule {
     fn check(&mut self) -> Result<(), String> {
-        for pattern in &mut self.hosts {
-            let text = pattern.trim().trim_end_matches('.');
-            let (dot, name) = text.strip_prefix("*.").map_or(("", text), |name| (".", name));
-            let name = canonical_host(name).ok_or_else(|| {
-                format!("{pattern:?} is not a host such as a.example or *.example")
-            })?;
-            *pattern = format!("{dot}{name}");
-        }
+        self.hosts.iter_mut().try_for_each(Pattern::check)?;
         if let Some(share) = self.arms.iter().find(|share| !(0.0..=100.0).contains(&share.percent))
         {
             return Err(format!("{} is not a percentage from 0 to 100", share.percent));
@@ -163,12 +159,7 @@ impl Rule {
     }
 
     fn matches(&self, host: &str, network: NetworkKind) -> bool {
-        let host = host.trim_end_matches('.');
-        let fits = |pattern: &String| match pattern.starts_with('.') {
-            true => host.ends_with(pattern.as_str()),
-            false => host == pattern,
-        };
-        (self.hosts.is_empty() || self.hosts.iter().any(fits))
+        (self.hosts.is_empty() || self.hosts.iter().any(|pattern| pattern.matches(host)))
             && (self.networks.is_empty() || self.networks.contains(&network))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
@@ -10,7 +11,8 @@ use crate::reader::{MAX_PAUSED_BYTES, PAUSED_CEILING};
 use crate::site::Site;
 use crate::{
     Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
-    Policy, Protocol, Quality, RequestId, RequestInfo, Resolution, Scope, Time, Verdict,
+    Policy, Protocol, Quality, RequestId, RequestInfo, Resolution, Scope, Time, TunnelNews,
+    Verdict,
 };
 
 /// Unused sites are kept for their measurements and lookups, up to this many.
@@ -140,7 +142,7 @@ impl Router {
 impl Router {
     /// Takes a request. `Send` or `Fail` will follow.
     pub fn submit(&mut self, now: Time, info: &RequestInfo) -> RequestId {
-        let site = self.site_for(&info.origin, info.scope);
+        let site = self.site_for(&info.origin, info.scope, false);
         let id = RequestId { site, serial: self.cx.next_serial() };
         self.on(now, site, |site, _| site.submit(now, id.serial, Some(info)));
         id
@@ -148,7 +150,7 @@ impl Router {
 
     /// Opens the connection that a request to `origin` would use. `Finish` or `Fail` will follow.
     pub fn preconnect(&mut self, now: Time, origin: &Origin, scope: Scope) -> RequestId {
-        let (site, serial) = (self.site_for(origin, scope), self.cx.next_serial());
+        let (site, serial) = (self.site_for(origin, scope, false), self.cx.next_serial());
         self.on(now, site, |site, _| site.submit(now, serial, None));
         RequestId { site, serial }
     }
@@ -156,7 +158,7 @@ impl Router {
     /// Opens HTTP/3 to `origin` ahead of any request, if one would use it. The handshake starts at
     /// `guess` without waiting for the lookup, and carries nothing unless the lookup agrees.
     pub fn warm_up(&mut self, now: Time, origin: &Origin, scope: Scope, guess: Option<IpAddr>) {
-        let site = self.site_for(origin, scope);
+        let site = self.site_for(origin, scope, false);
         self.on(now, site, |site, cx| site.warm_up(cx, guess));
     }
 
@@ -260,6 +262,51 @@ impl Router {
     }
 }
 
+/// The relay.
+impl Router {
+    /// Asks for a seat on the relay's connection, for a tunnel to `origin`. `Send` or `Fail` will
+    /// follow, and `cancel` gives the seat up. `None` if there is no relay.
+    pub fn open_tunnel(&mut self, now: Time, origin: &Origin, scope: Scope) -> Option<RequestId> {
+        let (relay, arm) =
+            (self.cx.config.relay.as_ref()?.origin().clone(), self.arm(origin.host()));
+        let (site, serial) = (self.site_for(&relay, scope, true), self.cx.next_serial());
+        self.on(now, site, |site, cx| site.open_tunnel(cx, serial, arm));
+        Some(RequestId { site, serial })
+    }
+
+    /// For a connection that the host makes by itself: how long the relay is to be tried alone, or
+    /// `None` to go directly.
+    pub fn relay_head_start(
+        &mut self,
+        now: Time,
+        origin: &Origin,
+        scope: Scope,
+    ) -> Option<Duration> {
+        self.cx.config.relay.as_ref().filter(|relay| relay.covers(origin))?;
+        let site = self.site_for(origin, scope, false);
+        self.on(now, site, Site::relay_head_start)?
+    }
+
+    /// A new tunnel has answered a TLS hello in the time `relayed`. Returns whether to time the
+    /// direct way too.
+    pub fn wants_echoes(
+        &mut self,
+        now: Time,
+        origin: &Origin,
+        scope: Scope,
+        relayed: Duration,
+    ) -> bool {
+        let site = self.site_for(origin, scope, false);
+        self.sites.get_mut(&site).is_some_and(|site| site.wants_echoes(now, relayed))
+    }
+
+    /// Takes news of the tunnels to `origin`.
+    pub fn tunnel_news(&mut self, now: Time, origin: &Origin, scope: Scope, news: TunnelNews) {
+        let site = self.site_for(origin, scope, false);
+        self.on(now, site, |site, cx| site.tunnel_news(cx, news));
+    }
+}
+
 impl Router {
     fn on<T>(
         &mut self,
@@ -283,8 +330,10 @@ impl Router {
         }
     }
 
-    fn site_for(&mut self, origin: &Origin, scope: Scope) -> u64 {
-        if let Some((&id, _)) = self.sites.iter().find(|(_, site)| site.serves(origin, scope)) {
+    fn site_for(&mut self, origin: &Origin, scope: Scope, as_relay: bool) -> u64 {
+        if let Some((&id, _)) =
+            self.sites.iter().find(|(_, site)| site.serves(origin, scope, as_relay))
+        {
             return id;
         }
         let unused = self.sites.values().filter(|site| site.is_unused()).count();
@@ -295,7 +344,7 @@ impl Router {
             !goes
         });
         let id = self.cx.next_serial();
-        self.sites.insert(id, Site::new(id, origin.clone(), scope));
+        self.sites.insert(id, Site::new(id, origin.clone(), scope, as_relay));
         id
     }
 

@@ -33,6 +33,17 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["http3_only", "http2"])]
     pub(super) edges_only: bool,
 
+    /// Reach origins through this edge, and directly where it refuses, fails or is slower.
+    /// With --http3 or --http3-only they are reached directly
+    #[arg(long, value_name = "https://HOST:PORT")]
+    pub(super) relay: Option<String>,
+    /// Relay only this host, or with *. those below it; repeats
+    #[arg(long, value_name = "HOST", requires = "relay", default_value = "*")]
+    pub(super) relay_host: Vec<String>,
+    /// The relay's token, or with @ a file that holds it
+    #[arg(long, value_name = "TOKEN|@FILE", requires = "relay", allow_hyphen_values = true)]
+    pub(super) relay_token: Option<String>,
+
     /// Trust the certificates in this file, in place of the system's
     #[arg(long, value_name = "FILE")]
     pub(super) cacert: Option<PathBuf>,

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar::http::{HeaderMap, HeaderValue, Method, header};
-use fulmar::{Builder, Client, Mode, Options};
+use fulmar::{Builder, Client, Mode, Options, Relay};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -107,6 +107,9 @@ fn client(args: &Args) -> Result<Client, Failure> {
             builder = builder.resolve(origin.host(), origin.port(), address);
         }
     }
+    if let Some(url) = &args.relay {
+        builder = builder.relay(relay(url, args)?);
+    }
     if let Some(dir) = &args.state_dir {
         builder = builder.state_dir(dir);
     }
@@ -136,6 +139,24 @@ fn client(args: &Args) -> Result<Client, Failure> {
     }
     client.set_data_saver(args.data_saver);
     Ok(client)
+}
+
+fn relay(url: &str, args: &Args) -> Result<Relay, Failure> {
+    let mut relay = args.relay_host.iter().fold(Relay::new(url), |relay, host| relay.host(host));
+    if let Some(token) = &args.relay_token {
+        relay = relay.token(&relay_token(token)?);
+    }
+    let checked = Client::builder().relay(relay.clone()).build();
+    checked.map(|_| relay).map_err(|error| Failure::usage(format_args!("--relay: {error}")))
+}
+
+/// A file may be the edge's own `token_file`, whose first token is taken.
+pub(crate) fn relay_token(argument: &str) -> Result<String, Failure> {
+    let Some(path) = argument.strip_prefix('@').map(Path::new) else { return Ok(argument.into()) };
+    let text = String::from_utf8_lossy(&read("--relay-token", path)?).into_owned();
+    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let token = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+    token.map(str::to_owned).ok_or_else(|| bad_file("--relay-token", path, "it holds no token"))
 }
 
 /// A variable may have been set for another program, so a bad path in it only costs a warning.

@@ -32,6 +32,7 @@ pub(super) struct Fetched {
     protocol: Option<&'static str>,
     bytes: u64,
     zero_rtt: bool,
+    relayed: bool,
     start_ms: f64,
     end_ms: f64,
     why: Option<&'static str>,
@@ -69,12 +70,13 @@ impl Job {
             sink.write(chunk).await?;
         }
         let end = self.epoch.elapsed();
-        let &Record { protocol, zero_rtt, why, .. } = body.record();
+        let &Record { protocol, zero_rtt, relayed, why, .. } = body.record();
         Ok(Fetched {
             status: head.status.as_u16(),
             protocol: protocol.map(Protocol::as_str),
             bytes,
             zero_rtt,
+            relayed,
             start_ms: millis(start),
             end_ms: millis(end),
             why: why.map(|why| why.as_str()),

@@ -244,6 +244,7 @@ impl Exchange {
             Order::Return(attempt) if kept.is_none() && current == Some(*attempt) => {}
             Order::Return(_) => {
                 self.record.why = kept.as_ref().map(|it| it.why).or(self.record.why);
+                self.record.relayed = self.record.why == Some(Why::Relay);
                 self.current = kept;
                 let stream = self.current.as_ref().map(|it| Arc::downgrade(&it.stream));
                 self.with_slot(None, |slot| Some(std::mem::replace(&mut slot.stream, stream?)));
@@ -275,7 +276,7 @@ impl Exchange {
         }
         let waited = self.patience.wait(cx, &self.caller.core.runtime, uploaded);
         if self.patience.take_check()
-            && let Some(quic) = self.current.as_ref().and_then(|current| current.link.quic())
+            && let Some(quic) = self.current.as_ref().and_then(|current| current.link.carrier())
         {
             quic.ping();
         }
@@ -317,6 +318,7 @@ impl Exchange {
     pub(super) fn request_for(&mut self, dispatch: &Dispatch) -> Request<()> {
         self.record.attempts += 1;
         (self.record.why, self.record.arm) = (Some(dispatch.why), dispatch.arm);
+        self.record.relayed = dispatch.relayed;
         if let Some(setup) = dispatch.setup.filter(|_| self.record.status.is_none()) {
             (self.record.dns, self.record.handshake) = (Some(setup.dns), Some(setup.handshake));
         }
@@ -337,7 +339,7 @@ impl Exchange {
         let priority = self.priority.clone().map(|priority| (priority.get(), priority));
         let request = self.request_for(dispatch);
         let upload = self.body.0.upload(self.body.1, self.upload.clone());
-        let recovered_before = link.quic().map_or(0, |quic| quic.stats().packets_recovered);
+        let recovered_before = link.carrier().map_or(0, |quic| quic.stats().packets_recovered);
         let stream = link.send(request, upload, priority, &self.caller.core.runtime);
         let stream = Arc::new(Mutex::new(stream));
         self.with_slot(None, |slot| {
@@ -437,6 +439,14 @@ impl Exchange {
         self.caller.core.with(|state, now| state.router.finished(now, attempt))
     }
 
+    /// A host that chooses its own connections is taken to use a relayed one if it has one.
+    pub(super) fn note_hosts_way(&mut self) {
+        if !self.caller.dialer.settings.tunnels {
+            let piped = &lock(&self.caller.core.state).piped;
+            self.record.relayed = Origin::of(self.head.uri()).is_ok_and(|it| piped.contains(&it));
+        }
+    }
+
     pub(super) fn set_bytes_sent(&self, bytes: u64) {
         lock(&self.upload).bytes = bytes;
     }
@@ -455,7 +465,7 @@ impl Exchange {
     /// Drops the stream, and notes what its path was like.
     fn stop_attempt(&mut self) {
         let Some(current) = self.current.take() else { return };
-        let Some(quic) = current.link.quic().filter(|_| current.skip.is_some()) else { return };
+        let Some(quic) = current.link.carrier().filter(|_| current.skip.is_some()) else { return };
         let (stats, report) = (quic.stats(), quic.report());
         (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
         self.record.packets_recovered +=

@@ -20,6 +20,7 @@ pub(super) fn hand_over(mut exchange: Box<Exchange>, dispatch: &Dispatch) -> Han
         request: Box::new(exchange.request_for(dispatch)),
         follower: Box::new(Hosted { exchange, attempt: dispatch.attempt }),
         resuming: dispatch.resume.is_some(),
+        tunnel: dispatch.relayed.then(|| dispatch.conn.number()),
     }
 }
 
@@ -67,6 +68,7 @@ impl Follower for Hosted {
         status: StatusCode,
         headers: &HeaderMap,
     ) -> Result<u64, Error> {
+        self.exchange.note_hosts_way();
         match self.exchange.judge(self.attempt, protocol, status, headers) {
             Verdict::Deliver => Ok(0),
             Verdict::Append { skip } => Ok(skip),

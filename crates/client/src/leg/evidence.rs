@@ -29,6 +29,7 @@ pub(crate) fn report(quic: &Connection, refused: Option<Instant>, now: Instant) 
         refused: refused.map(|at| now - at),
         send_rate: (stats.bytes_sent >= RATE_PROVEN).then(|| stats.send_rate.bytes_per_second()),
         loss: stats.inbound_loss,
+        received: stats.datagrams_received,
         loss_tolerant: quic.peer_offers_repair(),
     }
 }

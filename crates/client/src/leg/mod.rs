@@ -13,10 +13,15 @@ use fulmar_route::{Failure, FailureKind};
 use http::uri::Authority;
 use http::{Request, Uri, header, response};
 use http_body::Frame;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 
 use crate::body::Upload;
 use crate::{Peer, Priority, Protocol};
+
+/// A stream of bytes: a socket, a tunnel, or TLS in either.
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A connection.
 #[derive(Clone)]
@@ -40,6 +45,15 @@ impl Link {
             Self::Quic(conn) => Some(conn),
             #[cfg(feature = "tcp")]
             Self::Tcp(_) => None,
+        }
+    }
+
+    /// The QUIC connection that it is, or that its tunnel runs on.
+    pub(crate) fn carrier(&self) -> Option<&quic::Conn> {
+        match self {
+            Self::Quic(conn) => Some(conn),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(conn) => conn.carrier.as_ref(),
         }
     }
 

@@ -82,6 +82,19 @@ impl Conn {
         }
     }
 
+    pub(crate) fn is_going_away(&self) -> bool {
+        let status = self.0.net.status();
+        status.going_away || status.closed.is_some()
+    }
+
+    /// Sends a head, and leaves both directions to the caller.
+    pub(crate) fn open_stream(
+        &self,
+        head: &Request<()>,
+    ) -> Result<(net::Sender, net::Receiver), net::Error> {
+        self.0.net.request(head, false)
+    }
+
     /// Waits until the connection takes no more requests.
     pub(crate) async fn going_away(&self) {
         let mut status = self.0.net.status();

@@ -17,11 +17,11 @@ use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
 use super::limits::CONNECTION_WINDOW;
+use super::{Io, quic};
 use crate::body::Upload;
 use crate::task::Boxed;
 use crate::tls::Tls;
@@ -29,13 +29,11 @@ use crate::{Origin, Peer, Protocol, tls};
 
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
 #[derive(Clone)]
 pub(crate) struct Conn {
     sender: Sender,
     pub(super) peer: Peer,
+    pub(super) carrier: Option<quic::Conn>,
 }
 
 #[derive(Clone)]
@@ -44,18 +42,35 @@ enum Sender {
     Http2(http2::SendRequest<Upload>),
 }
 
-/// Opens a connection. The future that comes with it runs it, and ends when it takes no more
-/// requests.
-pub(crate) async fn connect(
+/// What a connection runs on.
+pub(crate) struct Socket {
+    pub(crate) stream: Box<dyn Io>,
+    pub(crate) address: SocketAddr,
+    /// The relay's connection, if the stream is a tunnel.
+    pub(crate) carrier: Option<quic::Conn>,
+    /// Finds the stream's own failure to connect, if it shows only once it is read.
+    pub(crate) cause: fn(&io::Error) -> Option<Failure>,
+}
+
+impl Socket {
+    pub(crate) async fn open(
+        origin: &Origin,
+        address: SocketAddr,
+        congestion: Option<String>,
+    ) -> Result<Self, Failure> {
+        let stream =
+            open(address, congestion).await.map_err(|error| unreachable(origin, &error))?;
+        Ok(Self { stream: Box::new(stream), address, carrier: None, cause: |_| None })
+    }
+}
+
+/// Starts TLS and HTTP. The future that comes with the connection runs it, and ends when it takes
+/// no more requests.
+pub(crate) async fn start(
     origin: &Origin,
-    address: SocketAddr,
+    Socket { stream, address, carrier, cause }: Socket,
     tls: &Tls,
-    congestion: Option<String>,
 ) -> Result<(Conn, Boxed<()>), Failure> {
-    let unreachable = |error: &dyn std::fmt::Display| {
-        Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {error}"))
-    };
-    let stream = open(address, congestion).await.map_err(|error| unreachable(&error))?;
     let mut peer = Peer { address, certificates: Arc::default(), cipher_suite: None };
     let started = if origin.is_secure() {
         let (tls, visit) = tls.visit(origin.host()).await?;
@@ -63,9 +78,9 @@ pub(crate) async fn connect(
         let stream = connecting.await.map_err(|error| {
             match error.get_ref().and_then(|e| e.downcast_ref()) {
                 Some(error) => tls::failure(origin.host(), error),
-                None => {
+                None => cause(&error).unwrap_or_else(|| {
                     Failure::new(FailureKind::Tls, format!("TLS with {origin} failed: {error}"))
-                }
+                }),
             }
         })?;
         let (_, session) = stream.get_ref();
@@ -77,10 +92,14 @@ pub(crate) async fn connect(
         verdict.map_err(|error| tls::failure(origin.host(), &error))?;
         start_http(Box::new(stream), http2).await
     } else {
-        start_http(Box::new(stream), false).await
+        start_http(stream, false).await
     };
-    let (sender, life) = started.map_err(|error| unreachable(&error))?;
-    Ok((Conn { sender, peer }, life))
+    let (sender, life) = started.map_err(|error| unreachable(origin, &error))?;
+    Ok((Conn { sender, peer, carrier }, life))
+}
+
+fn unreachable(origin: &Origin, error: &dyn std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {error}"))
 }
 
 async fn open(address: SocketAddr, congestion: Option<String>) -> io::Result<TcpStream> {

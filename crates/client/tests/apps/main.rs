@@ -10,6 +10,7 @@ mod quic;
 mod script;
 mod server;
 mod tcp;
+mod tunnel;
 mod world;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use crate::world::World;
 struct Tally {
     by_http3: usize,
     by_tcp: usize,
+    by_relay: usize,
     moved: usize,
     doomed: usize,
     /// Runs in which HTTP/3 was marked broken for a trouble that TCP shared.
@@ -31,8 +33,8 @@ struct Tally {
 }
 
 impl Tally {
-    fn play(&mut self, seed: u64, tamper: fn(&mut RequestInfo)) {
-        let script = Script::new(seed);
+    fn play(&mut self, script: Script, tamper: fn(&mut RequestInfo)) {
+        let seed = script.seed;
         let calls = std::panic::catch_unwind(|| World::play(&script, tamper));
         let calls = calls.unwrap_or_else(|_| panic!("that was seed {seed}"));
         self.misjudged += u64::from(calls.iter().any(|call| call.fled_needlessly(&script)));
@@ -45,6 +47,7 @@ impl Tally {
                 );
             }
             match (&call.error, call.sends.last()) {
+                (None, _) if call.relayed => self.by_relay += 1,
                 (None, Some((_, true))) => self.by_http3 += 1,
                 (None, _) => self.by_tcp += 1,
                 (Some(_), _) => self.doomed += usize::from(!call.cancelled),
@@ -55,25 +58,36 @@ impl Tally {
 }
 
 /// `FULMAR_RUNS=1000` plays that many, and `FULMAR_RUNS=17..18` plays one seed.
-#[test]
-fn no_call_fails_that_the_network_would_have_carried() {
-    let runs = std::env::var("FULMAR_RUNS").unwrap_or("36".into());
+fn play(usual: u64, script: fn(u64) -> Script) -> (Tally, u64) {
+    let runs = std::env::var("FULMAR_RUNS").unwrap_or(usual.to_string());
     let (first, end) = runs.split_once("..").unwrap_or(("0", &runs));
     let [first, end] = [first, end].map(|it| it.parse().expect("FULMAR_RUNS is N or A..B"));
     let mut tally = Tally::default();
-    (first..end).for_each(|seed| tally.play(seed, |_| {}));
+    (first..end).for_each(|seed| tally.play(script(seed), |_| {}));
     println!("{tally:?}");
     assert!(tally.faults.is_empty());
+    (tally, end - first)
+}
+
+#[test]
+fn no_call_fails_that_the_network_would_have_carried() {
+    let (tally, runs) = play(36, Script::new);
     // The runs would prove little if most calls had an excuse, or stayed on TCP.
     let Tally { by_http3, by_tcp, moved, doomed, misjudged, .. } = tally;
     let telling = by_http3 > by_tcp.max(doomed * 10) && moved > 0;
-    assert!(end - first < 30 || telling && misjudged * 30 <= end - first);
+    assert!(runs < 30 || telling && misjudged * 30 <= runs);
+}
+
+#[test]
+fn nor_does_one_through_a_relay() {
+    let (Tally { by_http3, by_tcp, by_relay, moved, .. }, runs) = play(12, Script::relayed);
+    assert!(runs < 12 || by_relay > by_http3 + by_tcp && moved > 0);
 }
 
 fn is_caught(fault: &str, tamper: fn(&mut RequestInfo)) -> bool {
     let mut tally = Tally::default();
     (0..200).any(|seed| {
-        tally.play(seed, tamper);
+        tally.play(Script::new(seed), tamper);
         tally.faults.contains_key(fault)
     })
 }

@@ -19,8 +19,10 @@ pub(crate) struct Call {
     pub(crate) spec: Spec,
     pub(crate) began: Duration,
     pub(crate) ended: Duration,
-    /// When each attempt left, and whether by HTTP/3.
+    /// When each attempt left, and whether by QUIC.
     pub(crate) sends: Vec<(Duration, bool)>,
+    /// The last went through the relay.
+    pub(crate) relayed: bool,
     /// `None` until the head has come.
     pub(crate) received: Option<usize>,
     pub(crate) away: bool,
@@ -98,7 +100,7 @@ impl Call {
             _ if self.runs >= 3 => false,
             (Some(_), _) => self.spec.etag,
             (None, _) if self.spec.method.is_idempotent() => true,
-            (None, Retry::IfUnacknowledged) => by_quic && self.runs == 0,
+            (None, Retry::IfUnacknowledged) => by_quic && !self.relayed && self.runs == 0,
             (None, retry) => retry == Retry::Always,
         };
         // With half of its time lost to one spell, backing off may take the rest.
@@ -123,7 +125,7 @@ impl Call {
         let cornered = script.is(Offline, self.ended)
             || late && script.has_spell(&[Stall, Outage, Offline], any, &lately);
         // What a host's own stack makes of a request is what the app had before.
-        let hosts = !by_quic && script.config.host_tcp;
+        let hosts = (!by_quic || self.relayed) && script.config.host_tcp;
         starved || unreachable || hosts || severed && (!repeatable || cornered)
     }
 }

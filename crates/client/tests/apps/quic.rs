@@ -93,7 +93,9 @@ impl Quic {
         let mut h3 = self.h3();
         let id = if fit { h3.send_request(head) } else { Err(h3::Error::Unprocessed) };
         let id = id.map_err(|error| evidence::refusal(&Error::Request(error)))?;
-        h3.send_data(id, body).and_then(|()| h3.finish(id)).unwrap();
+        if head.method() != http::Method::CONNECT {
+            h3.send_data(id, body).and_then(|()| h3.finish(id)).unwrap();
+        }
         Ok(id)
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fulmar_link::{Rate, Rng};
-use fulmar_route::{Mode, Retry};
+use fulmar_route::{Mode, Origin, Relay, Retry};
 use http::Method;
 
 pub(crate) const LENGTH: Duration = Duration::from_secs(180);
@@ -103,6 +103,14 @@ impl Script {
             at = script.trouble(rng, at) + seconds(rng, 1.0, 50.0);
         }
         script.steps.sort_by_key(|&(at, _)| at);
+        script
+    }
+
+    /// The same, with a relay that shares the server's troubles.
+    pub(crate) fn relayed(seed: u64) -> Self {
+        let mut script = Self::new(seed);
+        let relay = Relay::new(Origin::https("relay.test", 443).unwrap(), &["*".into()]);
+        (script.config.mode, script.config.relay) = (Mode::Discover, relay.ok());
         script
     }
 

@@ -113,6 +113,13 @@ impl<'a> Server<'a> {
             match event {
                 Event::Accepted => _ = self.connections.insert(handle),
                 Event::Request(id, request) => {
+                    if request.method() == http::Method::CONNECT {
+                        let _ = self
+                            .endpoint
+                            .connection(handle)
+                            .unwrap()
+                            .send_response(id, &Response::new(()));
+                    }
                     self.arriving.insert((handle, id), (*request, Vec::new()));
                     self.read(now, handle, id);
                 }

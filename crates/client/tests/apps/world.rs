@@ -14,10 +14,17 @@ use crate::quic::{Dialer, Quic};
 use crate::script::{LENGTH, Script, Spell, Step};
 use crate::server::{HOST, Server, content};
 use crate::tcp::{Crossing, TICK, Transfer};
+use crate::tunnel::{self, Tunnel};
 use crate::{evidence, limits};
+
+fn origin() -> Origin {
+    Origin::https(HOST, SERVER.1).unwrap()
+}
 
 struct Flight {
     dispatch: Dispatch,
+    /// Its connection, or the one that its tunnel runs on.
+    carrier: ConnId,
     way: Way,
     /// `None` until the head has come; then, the bytes that the caller has had already.
     skip: Option<usize>,
@@ -38,6 +45,7 @@ struct Process {
     quic: BTreeMap<ConnId, Quic>,
     /// With what is left of each one's handshake.
     tcp: BTreeMap<ConnId, Option<Crossing>>,
+    tunnels: BTreeMap<ConnId, Tunnel>,
     calls: BTreeMap<RequestId, Call>,
     flights: BTreeMap<RequestId, Flight>,
 }
@@ -45,8 +53,27 @@ struct Process {
 impl Process {
     fn launch(script: &Script, stored: &[u8]) -> Self {
         let router = Router::new(script.config.clone(), Memory::parse(stored).unwrap());
-        let (quic, tcp, calls, flights) = Default::default();
-        Self { router, dialer: Dialer::new(), quic, tcp, calls, flights }
+        let (quic, tcp, tunnels, calls, flights) = Default::default();
+        Self { router, dialer: Dialer::new(), quic, tcp, tunnels, calls, flights }
+    }
+
+    fn carrier(&self, conn: ConnId) -> ConnId {
+        self.tunnels.get(&conn).and_then(Tunnel::carrier).unwrap_or(conn)
+    }
+
+    /// Closes a tunnel, and with a `failure` tells the router.
+    fn end_tunnel(&mut self, time: Time, id: ConnId, failure: Option<Failure>) {
+        let Some(Tunnel { seat, stream, .. }) = self.tunnels.remove(&id) else { return };
+        if let Some((quic, stream)) = stream.and_then(|it| Some((self.quic.get_mut(&it.0)?, it.1)))
+        {
+            quic.h3().release(stream);
+        }
+        self.router.cancel(time, seat);
+        failure.into_iter().for_each(|failure| self.router.closed(time, id, failure));
+    }
+
+    fn seated(&self, seat: RequestId) -> Option<ConnId> {
+        self.tunnels.iter().find(|(_, tunnel)| tunnel.seat == seat).map(|(&id, _)| id)
     }
 }
 
@@ -102,7 +129,7 @@ impl<'a> World<'a> {
             Step::Call(number) => {
                 let spec = &self.script.calls[number];
                 let mut info = RequestInfo {
-                    origin: Origin::https(HOST, SERVER.1).unwrap(),
+                    origin: origin(),
                     scope: Scope(0),
                     method: spec.method.clone(),
                     has_body: spec.upload > 0,
@@ -166,6 +193,7 @@ impl<'a> World<'a> {
         let mut wakes = vec![self.server.advance(now)];
         self.network.transmit(&mut self.server.endpoint, None);
         self.watch_connections();
+        self.watch_tunnels();
         self.app.router.handle_timeout(time);
         self.obey();
         for id in self.app.calls.keys().copied().collect::<Vec<_>>() {
@@ -185,13 +213,12 @@ impl<'a> World<'a> {
             wakes.push((was_open && quic.closed.is_some()).then_some(now));
         }
         quic.retain(|id, quic| {
-            let in_use = || flights.values().any(|flight| flight.dispatch.conn == *id);
+            let in_use = || flights.values().any(|flight| flight.carrier == *id);
             quic.closed.is_none() || quic.endpoint.poll_timeout().is_some() || in_use()
         });
         let endpoints = quic.values().map(|quic| &quic.endpoint).chain([&self.server.endpoint]);
         wakes.extend(endpoints.map(|it| Some(self.network.since_start(it.poll_timeout()?))));
-        let fresh =
-            flights.values().any(|it| !it.dispatch.quic || matches!(it.way, Way::Failed(_)));
+        let fresh = flights.values().any(|it| !matches!(it.way, Way::Quic(_)));
         wakes.push((fresh || tcp.values().any(Option::is_some)).then_some(now + TICK));
         wakes.extend([
             self.network.next_arrival(),
@@ -202,7 +229,7 @@ impl<'a> World<'a> {
 
     fn watch_connections(&mut self) {
         let time = self.time();
-        let Process { router, quic, tcp, .. } = &mut self.app;
+        let Process { router, quic, tcp, tunnels, .. } = &mut self.app;
         for (&id, quic) in quic {
             quic.endpoint.handle_timeout(self.network.instant());
             while let Some(event) = quic.poll_event() {
@@ -210,7 +237,13 @@ impl<'a> World<'a> {
                     Event::Connected => {
                         router.connected(time, id, Protocol::Http3, limits::STREAMS)
                     }
-                    Event::GoAway => router.going_away(time, id),
+                    Event::GoAway => {
+                        let on_it = tunnels.iter().filter(|(_, it)| it.carrier() == Some(id));
+                        on_it
+                            .map(|it| *it.0)
+                            .chain([id])
+                            .for_each(|id| router.going_away(time, id));
+                    }
                     Event::Closed(cause) => {
                         let offline = quic.closed.as_ref().is_some_and(|it| it.is_offline());
                         let kind =
@@ -236,16 +269,45 @@ impl<'a> World<'a> {
         });
     }
 
+    fn watch_tunnels(&mut self) {
+        let (time, app) = (self.time(), &mut self.app);
+        for id in app.tunnels.keys().copied().collect::<Vec<_>>() {
+            let tunnel = app.tunnels.get_mut(&id).unwrap();
+            let Some(carrier) = tunnel.carrier() else { continue };
+            let gone = || Failure::new(FailureKind::Lost, "the relay's connection has gone");
+            match app.quic.get_mut(&carrier).ok_or_else(gone).and_then(|it| tunnel.advance(it)) {
+                Ok(true) => app.router.connected(time, id, Protocol::Http2, limits::STREAMS),
+                Ok(false) => {}
+                Err(failure) => app.end_tunnel(time, id, Some(failure)),
+            }
+        }
+    }
+
+    /// A connection that takes no more requests is found out here, and another is asked for.
+    fn seat(&mut self, id: ConnId, carrier: ConnId) {
+        let (time, Process { router, quic, tunnels, .. }) = (self.time(), &mut self.app);
+        let (tunnel, quic) = (tunnels.get_mut(&id).unwrap(), quic.get_mut(&carrier).unwrap());
+        match quic.send(self.network.instant(), &Tunnel::request(), Default::default()) {
+            Ok(stream) => tunnel.stream = Some((carrier, stream)),
+            Err(_) => {
+                router.going_away(time, carrier);
+                router.cancel(time, tunnel.seat);
+                tunnel.seat = router.open_tunnel(time, &origin(), Scope(0)).unwrap();
+            }
+        }
+    }
+
     /// Takes the next part of a response, if its caller wants one and there is one.
     fn read(&mut self, id: RequestId) -> Option<()> {
         let (now, time) = (self.network.now, self.time());
         let Process { router, quic, calls, flights, .. } = &mut self.app;
         let call = calls.get_mut(&id).filter(|call| call.away_until <= now)?;
-        let Flight { dispatch, way, skip } = flights.get_mut(&id)?;
+        let Flight { dispatch, carrier, way, skip } = flights.get_mut(&id)?;
         let attempt = dispatch.attempt;
         let part = match way {
             Way::Quic(request) => {
-                quic.get_mut(&dispatch.conn)?.read(*request, skip.is_some()).transpose()?
+                let part = quic.get_mut(carrier)?.read(*request, skip.is_some()).transpose()?;
+                if dispatch.relayed { part.map_err(tunnel::inside) } else { part }
             }
             Way::Tcp(transfer) => {
                 Ok(transfer.read(self.script, &self.network, &mut self.server)?)
@@ -301,12 +363,12 @@ impl<'a> World<'a> {
         if call.away_until > now {
             return Some(call.away_until.min(cancel));
         }
-        let Some(Flight { dispatch, way, .. }) = flights.get(&id) else {
+        let Some(Flight { dispatch, carrier, way, .. }) = flights.get(&id) else {
             call.received.inspect(|_| router.wanted(time, id));
             return Some(cancel.min(now + Duration::from_secs(1)));
         };
         call.received.inspect(|_| router.waiting(time, dispatch.attempt));
-        if let (Way::Quic(request), Some(quic)) = (way, quic.get_mut(&dispatch.conn)) {
+        if let (Way::Quic(request), Some(quic)) = (way, quic.get_mut(carrier)) {
             let uptake = quic.h3().stream(*request).and_then(|it| quic.transport().last_uptake(it));
             uptake.inspect(|&at| call.progress(self.network.since_start(at)));
             if call.check_due() <= now {
@@ -315,7 +377,11 @@ impl<'a> World<'a> {
             }
         }
         let timeout = call.waiting_since + call.spec.stall_timeout;
-        let wake = timeout.min(cancel).min(if dispatch.quic { call.check_due() } else { timeout });
+        let wake = timeout.min(cancel).min(if matches!(way, Way::Quic(_)) {
+            call.check_due()
+        } else {
+            timeout
+        });
         if timeout <= now {
             router.going_away(time, dispatch.conn);
             self.end(id, Some("timed out".into()));
@@ -324,19 +390,20 @@ impl<'a> World<'a> {
     }
 
     fn prioritize(&mut self, id: RequestId, priority: h3::Priority) {
-        if let Some(Flight { dispatch, way: Way::Quic(request), .. }) = self.app.flights.get(&id) {
-            self.app.quic.get_mut(&dispatch.conn).unwrap().h3().set_priority(*request, priority);
+        if let Some(Flight { carrier, way: Way::Quic(request), .. }) = self.app.flights.get(&id) {
+            self.app.quic.get_mut(carrier).unwrap().h3().set_priority(*request, priority);
         }
     }
 
     /// Ends a request's attempt.
     fn land(&mut self, id: RequestId) {
         let time = self.time();
-        let Some(Flight { dispatch, way: Way::Quic(request), skip }) = self.app.flights.remove(&id)
+        let Some(Flight { dispatch, carrier, way: Way::Quic(request), skip }) =
+            self.app.flights.remove(&id)
         else {
             return;
         };
-        let quic = self.app.quic.get_mut(&dispatch.conn).unwrap();
+        let quic = self.app.quic.get_mut(&carrier).unwrap();
         quic.h3().release(request);
         if skip.is_some() {
             let report = evidence::report(quic.transport(), quic.refused, self.network.instant());
@@ -354,8 +421,11 @@ impl<'a> World<'a> {
     fn obey(&mut self) {
         let (instant, time) = (self.network.instant(), self.time());
         while let Some(action) = self.app.router.poll_action() {
-            let Process { router, dialer, quic, tcp, flights, .. } = &mut self.app;
-            let mut on = |id, act: &mut dyn FnMut(&mut Quic)| quic.get_mut(&id).map_or((), act);
+            let Process { router, dialer, quic, tcp, tunnels, flights, .. } = &mut self.app;
+            let mut on = |id, act: &mut dyn FnMut(&mut Quic)| {
+                quic.get_mut(&tunnels.get(&id).and_then(Tunnel::carrier).unwrap_or(id))
+                    .map_or((), act)
+            };
             match action {
                 Action::Resolve { lookup, .. } => {
                     router.resolved(time, lookup, Ok(vec![SERVER.0.into()].into()));
@@ -371,12 +441,22 @@ impl<'a> World<'a> {
                 Action::ConnectTcp { conn, .. } => {
                     tcp.insert(conn, Some(Crossing::new(&self.network, 2.0)));
                 }
-                Action::Send(dispatch) => self.send(dispatch),
+                Action::ConnectTunnel { conn, origin, scope } => {
+                    tunnels.insert(
+                        conn,
+                        Tunnel::new(router.open_tunnel(time, &origin, scope).unwrap()),
+                    );
+                }
+                Action::Sever(id) => on(id, &mut |quic| quic.h3().close()),
+                Action::Send(dispatch) => match self.app.seated(dispatch.attempt.request) {
+                    Some(tunnel) => self.seat(tunnel, dispatch.conn),
+                    None => self.send(dispatch),
+                },
                 Action::Shadow { dispatch, .. } => router.cancel(time, dispatch.attempt.request),
                 Action::Abort(attempt) => self.land(attempt.request),
                 Action::Recall(attempt) => {
                     let Flight { dispatch, way, .. } = &flights[&attempt.request];
-                    if matches!(*way, Way::Quic(id) if !quic.get_mut(&dispatch.conn).unwrap().h3().is_delivered(id))
+                    if matches!(*way, Way::Quic(id) if dispatch.quic && !quic.get_mut(&dispatch.conn).unwrap().h3().is_delivered(id))
                     {
                         self.land(attempt.request);
                         self.app.router.failed(time, attempt, evidence::recalled());
@@ -385,7 +465,10 @@ impl<'a> World<'a> {
                 Action::Return(_) => unreachable!("this driver has not offered to"),
                 Action::Demote(id) => self.prioritize(id, h3::Priority::new(7, true)),
                 Action::Finish(id) => self.end(id, None),
-                Action::Fail(id, failure) => self.end(id, Some(failure.detail)),
+                Action::Fail(id, failure) => match self.app.seated(id) {
+                    Some(tunnel) => self.app.end_tunnel(time, tunnel, Some(failure)),
+                    None => self.end(id, Some(failure.detail)),
+                },
                 Action::Inspect(id) => on(id, &mut |quic| {
                     router.path(
                         time,
@@ -394,6 +477,10 @@ impl<'a> World<'a> {
                     );
                 }),
                 Action::Ping(id) => on(id, &mut |quic| quic.h3().quic().ping()),
+                Action::Migrate(id) if tunnels.contains_key(&id) => {}
+                Action::Close(id) if tunnels.contains_key(&id) => {
+                    self.app.end_tunnel(time, id, None)
+                }
                 Action::Migrate(id) => on(id, &mut |quic| {
                     self.last_port += 1;
                     quic.port = self.last_port;
@@ -414,24 +501,26 @@ impl<'a> World<'a> {
     fn send(&mut self, dispatch: Dispatch) {
         let id = dispatch.attempt.request;
         self.land(id);
+        let carrier = self.app.carrier(dispatch.conn);
         let Some(call) = self.app.calls.get_mut(&id) else { return };
         assert!(!dispatch.early || call.spec.method.is_safe(), "a POST in 0-RTT");
-        call.sends.push((self.network.now, dispatch.quic));
-        call.fled |= dispatch.why == Why::Broken;
+        call.sends.push((self.network.now, dispatch.quic || dispatch.relayed));
+        call.relayed = dispatch.relayed;
+        call.fled |= matches!(dispatch.why, Why::Broken | Why::RelayBroken);
         call.progress(self.network.now);
         let head = Request::builder().method(&call.spec.method);
         let mut head = head.uri(format!("https://{HOST}/{}", call.number)).body(()).unwrap();
         dispatch.resume.iter().for_each(|resume| resume.apply(head.headers_mut()));
         let body = content(call.number, call.spec.upload);
-        let way = match self.app.quic.get_mut(&dispatch.conn) {
+        let way = match self.app.quic.get_mut(&carrier) {
             Some(quic) => {
                 quic.send(self.network.instant(), &head, body).map_or_else(Way::Failed, Way::Quic)
             }
-            None if dispatch.quic => {
+            None if dispatch.quic || dispatch.relayed => {
                 Way::Failed(Failure::new(FailureKind::Unsent, "it has closed"))
             }
             None => Way::Tcp(Box::new(Transfer::new(&self.network, head, body))),
         };
-        self.app.flights.insert(id, Flight { dispatch, way, skip: None });
+        self.app.flights.insert(id, Flight { dispatch, carrier, way, skip: None });
     }
 }

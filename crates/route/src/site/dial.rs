@@ -142,16 +142,7 @@ impl Dials {
         let [Some(quic), Some(_)] = &self.dials else { return true };
         // A lookup of the origin's own name delays both legs alike, so the head start follows it.
         let from = quic.launched.map_or(quic.started, |(first, _)| first);
-        let notes = notes.path(cx);
-        let lately_broken = notes.broken != Default::default();
-        let unlikely = lately_broken || (cx.config.edges_only && notes.was_edge() == Some(false));
-        let head_start = match notes.hint {
-            _ if unlikely || cx.network_notes().udp_doubtful => Duration::ZERO,
-            // The floor leaves room for the handshake's own arithmetic on a short path.
-            Some(hint) => (hint.rtt() * 3 / 2).clamp(HEAD_START / 2, HEAD_START * 4),
-            None => HEAD_START,
-        };
-        cx.due(from + head_start)
+        cx.due(from + head_start(cx, notes))
     }
 
     /// Starts the leg's next handshake if it is due and not `held`. An error ends the dial.
@@ -166,13 +157,21 @@ impl Dials {
     ) -> Result<(), Failure> {
         let Some(dial) = &self.dials[leg as usize] else { return Ok(()) };
         if cx.due(dial.deadline) {
-            return Err(dial.timed_out(&self.origin, leg));
+            let name = if leg == Leg::Tcp {
+                "TCP"
+            } else if plan.relayed {
+                "the relay"
+            } else {
+                "HTTP/3"
+            };
+            return Err(dial.timed_out(&self.origin, name));
         }
         if held {
             return Ok(());
         }
         let (launched, running) = (dial.launched, !pool.handshakes(leg).is_empty());
-        let (next, pending) = match leg == Leg::Tcp && cx.config.host_tcp {
+        let unaddressed = if leg == Leg::Tcp { cx.config.host_tcp } else { plan.relayed };
+        let (next, pending) = match unaddressed {
             true => (launched.is_none().then_some(None), false),
             false => {
                 let (next, pending) = self.next_address(cx, plan, leg);
@@ -220,7 +219,7 @@ impl Dials {
         (None, pending)
     }
 
-    /// A host's own stack needs no address.
+    /// A host's own stack needs no address, nor does a tunnel.
     fn launch(
         &mut self,
         cx: &mut Context,
@@ -236,16 +235,18 @@ impl Dials {
         let first = dial.launched.map_or(cx.now, |(first, _)| first);
         dial.launched = Some((first, cx.now));
 
-        let mut conn = Conn::new(cx, leg, arm);
+        let is_tunnel = leg == Leg::Quic && address.is_none();
+        let mut conn = if is_tunnel { Conn::tunnel(cx, arm) } else { Conn::new(cx, leg, arm) };
         conn.setup.dns =
             self.lookups.last_answer(first).map_or(Duration::ZERO, |at| at - dial.started);
         conn.target = target.filter(|_| leg == Leg::Quic);
         let (conn, scope, origin) = (pool.add(cx, conn), self.scope, self.origin.clone());
         cx.act(match address.filter(|_| leg == Leg::Quic) {
             Some(address) => {
-                let (repair, hint) = (arm == Arm::Http3, notes.path(cx).hint);
+                let (repair, hint) = (arm != Arm::Http3NoRepair, notes.path(cx).hint);
                 Action::ConnectQuic { conn, scope, origin, address, repair, hint }
             }
+            None if is_tunnel => Action::ConnectTunnel { conn, scope, origin },
             None => Action::ConnectTcp { conn, scope, origin, address },
         });
     }
@@ -324,9 +325,21 @@ impl Dials {
     }
 }
 
+/// How long the QUIC leg is tried alone.
+pub(super) fn head_start(cx: &Context, notes: &Notes) -> Duration {
+    let notes = notes.path(cx);
+    let lately_broken = notes.broken != Default::default();
+    let unlikely = lately_broken || (cx.config.edges_only && notes.was_edge() == Some(false));
+    match notes.hint {
+        _ if unlikely || cx.network_notes().udp_doubtful => Duration::ZERO,
+        // The floor leaves room for the handshake's own arithmetic on a short path.
+        Some(hint) => (hint.rtt() * 3 / 2).clamp(HEAD_START / 2, HEAD_START * 4),
+        None => HEAD_START,
+    }
+}
+
 impl Dial {
-    fn timed_out(&self, origin: &Origin, leg: Leg) -> Failure {
-        let name = ["HTTP/3", "TCP"][leg as usize];
+    fn timed_out(&self, origin: &Origin, name: &str) -> Failure {
         let seconds = (self.deadline - self.started).as_secs_f32();
         match self.launched {
             Some(_) if self.guess.is_none() => Failure::new(

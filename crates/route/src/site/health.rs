@@ -30,7 +30,7 @@ impl Health {
         let now = cx.now;
         self.quic_failed = None;
         cx.save(true);
-        notes.edit_path(cx).broken.strike(now, LONGEST_BROKEN);
+        notes.edit_broken(cx, !cx.relay_is_up, &|mark| mark.strike(now, LONGEST_BROKEN));
     }
 
     /// Returns whether the next handshake may lift the mark that was just set.
@@ -60,7 +60,7 @@ impl Health {
         if self.appeal {
             let now = cx.now;
             cx.save(true);
-            notes.edit_path(cx).broken.lift(now);
+            notes.edit_broken(cx, true, &|mark| mark.lift(now));
         }
     }
 
@@ -68,7 +68,7 @@ impl Health {
     pub(super) fn quic_delivered(&self, cx: &mut Context, notes: &Notes, age: Duration) {
         let broken = notes.path(cx).broken;
         if age > PROVEN && broken.since > Time::default() && !broken.holds(cx.now) {
-            notes.edit_path(cx).broken = Default::default();
+            notes.edit_broken(cx, true, &|mark| *mark = Default::default());
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod balance;
 mod black_hole;
+mod detour;
 mod dial;
 mod exposure;
 mod health;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 
 use self::black_hole::{Finding, LAST_HOPE, Watch};
+use self::detour::Detour;
 use self::dial::{Dials, GRACE};
 use self::exposure::Exposure;
 use self::health::Health;
@@ -41,8 +43,8 @@ use self::switching::Switching;
 use self::traffic::{MIN_METERED, Traffic};
 use crate::context::Context;
 use crate::{
-    Action, Attempt, ConnId, Failure, FailureKind, Origin, PathReport, Protocol, RequestInfo,
-    Resolution, Scope, Time, Verdict, Why,
+    Action, Arm, Attempt, ConnId, Failure, FailureKind, Origin, PathReport, Protocol, RequestInfo,
+    Resolution, Scope, Time, TunnelNews, Verdict, Why,
 };
 
 #[derive(Debug)]
@@ -55,19 +57,22 @@ pub(crate) struct Site {
     exposure: Exposure,
     sharing: Sharing,
     switching: Switching,
+    detour: Detour,
     wake: Option<Time>,
 }
 
 impl Site {
-    pub(crate) fn new(id: u64, origin: Origin, scope: Scope) -> Self {
-        let (health, watch, exposure, sharing, switching, wake) = Default::default();
+    pub(crate) fn new(id: u64, origin: Origin, scope: Scope, is_relay: bool) -> Self {
+        let (health, watch, exposure, sharing, switching, detour, wake) = Default::default();
         let (notes, dials) = (Notes::new(&origin), Dials::new(id, scope, origin.clone()));
-        let traffic = Traffic::new(id, origin);
-        Self { traffic, notes, dials, health, watch, exposure, sharing, switching, wake }
+        let mut traffic = Traffic::new(id, origin);
+        traffic.relay_arm = is_relay.then(Arm::default);
+        Self { traffic, notes, dials, health, watch, exposure, sharing, switching, detour, wake }
     }
 
-    pub(crate) fn serves(&self, origin: &Origin, scope: Scope) -> bool {
-        self.dials.scope == scope && self.traffic.origin == *origin
+    pub(crate) fn serves(&self, origin: &Origin, scope: Scope, as_relay: bool) -> bool {
+        (self.dials.scope, self.traffic.relay_arm.is_some()) == (scope, as_relay)
+            && self.traffic.origin == *origin
     }
 
     pub(crate) fn is_unused(&self) -> bool {
@@ -90,6 +95,7 @@ impl Site {
     pub(crate) fn advance(&mut self, cx: &mut Context) {
         loop {
             cx.alarm = None;
+            self.choose_way(cx);
             pause::watch_readers(cx, &mut self.traffic);
             self.traffic.pool.expire(cx, self.traffic.rtt);
             let plan = self.plan(cx);
@@ -119,6 +125,9 @@ impl Site {
             }
         }
         self.traffic.pool.expire(cx, self.traffic.rtt);
+        if self.traffic.relay_arm.is_some() {
+            cx.relay_is_up = self.traffic.pool.has_open(Leg::Quic);
+        }
         self.wake = cx.alarm.take();
     }
 
@@ -126,7 +135,7 @@ impl Site {
         self.dials.network_changed();
         self.watch.network_changed();
         self.sharing.network_changed();
-        self.health = Health::default();
+        (self.health, self.detour) = Default::default();
         self.switching.abandon(cx, &mut self.traffic);
         for leg in [Leg::Quic, Leg::Tcp] {
             self.stop_dial(cx, leg);
@@ -191,9 +200,10 @@ impl Site {
             self.traffic.requeue(cx, serial);
             return Verdict::Discard;
         }
+        let by_http3 = self.traffic.pool.get(flight.conn).is_none_or(|conn| !conn.is_tunnel);
         if status != StatusCode::MISDIRECTED_REQUEST {
             self.discover(cx, headers);
-        } else if flight.leg == Leg::Quic && self.misdirected(cx, serial) {
+        } else if flight.leg == Leg::Quic && by_http3 && self.misdirected(cx, serial) {
             return Verdict::Discard;
         }
         if flight.leg == Leg::Tcp {
@@ -323,7 +333,7 @@ impl Site {
         }
         // Only a caller that reads can find a failure.
         request.reader.wait();
-        let (kind, standing) = (failure.kind, request.standing(flight, cx.config.host_tcp));
+        let (kind, standing) = (failure.kind, request.standing(flight));
         let outcome = request.retries.after(failure, standing);
         // A rejection of 0-RTT says nothing against the connection.
         if !matches!(kind, FailureKind::Reset | FailureKind::Invalid) && !flight.early {
@@ -366,8 +376,9 @@ impl Site {
     }
 
     pub(crate) fn warm_up(&mut self, cx: &mut Context, guess: Option<IpAddr>) {
+        self.choose_way(cx);
         let plan = self.plan(cx);
-        let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
+        let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly) && !plan.relayed;
         if uses_quic && !cx.data_saver && self.is_unused() {
             self.dials.warm_up(cx, &mut self.traffic.pool, &self.notes, &plan, guess);
         }
@@ -433,6 +444,8 @@ impl Site {
         // These stop TCP too, whose success once the network is back says nothing against HTTP/3.
         let blameless = match failure.kind {
             FailureKind::Offline => true,
+            // The relay was going away, and the next tunnel gets a new connection.
+            FailureKind::Unprocessed => true,
             FailureKind::Dns => plan.targets.iter().all(|it| it.host == self.traffic.origin.host()),
             _ => false,
         };
@@ -531,7 +544,7 @@ impl Site {
 
     /// Gives up the QUIC connections that were made under other settings.
     pub(crate) fn retire_misfits(&mut self, cx: &mut Context) {
-        if self.traffic.pool.retire_misfits((cx.arm(self.traffic.origin.host()), cx.data_saver)) {
+        if self.traffic.pool.retire_misfits((self.traffic.arm(cx), cx.data_saver)) {
             self.stop_dial(cx, Leg::Quic);
         }
     }
@@ -541,14 +554,15 @@ impl Site {
     }
 
     pub(crate) fn path(&mut self, cx: &mut Context, serial: u64, report: &PathReport) {
+        let is_tunnel = self.traffic.pool.get(serial).is_some_and(|conn| conn.is_tunnel);
         if let Some(refused) = report.refused {
             // The network has gone or changed, so the addresses may have too.
             self.dials.doubt_addresses();
             self.retire(serial);
             let detail = format!("the system refuses to send to {}", self.traffic.origin);
-            for attempt in
-                self.traffic.sent_within(cx.now, serial, report.heard, |_, age| age >= refused)
-            {
+            // What was written to a tunnel can't be taken back, and leaves when the network returns.
+            let unsent = |_: &Request, age| age >= refused && !is_tunnel;
+            for attempt in self.traffic.sent_within(cx.now, serial, report.heard, unsent) {
                 self.failed(cx, attempt, Failure::new(FailureKind::Unacknowledged, &detail));
             }
         }
@@ -559,15 +573,22 @@ impl Site {
             self.sharing.measure(report);
             self.switching.measure(report);
             self.notes.measure(cx, report);
+            self.judge_detour(cx, report);
         }
         let Some(finding) = self.watch.judge(cx.now, &self.traffic, serial, report) else { return };
-        let detail = format!("the HTTP/3 connection to {} went silent", self.traffic.origin);
+        let kind = if is_tunnel { "relayed" } else { "HTTP/3" };
+        let detail = format!("the {kind} connection to {} went silent", self.traffic.origin);
         let silence = Failure::new(FailureKind::Lost, detail);
         match finding {
             Finding::Suspected => self.switching.abandon(cx, &mut self.traffic),
             // The gap was the network's fault, and must not count against HTTP/3.
             Finding::Cleared => self.traffic.meters[Leg::Quic as usize].restart(cx.now),
             Finding::Stranded => self.traffic.evacuate(cx, serial, None),
+            Finding::BlackHole if is_tunnel => {
+                cx.relay_is_up = false;
+                cx.act(Action::Sever(self.traffic.pool.id(serial)));
+                self.leave_black_hole(cx, serial, &silence);
+            }
             Finding::BlackHole => self.leave_black_hole(cx, serial, &silence),
             Finding::Hopeless => {
                 for request in self.traffic.on(serial) {
@@ -578,18 +599,84 @@ impl Site {
     }
 
     fn leave_black_hole(&mut self, cx: &mut Context, serial: u64, silence: &Failure) {
-        self.traffic.pool.retire_leg(Leg::Quic);
-        self.health.mark_broken(cx, &self.notes);
-        let settled = self.traffic.pool.get(serial).is_some_and(|conn| conn.settled);
-        if settled && self.health.appeal(cx, &self.notes) {
-            self.dials.start(cx, Leg::Quic);
-            self.dials.hurry_quic(cx.now + LAST_HOPE);
+        // One that is left from the other way says nothing of the present one.
+        let conn =
+            self.traffic.pool.get(serial).filter(|it| it.is_tunnel == self.notes.is_relayed());
+        if let Some(settled) = conn.map(|conn| conn.settled) {
+            self.traffic.pool.retire_leg(Leg::Quic);
+            self.health.mark_broken(cx, &self.notes);
+            if settled && self.health.appeal(cx, &self.notes) {
+                self.dials.start(cx, Leg::Quic);
+                self.dials.hurry_quic(cx.now + LAST_HOPE);
+            }
         }
         self.traffic.evacuate(cx, serial, Some(silence));
         for attempt in
             self.traffic.sent_within(cx.now, serial, Duration::MAX, |it, _| it.trusts_silence())
         {
             cx.act(Action::Recall(attempt));
+        }
+    }
+}
+
+/// The relay.
+impl Site {
+    /// Goes over to the relay, or back, if that is due.
+    fn choose_way(&mut self, cx: &mut Context) {
+        let way = cx.config.relay.as_ref().map(|relay| plan::way(cx, &self.traffic, relay));
+        let Some(way) = way.filter(|way| way.is_relayed() != self.notes.is_relayed()) else {
+            return;
+        };
+        self.switching.abandon(cx, &mut self.traffic);
+        self.stop_dial(cx, Leg::Quic);
+        self.traffic.pool.retire_leg(Leg::Quic);
+        self.traffic.start_afresh(cx.now);
+        (self.notes, self.health) = (way, Health::default());
+    }
+
+    /// On the relay's own site, queues a tunnel to a host that is in `arm`.
+    pub(crate) fn open_tunnel(&mut self, cx: &mut Context, serial: u64, arm: Arm) {
+        self.traffic.relay_arm = Some(if arm == Arm::Http3NoRepair { arm } else { Arm::Http3 });
+        self.retire_misfits(cx);
+        self.traffic.submit(serial, Request::new(cx.now, Kind::Tunnel));
+    }
+
+    pub(crate) fn relay_head_start(&mut self, cx: &mut Context) -> Option<Duration> {
+        self.choose_way(cx);
+        let plan = self.plan(cx);
+        let tried = matches!(plan.choice, Choice::Race | Choice::TcpOnly(Why::Relay));
+        (plan.relayed && tried).then(|| dial::head_start(cx, &self.notes))
+    }
+
+    pub(crate) fn wants_echoes(&mut self, now: Time, relayed: Duration) -> bool {
+        self.detour.wants_echoes(now, relayed)
+    }
+
+    pub(crate) fn tunnel_news(&mut self, cx: &mut Context, news: TunnelNews) {
+        self.choose_way(cx);
+        match news {
+            _ if !self.notes.is_relayed() => {}
+            TunnelNews::Echoes(echoes) => self.detour.take_echoes(echoes),
+            TunnelNews::Path(report) => {
+                self.notes.measure(cx, &report);
+                self.judge_detour(cx, &report);
+            }
+            TunnelNews::Failed => {
+                self.traffic.pool.retire_leg(Leg::Quic);
+                self.health.quic_misbehaved(cx.now);
+            }
+            TunnelNews::Beaten { pending: true } if cx.relay_is_up => {}
+            TunnelNews::Beaten { pending: true } => cx.edit_network().udp_doubtful = true,
+            TunnelNews::Beaten { pending: false } | TunnelNews::Silent => {
+                cx.relay_is_up &= !matches!(news, TunnelNews::Silent);
+                self.health.mark_broken(cx, &self.notes);
+            }
+        }
+    }
+
+    fn judge_detour(&mut self, cx: &mut Context, report: &PathReport) {
+        if self.notes.is_relayed() && self.detour.is_too_long(report) {
+            self.notes.prefer_tcp(cx, 0.0);
         }
     }
 }

@@ -7,6 +7,7 @@ use http::HeaderMap;
 use crate::context::Context;
 use crate::discovery::{self, Target};
 use crate::memory::PathNotes;
+use crate::time::Backoff;
 use crate::{Origin, PathHint, PathReport};
 
 const LONGEST_ON_TCP: Duration = Duration::from_secs(3600);
@@ -15,6 +16,8 @@ const LONGEST_ON_TCP: Duration = Duration::from_secs(3600);
 pub(super) struct Notes {
     /// The origin as the memory spells it.
     key: String,
+    /// The same for the relay, if these are the notes on the way through it.
+    relay: Option<String>,
 }
 
 /// What a response's `Alt-Svc` did to the known alternatives.
@@ -27,16 +30,39 @@ pub(super) enum Advertisement {
 
 impl Notes {
     pub(super) fn new(origin: &Origin) -> Self {
-        Self { key: origin.to_string() }
+        Self { key: origin.to_string(), relay: None }
+    }
+
+    pub(super) fn through(&self, relay: &Origin) -> Self {
+        Self { key: self.key.clone(), relay: Some(relay.to_string()) }
+    }
+
+    pub(super) fn is_relayed(&self) -> bool {
+        self.relay.is_some()
     }
 
     fn path_key(&self, cx: &Context) -> String {
-        format!("{} {}", cx.network.key(), self.key)
+        let via = if self.is_relayed() { " relayed" } else { "" };
+        format!("{} {}{via}", cx.network.key(), self.key)
+    }
+
+    /// The key of the path that QUIC runs over, which all relayed origins share.
+    fn quic_key(&self, cx: &Context) -> String {
+        format!("{} {}", cx.network.key(), self.relay.as_ref().unwrap_or(&self.key))
     }
 
     /// What is known of the origin on the current network.
     pub(super) fn path(&self, cx: &Context) -> PathNotes {
-        cx.memory.paths.get(&self.path_key(cx)).cloned().unwrap_or_default()
+        let mut notes = cx.memory.paths.get(&self.path_key(cx)).cloned().unwrap_or_default();
+        if self.is_relayed()
+            && let Some(relay) = cx.memory.paths.get(&self.quic_key(cx))
+        {
+            notes.hint = relay.hint;
+            if relay.broken.holds(cx.now) {
+                notes.broken = relay.broken;
+            }
+        }
+        notes
     }
 
     pub(super) fn edit_path<'a>(&self, cx: &'a mut Context) -> &'a mut PathNotes {
@@ -44,13 +70,28 @@ impl Notes {
         cx.learn().paths.edit(&key, now)
     }
 
+    fn edit_quic<'a>(&self, cx: &'a mut Context) -> &'a mut PathNotes {
+        let (key, now) = (self.quic_key(cx), cx.now);
+        cx.learn().paths.edit(&key, now)
+    }
+
+    /// Changes the mark against the QUIC leg: the origin's, and if `widely` the relay's too.
+    pub(super) fn edit_broken(&self, cx: &mut Context, widely: bool, edit: &dyn Fn(&mut Backoff)) {
+        edit(&mut self.edit_path(cx).broken);
+        if widely && self.is_relayed() {
+            edit(&mut self.edit_quic(cx).broken);
+        }
+    }
+
     pub(super) fn measure(&self, cx: &mut Context, report: &PathReport) {
+        let now = cx.now;
         let quality = &mut cx.edit_network().quality;
         quality.add_rtt(report.rtt);
         quality.add_loss(report.loss);
-        let hint = &mut self.edit_path(cx).hint;
+        let PathNotes { hint, identity, .. } = self.edit_quic(cx);
         let send_rate = report.send_rate.or(hint.and_then(|old| old.send_rate()));
         *hint = Some(PathHint::new(report.rtt, send_rate, report.loss));
+        *identity = report.loss_tolerant.map(|is_edge| (is_edge, now)).or(*identity);
     }
 
     pub(super) fn identify(&self, cx: &mut Context, is_edge: bool) {

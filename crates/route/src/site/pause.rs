@@ -1,7 +1,6 @@
 //! Bodies that their callers have stopped reading: they give way to others, and past a limit on
 //! memory or time they are shelved, to be resumed by `Range`.
 
-use super::leg::Leg;
 use super::request::Request;
 use super::traffic::Traffic;
 use crate::context::Context;
@@ -23,7 +22,7 @@ pub(crate) struct Paused {
 /// Notices new pauses, and ends the long ones.
 pub(super) fn watch_readers(cx: &mut Context, traffic: &mut Traffic) {
     let next_step = |request: &Request| {
-        request.flight.filter(|flight| flight.leg == Leg::Quic || !cx.config.host_tcp)?;
+        request.flight.filter(|flight| !flight.hosted)?;
         // A rest that fits the window arrives by itself, and then needs no connection.
         let held_up = request.may_shelve() && request.remaining() > Some(STREAM_WINDOW.into());
         let ends = request.reader.paused_since().filter(|_| held_up);

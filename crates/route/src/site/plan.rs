@@ -5,7 +5,7 @@ use super::notes::Notes;
 use super::traffic::Traffic;
 use crate::context::Context;
 use crate::discovery::Target;
-use crate::{Arm, Mode, Why};
+use crate::{Arm, Mode, Relay, Why};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Choice {
@@ -21,6 +21,8 @@ pub(super) enum Choice {
 pub(super) struct Plan {
     pub(super) choice: Choice,
     pub(super) arm: Arm,
+    /// The QUIC leg is tunnels through the relay.
+    pub(super) relayed: bool,
     /// Where HTTP/3 may be, best first.
     pub(super) targets: Vec<Target>,
     /// How we know.
@@ -41,8 +43,11 @@ pub(super) struct Wants {
 impl Plan {
     pub(super) fn new(cx: &Context, traffic: &Traffic, notes: &Notes, lookups: &Lookups) -> Self {
         let origin = &traffic.origin;
-        let mode = *cx.config.origins.get(origin).unwrap_or(&cx.config.mode);
-        let arm = cx.arm(origin.host());
+        let (mode, arm) = (mode(cx, traffic), traffic.arm(cx));
+        if notes.is_relayed() {
+            let (choice, targets) = (relayed_choice(cx, notes), Vec::new());
+            return Self { choice, arm, relayed: true, targets, source: Why::Relay };
+        }
         let own = Target::of(origin);
         // A connection stays good after its advertisement expires (RFC 7838 §2.2).
         let in_use = traffic.pool.iter().filter(|(_, conn)| conn.is_open());
@@ -76,6 +81,38 @@ impl Plan {
             _ if notes.tcp_faster.holds(cx.now) => Choice::TcpFirst(Why::Faster),
             _ => Choice::Race,
         };
-        Self { choice, arm, targets, source: source.unwrap_or(Why::Undiscovered) }
+        Self { choice, arm, relayed: false, targets, source: source.unwrap_or(Why::Undiscovered) }
+    }
+}
+
+fn mode(cx: &Context, traffic: &Traffic) -> Mode {
+    match traffic.relay_arm {
+        Some(_) => Mode::Http3Only,
+        None => *cx.config.origins.get(&traffic.origin).unwrap_or(&cx.config.mode),
+    }
+}
+
+/// The origin's notes for the way that it is to be reached now: through the relay, or directly.
+pub(super) fn way(cx: &Context, traffic: &Traffic, relay: &Relay) -> Notes {
+    let direct = Notes::new(&traffic.origin);
+    let relayed = direct.through(relay.origin());
+    let is_relayed = relay.covers(&traffic.origin)
+        && matches!(mode(cx, traffic), Mode::Discover | Mode::TcpOnly)
+        && matches!(traffic.arm(cx), Arm::Http3 | Arm::Http3NoRepair)
+        && direct.path(cx).was_edge() != Some(true)
+        // With no HTTP/3 of the origin's own, a broken relay is still the last resort.
+        && !(relayed.path(cx).broken.holds(cx.now) && direct.alternatives(cx).next().is_some());
+    if is_relayed { relayed } else { direct }
+}
+
+fn relayed_choice(cx: &Context, notes: &Notes) -> Choice {
+    let notes = notes.path(cx);
+    let against = match notes.broken.holds(cx.now) {
+        true => Some(Why::RelayBroken),
+        false => notes.tcp_faster.holds(cx.now).then_some(Why::Faster),
+    };
+    match cx.config.tunnels {
+        true => against.map_or(Choice::Race, Choice::TcpFirst),
+        false => Choice::TcpOnly(against.unwrap_or(Why::Relay)),
     }
 }

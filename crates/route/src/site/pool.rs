@@ -33,6 +33,10 @@ enum State {
 pub(super) struct Conn {
     pub(super) leg: Leg,
     state: State,
+    /// It runs through the relay.
+    pub(super) is_tunnel: bool,
+    /// It is the host's own.
+    pub(super) hosted: bool,
     /// Where a QUIC connection leads.
     pub(super) target: Option<Target>,
     /// The arm and the data saver that it was made under.
@@ -55,6 +59,8 @@ impl Conn {
         Self {
             leg,
             state: State::Connecting,
+            is_tunnel: false,
+            hosted: leg == Leg::Tcp && cx.config.host_tcp,
             target: None,
             settings: (arm, cx.data_saver),
             multiplexed: true,
@@ -66,6 +72,10 @@ impl Conn {
             used: cx.now,
             alone_until: cx.now,
         }
+    }
+
+    pub(super) fn tunnel(cx: &Context, arm: Arm) -> Self {
+        Self { is_tunnel: true, hosted: cx.config.host_tcp, ..Self::new(cx, Leg::Quic, arm) }
     }
 
     pub(super) fn open(&mut self, now: Time, protocol: Protocol, streams: usize) {
@@ -234,13 +244,13 @@ impl Pool {
             conn.settled |= conn.is_open() && conn.active == 0 && cx.now - conn.used > SETTLING;
             let expires = conn.used + cx.config.idle_timeout;
             // We can't see a host's connection die, and an unread body shows nothing of it.
-            if cx.config.host_tcp && conn.leg == Leg::Tcp && conn.is_open() && cx.due(expires) {
+            if conn.hosted && conn.is_open() && cx.due(expires) {
                 conn.state = State::Retired;
             }
             let over = match conn.state {
                 _ if conn.active > 0 => false,
                 // Session tickets follow the handshake by a round trip, and the next 0-RTT needs one.
-                State::Retired if conn.leg == Leg::Quic => {
+                State::Retired if conn.leg == Leg::Quic && !conn.is_tunnel => {
                     cx.due(conn.started + conn.setup.handshake + rtt * 3 + TICKET_SLACK)
                 }
                 State::Retired => true,

@@ -14,6 +14,8 @@ pub(super) enum Kind {
     /// Ends as soon as it has a connection.
     Preconnect,
     Shadow,
+    /// A seat on the relay's connection. The relayed origin's site does the watching.
+    Tunnel,
 }
 
 #[derive(Debug)]
@@ -45,6 +47,8 @@ pub(super) struct Request {
 pub(super) struct Flight {
     pub(super) conn: u64,
     pub(super) leg: Leg,
+    /// The host's stack carries it, so it can't be stopped or sent again from here.
+    pub(super) hosted: bool,
     pub(super) sent: Time,
     pub(super) early: bool,
     /// Its body counts towards its leg's meter, and is keeping that meter's clock running.
@@ -63,7 +67,7 @@ impl Request {
     pub(super) fn new(now: Time, kind: Kind) -> Self {
         Self {
             kind,
-            method: Method::GET,
+            method: if kind == Kind::Tunnel { Method::CONNECT } else { Method::GET },
             has_body: false,
             one_shot: false,
             may_expire: false,
@@ -95,12 +99,12 @@ impl Request {
     }
 
     pub(super) fn has_caller(&self) -> bool {
-        self.kind == Kind::Caller
+        matches!(self.kind, Kind::Caller | Kind::Tunnel)
     }
 
     /// Its attempt, unless its caller has paused.
     pub(super) fn awaited_flight(&self) -> Option<Flight> {
-        self.flight.filter(|_| !self.reader.is_paused())
+        self.flight.filter(|_| !self.reader.is_paused() && self.kind != Kind::Tunnel)
     }
 
     pub(super) fn is_plain_get(&self) -> bool {
@@ -133,6 +137,10 @@ impl Request {
         self.is_resumable() && !self.may_expire
     }
 
+    pub(super) fn is_hosted(&self) -> bool {
+        self.flight.is_some_and(|flight| flight.hosted)
+    }
+
     /// Whether it can start again elsewhere, though the server may have processed it.
     pub(super) fn is_movable(&self) -> bool {
         match self.body {
@@ -146,11 +154,11 @@ impl Request {
         self.body.is_none() && self.retry != Retry::IfIdempotent
     }
 
-    pub(super) fn standing(&self, flight: Flight, host_tcp: bool) -> Standing {
+    pub(super) fn standing(&self, flight: Flight) -> Standing {
         Standing {
             leg: flight.leg,
             early: flight.early,
-            ours: self.has_caller() && !(flight.leg == Leg::Tcp && host_tcp),
+            ours: self.has_caller() && !flight.hosted,
             one_shot: self.one_shot,
             movable: self.is_movable(),
             trusts_silence: self.trusts_silence(),

@@ -163,7 +163,7 @@ impl Sharing {
 /// have arrived already.
 fn move_laggards(cx: &mut Context, traffic: &mut Traffic, plan: &Plan, balance: &mut Balance) {
     while let Some(conn) = traffic.pool.free_connection(Leg::Tcp, false)
-        && let Some((serial, _, rest)) = (traffic.resumable_on_quic())
+        && let Some((serial, _, rest)) = (traffic.movable_on_quic())
             .filter(|(_, request, _)| request.flight.is_some_and(|flight| flight.waiting))
             .max_by_key(|&(.., rest)| rest)
         && balance.shift(rest)

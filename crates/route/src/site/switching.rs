@@ -199,7 +199,8 @@ impl Switching {
         plan: &Plan,
         unspent: &mut u64,
     ) {
-        for (original, remaining) in resumable_on_quic(traffic) {
+        let rests = traffic.resumable_on_quic().map(|(serial, _, remaining)| (serial, remaining));
+        for (original, remaining) in rests.collect::<Vec<_>>() {
             let Some(conn) = traffic.pool.free_connection(Leg::Tcp, false).filter(|_| *unspent > 0)
             else {
                 return;
@@ -291,12 +292,8 @@ fn backlog(traffic: &Traffic, leg: Leg) -> u64 {
     traffic.bodies(leg).fold(0, |sum, (.., remaining)| sum.saturating_add(remaining))
 }
 
-fn resumable_on_quic(traffic: &Traffic) -> Vec<(u64, u64)> {
-    traffic.resumable_on_quic().map(|(serial, _, remaining)| (serial, remaining)).collect()
-}
-
 fn leave_quic(cx: &mut Context, traffic: &mut Traffic, plan: &Plan) {
-    for (serial, _) in resumable_on_quic(traffic) {
+    for serial in traffic.movable_on_quic().map(|(serial, ..)| serial).collect::<Vec<_>>() {
         if !cx.config.can_return {
             traffic.requeue(cx, serial);
         } else if let Some(conn) = traffic.pool.free_connection(Leg::Tcp, false) {

@@ -22,6 +22,8 @@ const FIRST_RTT: Duration = Duration::from_millis(100);
 pub(super) struct Traffic {
     site: u64,
     pub(super) origin: Origin,
+    /// Set if the origin is the relay: the arm of the host that its latest tunnel is for.
+    pub(super) relay_arm: Option<Arm>,
     requests: BTreeMap<u64, Request>,
     /// The requests that wait for a connection, oldest first.
     queue: BTreeSet<u64>,
@@ -38,6 +40,7 @@ impl Traffic {
         Self {
             site,
             origin,
+            relay_arm: None,
             requests,
             queue,
             pool: Pool::new(site),
@@ -45,6 +48,10 @@ impl Traffic {
             rtt: FIRST_RTT,
             refuses_moves: false,
         }
+    }
+
+    pub(super) fn arm(&self, cx: &Context) -> Arm {
+        self.relay_arm.unwrap_or_else(|| cx.arm(self.origin.host()))
     }
 
     pub(super) fn id(&self, serial: u64) -> RequestId {
@@ -98,6 +105,11 @@ impl Traffic {
                 && !(request.returned || self.refuses_moves)
                 && request.retries.setback.is_none()
         })
+    }
+
+    /// Those of them that can be taken off it.
+    pub(super) fn movable_on_quic(&self) -> impl Iterator<Item = (u64, &Request, u64)> {
+        self.resumable_on_quic().filter(|(_, request, _)| !request.is_hosted())
     }
 
     /// The requests on connections whose handshakes are not over.
@@ -159,13 +171,20 @@ impl Traffic {
         let conn = self.pool.get_mut(to).expect("the caller just chose the connection");
         self.queue.remove(&serial);
         conn.active += 1;
-        let (leg, early) = (conn.leg, conn.is_connecting());
+        let (leg, hosted, early) = (conn.leg, conn.hosted, conn.is_connecting());
         request.attempts += 1;
         if !early {
             request.dial_failures = [None, None];
         }
-        request.flight =
-            Some(Flight { conn: to, leg, sent: now, early, metered: false, waiting: false });
+        request.flight = Some(Flight {
+            conn: to,
+            leg,
+            hosted,
+            sent: now,
+            early,
+            metered: false,
+            waiting: false,
+        });
 
         let is_new = early || conn.started + conn.setup.handshake > request.queued;
         let elsewhere = conn.target.as_ref().filter(|target| **target != Target::of(&self.origin));
@@ -174,7 +193,8 @@ impl Traffic {
         Dispatch {
             attempt: Attempt { request: id, number: request.attempts },
             conn: conn_id,
-            quic: leg == Leg::Quic,
+            quic: leg == Leg::Quic && !conn.is_tunnel,
+            relayed: conn.is_tunnel,
             resume: request.body.as_ref().and_then(|b| Some(b.version.as_ref()?.rest(b.received))),
             alt_used: alternative.map(|alternative| alternative.to_string()),
             early,
@@ -233,7 +253,7 @@ impl Traffic {
     pub(super) fn evacuate(&mut self, cx: &mut Context, conn: u64, failure: Option<&Failure>) {
         for serial in self.on(conn) {
             let Some(request) = self.requests.get_mut(&serial) else { continue };
-            if request.has_caller() && request.is_movable() {
+            if request.has_caller() && request.is_movable() && !request.is_hosted() {
                 if let Some(failure) = failure {
                     (request.retries.fled, request.retries.setback) = (true, Some(failure.clone()));
                 }

@@ -6,6 +6,7 @@ use fulmar_link::Rng;
 use fulmar_route::*;
 use http::Method;
 
+use crate::relay;
 use crate::server::{Server, Spec};
 use crate::world::{Net, RATE, World};
 
@@ -62,7 +63,7 @@ fn fault(world: &mut World, rng: &mut Rng) {
             };
         }
         13 => {
-            let arm = pick(rng, &["tcp", "http3", "http3", "http3-no-repair"]);
+            let arm = pick(rng, &["tcp", "http3", "http3-no-relay", "http3-no-repair"]);
             let policy = format!(r#"{{"version": 1, "default": "{arm}"}}"#);
             world.router.set_policy(world.now(), Policy::parse(policy.as_bytes()).unwrap());
         }
@@ -108,9 +109,13 @@ fn in_every_mode_nothing_hangs_no_byte_is_wrong_and_no_post_runs_twice() {
     let seeds = std::env::var("FULMAR_SEEDS").map_or(8, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let mode = [Mode::Discover, Mode::Http3, Mode::Http3Only, Mode::TcpOnly][seed as usize % 4];
-        let config = Config { mode, host_tcp: seed % 8 >= 4, ..Config::default() };
-        let world = simulate(100 + seed, 500, config);
-        let whole = world.calls.values().filter(|call| call.end.as_ref().unwrap().1.is_ok());
-        assert!(whole.count() > 300, "seed {seed}");
+        let relaying = matches!(mode, Mode::Discover | Mode::TcpOnly)
+            .then(|| relay::config(&["a.example", "b.example"]));
+        for config in relaying.into_iter().chain([Config::default()]) {
+            let world =
+                simulate(100 + seed, 500, Config { mode, host_tcp: seed % 8 >= 4, ..config });
+            let whole = world.calls.values().filter(|call| call.end.as_ref().unwrap().1.is_ok());
+            assert!(whole.count() > 300, "seed {seed}");
+        }
     }
 }

@@ -8,6 +8,7 @@ mod offline;
 mod pauses;
 mod pool;
 mod racing;
+mod relay;
 mod server;
 mod sharing;
 mod switching;

@@ -79,7 +79,7 @@ pub(crate) fn post() -> Spec {
 pub(crate) struct Call {
     pub(crate) spec: Spec,
     pub(crate) began: Duration,
-    /// Each sending: whether on QUIC, and why.
+    /// Each sending: whether on QUIC or in a tunnel, and why.
     pub(crate) sends: Vec<(bool, Why)>,
     /// How often the server ran it.
     pub(crate) runs: u32,

@@ -34,6 +34,10 @@ pub(crate) struct Net {
     pub(crate) loss: f64,
     pub(crate) dns: Result<Resolution, String>,
     pub(crate) dns_delay: Duration,
+    /// What the way through the relay adds to a round trip.
+    pub(crate) detour: Duration,
+    /// A host that the relay can't reach, and whether it says so.
+    pub(crate) unrelayed: Option<(&'static str, bool)>,
 }
 
 impl Default for Net {
@@ -52,6 +56,8 @@ impl Default for Net {
             loss: 0.0,
             dns,
             dns_delay: Duration::ZERO,
+            detour: Duration::ZERO,
+            unrelayed: None,
         }
     }
 }
@@ -67,6 +73,21 @@ pub(crate) struct Conn {
     silence: Duration,
     /// It is bound to a network that has gone.
     pub(crate) stranded: bool,
+    tunnel: Option<Tunnel>,
+}
+
+impl Conn {
+    fn new(quic: bool, address: Option<SocketAddr>, repair: bool) -> Self {
+        let (age, open, silence, stranded, tunnel) = Default::default();
+        Self { quic, address, repair, age, open, silence, stranded, tunnel }
+    }
+}
+
+#[derive(Debug)]
+struct Tunnel {
+    origin: Origin,
+    seat: RequestId,
+    carrier: Option<ConnId>,
 }
 
 #[derive(Debug)]
@@ -92,6 +113,7 @@ pub(crate) struct World {
     pub(crate) dials: Vec<(u128, bool, Option<SocketAddr>)>,
     pub(crate) shadow_bytes: u64,
     pub(crate) pending: usize,
+    udp_bytes: u64,
     /// Calls whose bodies nobody reads.
     paused: BTreeSet<RequestId>,
     pub(crate) demoted: usize,
@@ -119,6 +141,7 @@ impl World {
             dials: Vec::new(),
             shadow_bytes: 0,
             pending: 0,
+            udp_bytes: 0,
             paused: BTreeSet::new(),
             demoted: 0,
             urgent_saves: 0,
@@ -237,9 +260,47 @@ impl World {
     /// The connection dies, and both ends know.
     pub(crate) fn kill(&mut self, id: ConnId) {
         let lost = Failure::new(FailureKind::Lost, "the connection died");
-        self.conns.remove(&id);
+        self.close(id);
         self.router.closed(self.now(), id, lost.clone());
+        while let Some(tunnel) = self.find_tunnel(|it| it.carrier == Some(id)) {
+            self.kill(tunnel);
+        }
         self.fail_flights(id, &lost, |_| true);
+    }
+
+    fn close(&mut self, id: ConnId) {
+        if let Some(Tunnel { seat, .. }) = self.conns.remove(&id).and_then(|conn| conn.tunnel) {
+            self.router.cancel(self.now(), seat);
+        }
+    }
+
+    fn find_tunnel(&self, which: impl Fn(&Tunnel) -> bool) -> Option<ConnId> {
+        self.conns.iter().find(|(_, it)| it.tunnel.as_ref().is_some_and(&which)).map(|it| *it.0)
+    }
+
+    fn refuse(&mut self, id: ConnId, failure: Failure) {
+        self.close(id);
+        self.router.closed(self.now(), id, failure);
+    }
+
+    /// Its TLS takes a round trip, once it has a seat.
+    fn open_tunnel(&mut self, id: ConnId) {
+        let (now, relayed) = (self.now(), self.net.rtt + self.net.detour);
+        let conn = self.conns.get_mut(&id).unwrap();
+        let Some(Tunnel { origin, carrier: Some(_), .. }) = &conn.tunnel else { return };
+        match self.net.unrelayed.filter(|(host, _)| *host == origin.host()) {
+            _ if conn.age < relayed => {}
+            Some((_, true)) => self.refuse(id, Failure::new(FailureKind::Connect, "403")),
+            Some(_) => {}
+            None => {
+                if self.router.wants_echoes(now, origin, Scope(0), relayed) {
+                    let echoes = TunnelNews::Echoes(Echoes { relayed, direct: self.net.rtt });
+                    self.router.tunnel_news(now, origin, Scope(0), echoes);
+                }
+                conn.open = true;
+                self.router.connected(now, id, Protocol::Http2, self.server.streams);
+            }
+        }
     }
 
     /// The server refuses what it has not yet run, and finishes the rest.
@@ -315,7 +376,9 @@ impl World {
             return;
         }
         (conn.age, conn.silence) = (conn.age + TICK, Duration::ZERO);
-        if !conn.open && !conn.quic && self.net.tcp_refused && conn.age >= self.net.rtt {
+        if !conn.open && conn.tunnel.is_some() {
+            self.open_tunnel(id);
+        } else if !conn.open && !conn.quic && self.net.tcp_refused && conn.age >= self.net.rtt {
             self.conns.remove(&id);
             self.router.closed(now, id, Failure::new(FailureKind::Connect, "refused"));
         } else if !conn.open && conn.age >= self.net.rtt * if conn.quic { 1 } else { 2 } {
@@ -337,7 +400,7 @@ impl World {
     fn shares(&self) -> [u64; 2] {
         let bodies = [false, true].map(|quic| {
             let flowing = self.flights.values().filter(|f| f.skip.is_some() && !f.unread);
-            flowing.filter(|f| f.dispatch.quic == quic).count() as f64
+            flowing.filter(|f| (f.dispatch.quic || f.dispatch.relayed) == quic).count() as f64
         });
         let wants =
             [self.net.tcp.min(bodies[0] * f64::MAX), self.net.udp.min(bodies[1] * f64::MAX)];
@@ -350,7 +413,8 @@ impl World {
     fn tick_flight(&mut self, attempt: Attempt, share: [u64; 2]) {
         let now = self.now();
         let Some(flight) = self.flights.get_mut(&attempt).filter(|f| !f.unread) else { return };
-        let Dispatch { conn, quic, early, .. } = flight.dispatch;
+        let Dispatch { conn, quic, relayed, early, .. } = flight.dispatch;
+        let rtt = self.net.rtt + self.net.detour * u32::from(relayed);
         // A connection that the router only assumed is the host's, and needs no handshake here.
         if self.conns.get(&conn).is_some_and(|conn| !Self::passes(&self.net, conn)) {
             return;
@@ -364,8 +428,7 @@ impl World {
             call.runs += u32::from(reply.status.is_success() && !flight.shadow);
             flight.reply = Some(reply);
         }
-        let Some(reply) =
-            flight.reply.as_mut().filter(|_| flight.age >= self.net.rtt + call.spec.think)
+        let Some(reply) = flight.reply.as_mut().filter(|_| flight.age >= rtt + call.spec.think)
         else {
             return;
         };
@@ -382,7 +445,8 @@ impl World {
             return self.router.waiting(now, attempt);
         };
 
-        let arrived = share[usize::from(quic)].min(reply.bytes.end - reply.bytes.start);
+        let arrived = share[usize::from(quic || relayed)].min(reply.bytes.end - reply.bytes.start);
+        self.udp_bytes += arrived * u64::from(quic || relayed);
         let skipped = arrived.min(*skip);
         *skip -= skipped;
         let (offset, bytes) = (reply.bytes.start + skipped, arrived - skipped);
@@ -433,6 +497,21 @@ impl World {
                     }
                 }
                 Action::ConnectTcp { conn, address, .. } => self.dial(conn, false, address, false),
+                Action::ConnectTunnel { conn, origin, scope } => {
+                    let seat = self.router.open_tunnel(now, &origin, scope).unwrap();
+                    let tunnel = Some(Tunnel { origin, seat, carrier: None });
+                    self.conns.insert(conn, Conn { tunnel, ..Conn::new(true, None, false) });
+                }
+                Action::Send(dispatch) if !self.calls.contains_key(&dispatch.attempt.request) => {
+                    let seated = self.find_tunnel(|it| it.seat == dispatch.attempt.request);
+                    if let Some(conn) = seated.and_then(|id| self.conns.get_mut(&id)) {
+                        conn.tunnel.as_mut().unwrap().carrier = Some(dispatch.conn);
+                        conn.age = Duration::ZERO;
+                    }
+                }
+                Action::Sever(id) => {
+                    self.kill(self.conns[&id].tunnel.as_ref().unwrap().carrier.unwrap())
+                }
                 Action::Send(dispatch) => {
                     let call = self.calls.get_mut(&dispatch.attempt.request).unwrap();
                     assert!(!dispatch.early || call.spec.method.is_safe(), "unsafe 0-RTT");
@@ -440,7 +519,7 @@ impl World {
                         !call.spec.one_shot || call.sends.is_empty(),
                         "a stream was sent twice"
                     );
-                    call.sends.push((dispatch.quic, dispatch.why));
+                    call.sends.push((dispatch.quic || dispatch.relayed, dispatch.why));
                     let id = dispatch.attempt.request;
                     if dispatch.provisional {
                         let before = self.flights.extract_if(.., |it, _| it.request == id).next();
@@ -460,7 +539,11 @@ impl World {
                 Action::Shadow { of, dispatch } => self.fly(of, dispatch, true),
                 Action::Abort(attempt) => drop(self.flights.remove(&attempt)),
                 Action::Recall(attempt) => {
-                    if self.flights[&attempt].reply.is_none() {
+                    if self
+                        .flights
+                        .get(&attempt)
+                        .is_some_and(|it| it.dispatch.quic && it.reply.is_none())
+                    {
                         self.flights.remove(&attempt);
                         let silence = Failure::new(FailureKind::Unacknowledged, "recalled");
                         self.router.failed(now, attempt, silence);
@@ -468,7 +551,10 @@ impl World {
                 }
                 Action::Demote(_) => self.demoted += 1,
                 Action::Finish(id) => self.end(id, Ok(())),
-                Action::Fail(id, failure) => self.end(id, Err(failure)),
+                Action::Fail(id, failure) => match self.find_tunnel(|it| it.seat == id) {
+                    Some(tunnel) => self.refuse(tunnel, failure),
+                    None => self.end(id, Err(failure)),
+                },
                 Action::Inspect(id) => {
                     let Some(conn @ &Conn { silence, .. }) = self.conns.get(&id) else { continue };
                     // The transport sends a PING after two round trips, and then two in each.
@@ -482,6 +568,7 @@ impl World {
                         refused: Self::refuses(&self.net, conn).then_some(Duration::ZERO),
                         send_rate: None,
                         loss: self.net.loss,
+                        received: 10 + self.udp_bytes / 1400,
                         loss_tolerant: Some(self.server.loss_tolerant),
                     };
                     self.router.path(now, id, &report);
@@ -489,7 +576,7 @@ impl World {
                 Action::Migrate(id) => self.conns.get_mut(&id).unwrap().stranded = false,
                 Action::Close(id) => {
                     assert!(self.flights.values().all(|f| f.dispatch.conn != id), "closed in use");
-                    self.conns.remove(&id);
+                    self.close(id);
                 }
                 Action::Save { urgent } => self.urgent_saves += usize::from(urgent),
                 Action::Ping(_) => {}
@@ -499,9 +586,7 @@ impl World {
 
     fn dial(&mut self, id: ConnId, quic: bool, address: Option<SocketAddr>, repair: bool) {
         self.dials.push((self.elapsed.as_millis(), quic, address));
-        let (age, silence) = Default::default();
-        self.conns
-            .insert(id, Conn { quic, address, repair, age, open: false, silence, stranded: false });
+        self.conns.insert(id, Conn::new(quic, address, repair));
     }
 
     fn fly(&mut self, call: RequestId, dispatch: Dispatch, shadow: bool) {

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod fetching;
+mod relaying;
 mod routing;
 
 use std::process::Output;
