@@ -116,6 +116,13 @@ impl Client {
             .with(|state, now| state.router.relay_head_start(now, origin, scope).is_some())
     }
 
+    /// Whether a connection that came to a [`LocalProxy`] runs through the relay, so that
+    /// [`close`](Self::close) would cut it.
+    #[doc(hidden)]
+    pub fn is_relaying(&self) -> bool {
+        !lock(&self.caller.core.state).piped.is_empty()
+    }
+
     /// Fails every request in flight with [`ErrorKind::Cancelled`].
     pub fn cancel_all(&self) {
         let error = Error::new(ErrorKind::Cancelled, "the request was cancelled");

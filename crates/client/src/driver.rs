@@ -178,10 +178,10 @@ impl Core {
         conn: ConnId,
         life: impl Future<Output = ()> + Send + 'static,
     ) {
-        state.conns.insert(
-            conn,
-            Conn { link: None, carrier: None, _task: Task::spawn(&self.runtime, life) },
-        );
+        let task = Task::spawn(&self.runtime, life);
+        state
+            .conns
+            .insert(conn, Conn { link: None, carrier: None, pipes: Vec::new(), _task: task });
     }
 
     /// A timer that is early is left alone: it finds nothing due, and is set again.

@@ -90,7 +90,7 @@ impl Options {
         self
     }
 
-    /// Keeps the request and its redirects off HTTP/3, whatever the mode. They may be relayed.
+    /// Keeps the request and its redirects off HTTP/3 and the relay, whatever the mode.
     pub fn tcp_only(mut self, on: bool) -> Self {
         self.tcp_only = on;
         self

@@ -60,6 +60,8 @@ pub(crate) struct Conn {
     pub(crate) link: Option<Link>,
     /// The relay's connection, if this is the host's and runs through it.
     pub(crate) carrier: Option<quic::Conn>,
+    /// What carries it from the proxy on loopback to the relay. HTTP/1.1 takes several.
+    pub(crate) pipes: Vec<Task>,
     pub(crate) _task: Task,
 }
 

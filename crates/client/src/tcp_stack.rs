@@ -21,7 +21,7 @@ pub trait TcpStack: Send + Sync + 'static {
     }
 
     /// Opens a new connection to `origin` through the client's [`LocalProxy`](crate::LocalProxy),
-    /// as its user `RELAY_ONLY`, and keeps it for the handovers that name this `tunnel`.
+    /// as the user `tunnel-NUMBER`, and keeps it for the handovers that name this `tunnel`.
     #[doc(hidden)]
     fn connect_relayed(&self, origin: &Origin, tunnel: u64) -> Option<Connecting> {
         let _ = (origin, tunnel);

@@ -1,7 +1,7 @@
 //! A client, and the thread that runs it.
 
 use std::collections::HashMap;
-use std::ffi::c_char;
+use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -23,7 +23,18 @@ const LOOKUP_GRACE: Duration = Duration::from_millis(250);
 pub struct Client {
     engine: Engine,
     pub(crate) registry: Arc<Mutex<Registry>>,
+    /// With its secret.
+    proxy: Mutex<Option<(fulmar::LocalProxy, CString)>>,
     thread: JoinHandle<()>,
+}
+
+/// An HTTP proxy on 127.0.0.1 that takes CONNECT.
+#[repr(C)]
+pub struct LocalProxy {
+    pub port: u16,
+    /// What it asks for, since other apps can reach loopback: as the password of Basic, with any
+    /// user name, or as a Bearer token. It lasts as long as the client.
+    pub secret: *const c_char,
 }
 
 /// What a running request needs. The client's thread ends when the last one is dropped.
@@ -115,7 +126,8 @@ impl Client {
         let thread = thread::Builder::new().name("fulmar".into());
         let thread = thread.spawn(move || run(runtime, client, gone)).map_err(refused)?;
         let registry = Registry { engine: Some(engine.clone()), running: HashMap::new() };
-        Ok(Self { engine, registry: Arc::new(Mutex::new(registry)), thread })
+        let (registry, proxy) = (Arc::new(Mutex::new(registry)), Mutex::default());
+        Ok(Self { engine, registry, proxy, thread })
     }
 
     fn cancel_all(&self) {
@@ -126,7 +138,7 @@ impl Client {
     fn close(self) {
         lock(&self.registry).engine = None;
         self.cancel_all();
-        drop(self.engine);
+        drop((self.engine, self.proxy));
         if self.thread.thread().id() != thread::current().id() {
             // A panic there has been printed, and there is no one else to tell.
             let _ = self.thread.join();
@@ -279,6 +291,30 @@ pub unsafe extern "C" fn fulmar_client_preconnect(
         let client = client.clone();
         // If it fails, so will the request, which has someone to tell.
         runtime.spawn(async move { client.preconnect(&url).await });
+        Ok(())
+    })
+}
+
+/// Listens on loopback as an HTTP proxy, for stacks that take a proxy and nothing else. It leads
+/// through the relay where that serves, and directly elsewhere. Each call gives the same proxy, which
+/// ends with the client. It needs fulmar_options_set_relay.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_local_proxy(
+    client: Option<&Client>,
+    out: Option<&mut MaybeUninit<LocalProxy>>,
+) -> Code {
+    guard(|| {
+        let (client, out) = (given(client, "client")?, given(out, "out")?);
+        let (port, secret) = match &mut *lock(&client.proxy) {
+            Some((proxy, secret)) => (proxy.port(), secret.as_ptr()),
+            empty => {
+                let proxy = client.engine.client.local_proxy()?;
+                let secret = args::c_string(proxy.secret());
+                let (proxy, secret) = empty.insert((proxy, secret));
+                (proxy.port(), secret.as_ptr())
+            }
+        };
+        out.write(LocalProxy { port, secret });
         Ok(())
     })
 }

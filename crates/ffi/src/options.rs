@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fulmar::Builder;
 use fulmar::congestion::Congestion;
+use fulmar::{Builder, Relay};
 
 use crate::args::{self, c_string, given};
 use crate::client::{NetworkKind, network};
@@ -155,6 +155,32 @@ pub unsafe extern "C" fn fulmar_options_set_origin_mode(
 #[unsafe(no_mangle)]
 pub extern "C" fn fulmar_options_set_edges_only(options: Option<&Options>, on: bool) -> Code {
     guard(|| add(options, move |builder| builder.edges_only(on)))
+}
+
+/// Reaches `count` hosts through the edge at `url`, which is https://HOST or https://HOST:PORT,
+/// unless they are hinted or known to be Fulmar edges. Each is a name, "*." and a name for all below
+/// that, or "*" for all. They are reached directly whenever the relay fails or proves slower.
+/// `token` may be NULL. A host's own stack must send each handover whose `why` is "relay" through
+/// fulmar_client_local_proxy.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_relay(
+    options: Option<&Options>,
+    url: *const c_char,
+    hosts: *const *const c_char,
+    count: usize,
+    token: *const c_char,
+) -> Code {
+    // SAFETY: the header's rules for text and pointers.
+    guard(|| unsafe {
+        let mut relay = Relay::new(args::text(url, "url")?);
+        for &host in args::slice(hosts, count, "hosts")? {
+            relay = relay.host(args::text(host, "a host")?);
+        }
+        if !token.is_null() {
+            relay = relay.token(args::text(token, "token")?);
+        }
+        add(options, move |builder| builder.relay(relay.clone()))
+    })
 }
 
 /// Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
@@ -405,7 +431,7 @@ pub extern "C" fn fulmar_options_on_record(
     })
 }
 
-/// Sets the listener for trouble with the state folder, which never fails a request.
+/// Sets the listener for trouble with the state folder or the relay, which never fails a request.
 #[unsafe(no_mangle)]
 pub extern "C" fn fulmar_options_on_warning(
     options: Option<&Options>,

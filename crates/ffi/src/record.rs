@@ -9,7 +9,7 @@ use crate::args::c_string;
 /// add fields at the end.
 #[repr(C)]
 pub struct Record {
-    /// "tcp", "http3" or "http3-no-repair".
+    /// "tcp", "http3", "http3-no-repair" or "http3-no-relay".
     pub arm: *const c_char,
     /// Why it went by its protocol, such as "alt-svc" or "h3-broken". Empty if it was never sent.
     pub why: *const c_char,
@@ -25,8 +25,10 @@ pub struct Record {
     /// From the start to the response's head, and to the end.
     pub first_byte_us: i64,
     pub last_byte_us: i64,
-    /// The round trip at the end. HTTP/3 only.
+    /// The round trip at the end. Only for HTTP/3 and the relay.
     pub rtt_us: i64,
+    /// Whether it went through the relay.
+    pub relayed: bool,
 }
 
 /// A [`Record`] with the text that it points to.
@@ -52,6 +54,7 @@ impl Described {
             first_byte_us: micros(record.first_byte),
             last_byte_us: micros(record.last_byte),
             rtt_us: micros(record.rtt),
+            relayed: record.relayed,
         };
         Self { fields, json: c_string(record.to_json()), _text: text }
     }

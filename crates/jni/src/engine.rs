@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use fulmar::{Builder, Client, Network, NetworkKind};
+use fulmar::{Builder, Client, Network, NetworkKind, Relay};
 use tokio::runtime::Handle;
 
 use crate::fault::{Fault, Result};
@@ -42,6 +42,7 @@ impl Engine {
             .resolver(callbacks.clone())
             .tcp_stack(callbacks)
             .host_gives_back()
+            .host_opens_tunnels()
             .on_warning(warn);
         if config.flag()? {
             builder = builder
@@ -64,6 +65,14 @@ impl Engine {
                 builder = set(builder, path);
             }
         }
+        let (url, token) = (config.text()?, config.text()?);
+        let mut relay = Relay::new(&url);
+        for _ in 0..config.number::<usize>()? {
+            relay = relay.host(&config.text()?);
+        }
+        if !url.is_empty() {
+            builder = builder.relay(if token.is_empty() { relay } else { relay.token(&token) });
+        }
         while !config.is_empty() {
             builder = builder.hint(&config.text()?, config.number()?);
         }
@@ -72,7 +81,7 @@ impl Engine {
 
     /// If nothing is in flight, waits until the state is written and the servers are told.
     pub(crate) fn close(self: Arc<Self>) {
-        if let Some(engine) = Arc::into_inner(self) {
+        if let Some(engine) = Arc::into_inner(self).filter(|it| !it.client.is_relaying()) {
             let (client, (done, wait)) = (engine.client.clone(), mpsc::channel::<()>());
             engine.runtime.spawn(async move {
                 client.close().await;

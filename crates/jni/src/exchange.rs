@@ -49,6 +49,7 @@ impl Exchange {
         let retries = [Retry::IfIdempotent, Retry::IfUnacknowledged, Retry::Always];
         let retry = retries.get(message.number::<usize>()?).copied();
         options = options.retry(retry.unwrap_or_default());
+        options = options.tcp_only(message.flag()?);
         let read_timeout = Duration::from_millis(message.number()?);
         options = options.host_timeout(Some(read_timeout).filter(|limit| !limit.is_zero()));
         let request = request(&mut message, &Upload::default())?;
@@ -196,6 +197,10 @@ impl Exchange {
             Some(Last::Tcp(handover)) => work(handover),
             _ => Err(Fault::closed()),
         }
+    }
+
+    pub(crate) fn tunnel(&self) -> Result<Option<u64>> {
+        self.handover(|handover| Ok(handover.tunnel()))
     }
 
     /// The URL and the headers of a GET that resumes or measures.

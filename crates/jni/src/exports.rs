@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmar::ErrorKind;
+use fulmar::{ErrorKind, LocalProxy};
 use jni_sys::{jboolean, jint, jlong};
 
 use crate::engine::Engine;
@@ -85,6 +85,20 @@ exports! {
         get::<Scope>(scope).map(|scope| scope.warm_start())
     }
 
+    "relays" fn relays(env, scope: Handle, origin: Array) -> jint {
+        Ok(get::<Scope>(scope)?.relays(env.message(&origin))?.into())
+    }
+
+    "openProxy" fn open_proxy(env, scope: Handle) -> Array {
+        let proxy = get::<Scope>(scope)?.client.local_proxy()?;
+        let address = Writer::default().number(proxy.port()).bytes(proxy.secret());
+        Ok(env.array(&address.number(handles::add(proxy))))
+    }
+
+    "closeProxy" fn close_proxy(env, proxy: Handle) {
+        handles::take::<LocalProxy>(proxy).map(drop)
+    }
+
     "answer" fn answer(env, question: Handle, answer: Array) {
         handles::take::<Question>(question).map(|question| question.answer(env.message(&answer)))
     }
@@ -128,6 +142,10 @@ exports! {
     "prioritize" fn prioritize(env, exchange: Handle, urgency: jint, incremental: jboolean) {
         let urgency = urgency.try_into().map_err(Fault::invalid)?;
         get::<Exchange>(exchange).map(|exchange| exchange.prioritize(urgency, incremental))
+    }
+
+    "tunnel" fn tunnel(env, exchange: Handle) -> jlong {
+        Ok(get::<Exchange>(exchange)?.tunnel()?.map_or(-1, |tunnel| tunnel as jlong))
     }
 
     "tcpRequest" fn tcp_request(env, exchange: Handle) -> Array {

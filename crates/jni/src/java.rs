@@ -192,6 +192,7 @@ pub(crate) enum Upcall {
     Connect,
     Measure,
     MayDial,
+    ConnectRelayed,
 }
 
 /// A `dev.fulmar.internal.Host`, which any thread may call.

@@ -28,6 +28,7 @@ pub(crate) fn message(record: &Record) -> Writer {
         .each(words.map(Option::unwrap_or_default))
         .number(record.status.map_or(-1, i64::from))
         .number(record.attempts)
+        .number(record.relayed)
         .number(record.bytes_sent as i64)
         .number(record.bytes_received as i64);
     let nanos = |span: Option<Duration>| span.map_or(-1, |span| span.as_nanos() as i64);

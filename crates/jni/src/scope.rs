@@ -33,10 +33,13 @@ impl Scope {
     }
 
     pub(crate) fn warm_start(&self) {
-        self.client.warm_start_where(&|origin| {
-            let question = Writer::default().bytes(origin.host()).number(origin.port());
-            self.host.call(Upcall::MayDial, 0, &question).is_some()
-        });
+        self.client
+            .warm_start_where(&|it| self.host.call(Upcall::MayDial, 0, &describe(it)).is_some());
+    }
+
+    pub(crate) fn relays(&self, mut origin: Reader) -> Result<bool> {
+        let origin = Origin::https(&origin.text()?, origin.number()?);
+        Ok(origin.is_ok_and(|origin| self.client.relays(&origin)))
     }
 
     pub(crate) fn preconnect(&self, url: String) {
@@ -69,12 +72,11 @@ impl Callbacks {
     fn ask(
         &self,
         what: Upcall,
-        host: &str,
-        port: u16,
+        message: &Writer,
     ) -> impl Future<Output = io::Result<Reader>> + use<> {
         let (asker, answer) = oneshot::channel();
         let question = handles::add(Question(Mutex::new(Some(asker))));
-        if self.host.call(what, question, &Writer::default().bytes(host).number(port)).is_none() {
+        if self.host.call(what, question, message).is_none() {
             drop(handles::take::<Question>(question));
         }
         async move {
@@ -85,6 +87,15 @@ impl Callbacks {
             }
         }
     }
+
+    fn dial(&self, what: Upcall, message: &Writer) -> Option<Connecting> {
+        let answer = self.ask(what, message);
+        Some(Box::pin(async { answer.await.map(drop) }))
+    }
+}
+
+fn describe(origin: &Origin) -> Writer {
+    Writer::default().bytes(origin.host()).number(origin.port())
 }
 
 impl Verifier for Callbacks {
@@ -100,7 +111,7 @@ impl Verifier for Callbacks {
 
 impl Resolver for Callbacks {
     fn resolve(&self, host: &str, port: u16) -> Resolving {
-        let answer = self.ask(Upcall::Resolve, host, port);
+        let answer = self.ask(Upcall::Resolve, &Writer::default().bytes(host).number(port));
         Box::pin(async { resolution(answer.await?).map_err(|_| io::ErrorKind::InvalidData.into()) })
     }
 
@@ -111,8 +122,11 @@ impl Resolver for Callbacks {
 
 impl TcpStack for Callbacks {
     fn connect(&self, origin: &Origin) -> Option<Connecting> {
-        let answer = self.ask(Upcall::Connect, origin.host(), origin.port());
-        Some(Box::pin(async { answer.await.map(drop) }))
+        self.dial(Upcall::Connect, &describe(origin))
+    }
+
+    fn connect_relayed(&self, origin: &Origin, tunnel: u64) -> Option<Connecting> {
+        self.dial(Upcall::ConnectRelayed, &describe(origin).number(tunnel as i64))
     }
 
     fn measure(&self, handover: Handover) {

@@ -216,20 +216,45 @@ typedef void (^Answer)(NSURLSessionAuthChallengeDisposition, NSURLCredential *);
 
 @end
 
+static NSURLSession *bareSession(FulmarLocalProxy *proxy) {
+    NSURLSessionConfiguration *bare = NSURLSessionConfiguration.ephemeralSessionConfiguration;
+    bare.URLCache = nil;
+    bare.HTTPCookieStorage = nil;
+    bare.URLCredentialStorage = nil;
+#if __has_include(<Network/proxy_config.h>)
+    if (@available(iOS 17, macOS 14, *)) {
+        if (proxy) {
+            const char *port = @(proxy.port).stringValue.UTF8String;
+            nw_endpoint_t address = nw_endpoint_create_host("127.0.0.1", port);
+            nw_proxy_config_t way = nw_proxy_config_create_http_connect(address, NULL);
+            nw_proxy_config_set_username_and_password(way, "any", proxy.secret.UTF8String);
+            // A suspended app loses its listening socket.
+            nw_proxy_config_set_failover_allowed(way, true);
+            bare.proxyConfigurations = @[ way ];
+            nw_release(way);
+            nw_release(address);
+        }
+    }
+#endif
+    return [NSURLSession sessionWithConfiguration:bare];
+}
+
+// There is one for the direct way, and one for each proxy that there has been.
+static NSURLSession *sessionThrough(FulmarLocalProxy *proxy) {
+    static NSMutableDictionary *sessions;
+    @synchronized([FulmarSessionLoad class]) {
+        NSString *key = proxy.secret ?: @"";
+        sessions = sessions ?: [NSMutableDictionary new];
+        if (![sessions objectForKey:key]) [sessions setObject:bareSession(proxy) forKey:key];
+        return [sessions objectForKey:key];
+    }
+}
+
 FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
-                               id<FulmarLoadDelegate> delegate) {
-    static NSURLSession *session;
-    static dispatch_once_t once;
-    dispatch_once(&once, ^{
-        NSURLSessionConfiguration *bare = NSURLSessionConfiguration.ephemeralSessionConfiguration;
-        bare.URLCache = nil;
-        bare.HTTPCookieStorage = nil;
-        bare.URLCredentialStorage = nil;
-        session = [[NSURLSession sessionWithConfiguration:bare] retain];
-    });
+                               FulmarLocalProxy *proxy, id<FulmarLoadDelegate> delegate) {
     FulmarSessionLoad *load = [[[FulmarSessionLoad alloc] initWithDelegate:delegate] autorelease];
     load.configuration = configuration;
-    load.task = [session dataTaskWithRequest:request];
+    load.task = [sessionThrough(proxy) dataTaskWithRequest:request];
     return load;
 }
 

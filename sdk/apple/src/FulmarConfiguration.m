@@ -23,6 +23,9 @@
 - (void)dealloc {
     [_origins release];
     [_skippedHosts release];
+    [_relay release];
+    [_relayHosts release];
+    [_relayToken release];
     [_stateDirectory release];
     [_initialPolicy release];
     [_extraRoots release];
@@ -34,6 +37,7 @@
     FulmarConfiguration *copy = [[FulmarConfiguration allocWithZone:zone] init];
     [copy->_origins setArray:_origins];
     [copy->_skippedHosts setSet:_skippedHosts];
+    if (_relay) [copy setRelay:_relay hosts:_relayHosts token:_relayToken];
     copy.stateDirectory = _stateDirectory;
     copy.initialPolicy = _initialPolicy;
     copy.extraRoots = _extraRoots;
@@ -48,6 +52,15 @@
 
 - (void)setMode:(FulmarMode)mode forHost:(NSString *)host port:(uint16_t)port {
     [_origins addObject:@[ [[host copy] autorelease] ?: @"", @(port), @(mode) ]];
+}
+
+- (void)setRelay:(NSURL *)url hosts:(NSArray *)hosts token:(NSString *)token {
+    [_relay autorelease];
+    [_relayHosts autorelease];
+    [_relayToken autorelease];
+    _relay = [url copy];
+    _relayHosts = [[NSArray alloc] initWithArray:hosts ?: @[] copyItems:YES];
+    _relayToken = [token copy];
 }
 
 - (void)skipDelegateTrustForHost:(NSString *)host {
@@ -68,6 +81,16 @@ _Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of 
                                                       [[origin objectAtIndex:1] unsignedShortValue],
                                                       (fulmar_mode)[origin.lastObject intValue]);
     }
+    NSMutableData *hosts = [NSMutableData data];
+    for (NSString *host in _relayHosts) {
+        const char *text = host.UTF8String;
+        [hosts appendBytes:&text length:sizeof text];
+    }
+    if (_relay)
+        error = error
+                    ?: fulmar_options_set_relay(options, _relay.absoluteString.UTF8String,
+                                                hosts.bytes, _relayHosts.count,
+                                                _relayToken.UTF8String);
     if (_stateDirectory)
         error = error ?: fulmar_options_set_state_dir(options, _stateDirectory.path.UTF8String);
     if (_initialPolicy)

@@ -14,11 +14,13 @@
 @interface FulmarEngine : NSObject {
     fulmar_client *_client;
     FulmarConfiguration *_configuration;
+    FulmarLocalProxy *_localProxy;
 }
 
 /// Starts one with the defaults if need be. It is nil if that fails.
 + (FulmarEngine *)current;
 + (BOOL)startWithConfiguration:(FulmarConfiguration *)configuration error:(NSError **)error;
++ (void)setEnabled:(BOOL)on;
 + (void)setDataSaver:(BOOL)on;
 + (void)networkChanged:(fulmar_network)kind
               identity:(NSString *)identity
@@ -28,5 +30,7 @@
 
 @property(nonatomic, readonly) fulmar_client *client;
 @property(nonatomic, readonly) FulmarConfiguration *configuration;
+/// It begins to listen when it is first asked for, and is nil without a relay.
+@property(nonatomic, readonly) FulmarLocalProxy *localProxy;
 
 @end

@@ -8,7 +8,7 @@ static NSRecursiveLock *lock;
 static FulmarEngine *current;
 static fulmar_network network;
 static NSString *networkIdentity;
-static BOOL lowDataMode, dataSaver;
+static BOOL lowDataMode, dataSaver, disabled;
 
 // Each hook's user data is the configuration, retained.
 static void releaseConfiguration(void *configuration) {
@@ -51,6 +51,24 @@ static void measure(void *user, fulmar_handover *handover) {
     }
 }
 
+@implementation FulmarLocalProxy
+
+@synthesize port = _port, secret = _secret;
+
+- (instancetype)initWithFields:(fulmar_local_proxy)fields {
+    if (!(self = [super init])) return nil;
+    _port = fields.port;
+    _secret = [@(fields.secret) copy];
+    return self;
+}
+
+- (void)dealloc {
+    [_secret release];
+    [super dealloc];
+}
+
+@end
+
 @implementation FulmarEngine
 
 @synthesize client = _client, configuration = _configuration;
@@ -78,6 +96,13 @@ static void measure(void *user, fulmar_handover *handover) {
     }
     [lock unlock];
     return engine != nil;
+}
+
++ (void)setEnabled:(BOOL)on {
+    [lock lock];
+    disabled = !on;
+    if (current) fulmar_client_set_enabled(current.client, on);
+    [lock unlock];
 }
 
 + (void)setDataSaver:(BOOL)on {
@@ -124,13 +149,25 @@ static void measure(void *user, fulmar_handover *handover) {
         [self release];
         return nil;
     }
+    fulmar_client_set_enabled(_client, !disabled);
     fulmar_client_set_data_saver(_client, dataSaver || lowDataMode);
     return self;
+}
+
+- (FulmarLocalProxy *)localProxy {
+    fulmar_local_proxy fields;
+    [lock lock];
+    if (!_localProxy && fulmar_client_local_proxy(_client, &fields) == FULMAR_OK)
+        _localProxy = [[FulmarLocalProxy alloc] initWithFields:fields];
+    FulmarLocalProxy *proxy = [[_localProxy retain] autorelease];
+    [lock unlock];
+    return proxy;
 }
 
 - (void)dealloc {
     fulmar_client_free(_client);
     [_configuration release];
+    [_localProxy release];
     [super dealloc];
 }
 

@@ -1,4 +1,5 @@
 #import "FulmarHandoverLoad.h"
+#import "FulmarEngine.h"
 #import "FulmarMessages.h"
 #import "FulmarPlatform.h"
 
@@ -32,7 +33,8 @@
     if (_resuming) [fields setObject:@"identity" forKey:@"Accept-Encoding"];
     for (NSString *name in fields)
         [request setValue:[fields objectForKey:name] forHTTPHeaderField:name];
-    _system = [FulmarPlatformLoad(request, configuration, self) retain];
+    FulmarLocalProxy *proxy = strcmp(resend->why, "relay") ? nil : FulmarEngine.current.localProxy;
+    _system = [FulmarPlatformLoad(request, configuration, proxy, self) retain];
     return self;
 }
 

@@ -14,9 +14,9 @@ BOOL FulmarPlatformReserves(NSURLRequest *request);
 /// Whether the system would ask an NSURLConnection's delegate about a server's certificate.
 BOOL FulmarPlatformConnectionsCanPin(void);
 
-/// A load by the system's own stack.
+/// A load by the system's own stack, through `proxy` unless that is nil.
 FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
-                               id<FulmarLoadDelegate> delegate);
+                               FulmarLocalProxy *proxy, id<FulmarLoadDelegate> delegate);
 
 /// From now on, tells FulmarEngine of each change of network.
 void FulmarPlatformWatchNetwork(void);

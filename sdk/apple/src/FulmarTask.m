@@ -102,7 +102,7 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     }
     if ([_load isKindOfClass:[FulmarCoreLoad class]] && systemCanAnswer(response) &&
         [self rewindBodyOf:_outgoing])
-        return [self run:FulmarPlatformLoad(_outgoing, _engine.configuration, self)];
+        return [self run:FulmarPlatformLoad(_outgoing, _engine.configuration, nil, self)];
 
     // An app that declines the redirect gets this response, so the load goes on until it is
     // stopped.

@@ -40,6 +40,12 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
 
 + (void)setEnabled:(BOOL)enabled {
     disabled = !enabled;
+    // The local proxy's users don't pass through here.
+    [FulmarEngine setEnabled:enabled];
+}
+
++ (FulmarLocalProxy *)localProxy {
+    return FulmarEngine.current.localProxy;
 }
 
 + (void)setDataSaver:(BOOL)on {

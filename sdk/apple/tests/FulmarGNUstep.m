@@ -129,8 +129,12 @@ static NSData *readAll(NSInputStream *stream) {
     return all;
 }
 
+// GNUstep can't use a proxy for https. A test reads this to see what Apple's systems are given.
+uint16_t proxyOfLastLoad;
+
 FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
-                               id<FulmarLoadDelegate> delegate) {
+                               FulmarLocalProxy *proxy, id<FulmarLoadDelegate> delegate) {
+    proxyOfLastLoad = proxy.port;
     FulmarConnectionLoad *load = [[FulmarConnectionLoad alloc] initWithDelegate:delegate];
     // Not a copy, since GNUstep can set only one property on a request, and only once.
     NSMutableURLRequest *own = load->_request =

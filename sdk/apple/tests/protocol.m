@@ -494,6 +494,23 @@ static void the_system_fetches_the_rest_when_udp_dies(void) {
     SAME([lastRecord() objectForKey:@"attempts"], @2);
 }
 
+static void the_system_is_given_the_local_proxy_for_a_relayed_host(void) {
+    extern uint16_t proxyOfLastLoad;
+    restart(FulmarModeDiscover);
+    CHECK(!FulmarURLProtocol.localProxy);
+    for (NSString *host in @[ @"127.0.0.1", @"*.elsewhere.test" ]) {
+        FulmarConfiguration *configuration = configured(FulmarModeDiscover);
+        [configuration setRelay:[NSURL URLWithString:@(setting("TEST_EDGE"))]
+                          hosts:@[ host ]
+                          token:nil];
+        CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
+        FulmarLocalProxy *proxy = FulmarURLProtocol.localProxy;
+        CHECK(proxy.port && proxy.secret.length == 32);
+        CHECK([load(requestTo("TEST_BLOCKED", @"/bytes/33000"), 0) hasPattern:33000]);
+        CHECK(proxyOfLastLoad == ([host hasPrefix:@"*"] ? 0 : proxy.port));
+    }
+}
+
 static void measureHandover(void *configuration, fulmar_request *request,
                             const fulmar_outcome *end) {
     @autoreleasepool {
@@ -585,5 +602,6 @@ int main(void) {
         RUN(a_measuring_load_reports_without_an_owner());
         RUN(the_system_takes_over_when_udp_is_blocked());
         RUN(the_system_fetches_the_rest_when_udp_dies());
+        RUN(the_system_is_given_the_local_proxy_for_a_relayed_host());
     }
 }

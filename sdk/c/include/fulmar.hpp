@@ -120,6 +120,11 @@ struct Params {
         std::chrono::milliseconds timeout;
         size_t count = 16;
     };
+    struct Relay {
+        std::string url;
+        std::vector<std::string> hosts;
+        std::optional<std::string> token = {};
+    };
     // Accepts a chain (DER, the server's own first) by returning, and refuses it by throwing.
     using Verifier =
         std::function<void(std::string_view host, const std::vector<std::string_view> &)>;
@@ -145,6 +150,7 @@ struct Params {
     std::optional<Idle> idle;
     std::string qlog_dir;
     std::string key_log;
+    std::optional<Relay> relay = {};
 };
 
 struct Request {
@@ -195,6 +201,7 @@ struct Record {
     uint64_t bytes_sent = 0;
     uint64_t bytes_received = 0;
     Span dns, handshake, first_byte, last_byte, rtt;
+    bool relayed = false;
 };
 
 struct Outcome {
@@ -309,6 +316,12 @@ public:
             check(fulmar_options_set_qlog_dir(options, text(params.qlog_dir)));
         if (!params.key_log.empty())
             check(fulmar_options_set_key_log(options, text(params.key_log)));
+        if (auto &relay = params.relay) {
+            std::vector<const char *> hosts;
+            for (auto &host : relay->hosts) hosts.push_back(text(host));
+            check(fulmar_options_set_relay(options, text(relay->url), hosts.data(), hosts.size(),
+                                           relay->token ? text(*relay->token) : nullptr));
+        }
         if (auto &cache = params.cache)
             check(fulmar_options_set_cache(options, cache->dir.empty() ? nullptr : text(cache->dir),
                                            cache->capacity));
@@ -339,6 +352,11 @@ public:
     }
     void network_changed(fulmar_network kind, const std::string &identity = {}) const {
         detail::check(fulmar_client_network_changed(get(), kind, detail::text(identity)));
+    }
+    fulmar_local_proxy local_proxy() const {
+        fulmar_local_proxy proxy{};
+        detail::check(fulmar_client_local_proxy(get(), &proxy));
+        return proxy;
     }
     fulmar_off why_off(const std::string &host) const {
         fulmar_off why = FULMAR_OFF_NONE;
@@ -399,7 +417,8 @@ inline std::optional<Record> copy(const fulmar_record *r) {
                   span(r->handshake_us),
                   span(r->first_byte_us),
                   span(r->last_byte_us),
-                  span(r->rtt_us)};
+                  span(r->rtt_us),
+                  r->relayed};
 }
 
 // A started request's user_data, which its last callback deletes.

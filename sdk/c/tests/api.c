@@ -517,6 +517,51 @@ static void bad_requests_get_a_code_and_a_message(void) {
     discard(p), discard(late);
 }
 
+static fulmar_options *relaying(const char *url, const char *host) {
+    fulmar_options *options = trusting(FULMAR_MODE_DISCOVER);
+    OK(fulmar_options_set_relay(options, url, &host, 1, "unasked"));
+    return options;
+}
+
+// On a busy machine the direct way may win the first race.
+static void a_listed_host_is_reached_through_the_relay(void) {
+    fulmar_client *client = client_with(relaying(setting("TEST_EDGE"), "127.0.0.1"));
+    bool relayed = false;
+    for (int tries = 0; !relayed; tries++) {
+        probe *p = get(client, "TEST_BLOCKED", "/bytes/300000");
+        CHECK(tries < 200 && p->size == 300000 && is_pattern(p->body, p->size));
+        relayed = p->fields.relayed && !strcmp(p->why, "relay");
+        discard(p);
+    }
+    fulmar_client_free(client);
+}
+
+static void a_hosts_stack_is_told_to_use_the_local_proxy(void) {
+    fulmar_options *options = relaying(setting("TEST_EDGE"), "127.0.0.1");
+    OK(fulmar_options_use_host_stack(options, NULL, NULL, NULL));
+    fulmar_client *client = client_with(options);
+    probe *p = expect(start(prepare(client, "GET", "TEST_BLOCKED", "/")), FULMAR_ERROR_NEEDS_TCP);
+    CHECK(!strcmp(fulmar_handover_resend(p->handover)->why, "relay"));
+    fulmar_local_proxy proxy, again;
+    OK(fulmar_client_local_proxy(client, &proxy));
+    OK(fulmar_client_local_proxy(client, &again));
+    CHECK(proxy.port == again.port && !strcmp(proxy.secret, again.secret));
+    char curl[1024];
+    snprintf(curl, sizeof curl,
+             "curl -fsS -o /dev/null --noproxy '' --cacert '%s' -x http://app:%s@127.0.0.1:%d %s/bytes/9",
+             setting("TEST_CA"), proxy.secret, proxy.port, setting("TEST_BLOCKED"));
+    CHECK(system(curl) == 0);
+    discard(p);
+    fulmar_client_free(client);
+
+    client = client_with(trusting(FULMAR_MODE_DISCOVER));
+    INVALID(fulmar_client_local_proxy(client, &proxy), "no relay");
+    fulmar_client_free(client);
+    options = relaying(setting("TEST_EDGE"), "a b");
+    INVALID(fulmar_client_new(options, &client), "a b");
+    fulmar_options_free(options);
+}
+
 int main(void) {
     const char *servers[] = {"TEST_EDGE", "TEST_CADDY"};
     for (int i = 0; i < 2; i++) {
@@ -546,7 +591,11 @@ int main(void) {
     RUN(a_warm_start_connects_unasked_as_the_logs_show());
     RUN(bad_options_get_a_code_and_a_message());
     RUN(bad_requests_get_a_code_and_a_message());
-    if (fulmar_has_feature(FULMAR_FEATURE_TCP)) RUN(it_falls_back_by_itself());
+    RUN(a_hosts_stack_is_told_to_use_the_local_proxy());
+    if (fulmar_has_feature(FULMAR_FEATURE_TCP)) {
+        RUN(it_falls_back_by_itself());
+        RUN(a_listed_host_is_reached_through_the_relay());
+    }
     if (fulmar_has_feature(FULMAR_FEATURE_CACHE)) {
         RUN(the_cache_serves_and_revalidates(NULL));
         RUN(the_cache_serves_and_revalidates(scratch("cache")));

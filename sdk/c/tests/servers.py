@@ -3,7 +3,7 @@
 The command finds them in its environment:
 
     TEST_CA       the root certificate's file, and TEST_CA_DER the same in DER
-    TEST_EDGE     the URL of `FULMAR edge`
+    TEST_EDGE     the URL of `FULMAR edge`, which also relays to TEST_BLOCKED
     TEST_CADDY    the URL of Caddy
     TEST_BLOCKED  a URL where TCP works and UDP vanishes
     TEST_DYING    a URL where TCP works, and UDP vanishes after a connection's first 200 KB
@@ -135,6 +135,7 @@ def main(fulmar, *command):
             *(os.path.abspath(fulmar), "edge", "--listen", f"{HOST}:{ports['edge']}"),
             *("--cert", "cert.pem", "--key", "key.pem"),
             *("--upstream", f"http://{HOST}:{origin.server_port}"),
+            *("--relay", f"{HOST}:{ports['blocked']}"),
         )
         for name, port in ports.items():
             wait_for(edge if name == "edge" else caddy, port, folder)

@@ -73,6 +73,8 @@ pub(super) async fn relay(
             target.tell(TunnelNews::Failed);
         }
     })?;
+    // The router watches a tunnel of its own, by the requests in it.
+    let watch = watch.filter(|_| head_start.is_some());
     let _watching = watch.map(|watch| Task::spawn(&Handle::current(), watch.run()));
     splice(client, answer.stream, &[], &answer.first).await
 }

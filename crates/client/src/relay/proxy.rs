@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -17,18 +17,20 @@ use tokio::time::timeout;
 use super::pipe::{self, CONNECT_LIMIT};
 use super::seat::Target;
 use crate::call::Caller;
-use crate::task::Task;
-use crate::{Error, ErrorKind, Origin, lock};
+use crate::task::{Boxed, Task};
+use crate::{Error, ErrorKind, Origin};
 
 const MAX_HEAD: usize = 16 * 1024;
 const HEAD_LIMIT: Duration = Duration::from_secs(10);
 /// Other apps can connect too. Past this many strangers the oldest goes, so they keep nobody out.
 const MAX_STRANGERS: usize = 128;
 const MAX_PIPES: usize = 1024;
+/// With a number after it, the user name for a connection of `TcpStack::connect_relayed`.
+const TUNNEL_USER: &str = "tunnel-";
 const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
 /// An HTTP proxy on 127.0.0.1 that takes `CONNECT`. It leads through the client's relay where that
-/// serves, and directly elsewhere. Dropping it closes its connections.
+/// serves, and directly elsewhere. It listens until it is dropped, and open connections go on.
 pub struct LocalProxy {
     port: u16,
     shared: Arc<Shared>,
@@ -38,14 +40,11 @@ pub struct LocalProxy {
 struct Shared {
     caller: Caller,
     secret: String,
-    pipes: Mutex<Vec<Task>>,
+    /// Each open connection holds a clone.
+    open: Arc<()>,
 }
 
 impl LocalProxy {
-    /// The user name of a host that holds its own race: its tunnels fail rather than go directly.
-    #[doc(hidden)]
-    pub const RELAY_ONLY: &str = "relay-only";
-
     pub(crate) fn listen(caller: Caller) -> Result<Self, Error> {
         if caller.core.relay.is_none() {
             return Err(Error::invalid("the client has no relay"));
@@ -54,8 +53,8 @@ impl LocalProxy {
         let (listener, port) = bind(0).map_err(|error| {
             Error::new(ErrorKind::Connect, format!("cannot listen on loopback: {error}"))
         })?;
-        let (secret, pipes) = (crate::secret::random_hex()?, Mutex::default());
-        let shared = Arc::new(Shared { caller: caller.clone(), secret, pipes });
+        let (secret, open) = (crate::secret::random_hex()?, Arc::default());
+        let shared = Arc::new(Shared { caller: caller.clone(), secret, open });
         let accepting = accept(listener, port, Arc::downgrade(&shared));
         Ok(Self { port, shared, _listening: Task::spawn(&caller.core.runtime, accepting) })
     }
@@ -110,20 +109,57 @@ async fn admit(mut client: TcpStream, shared: Weak<Shared>) {
     let Ok(Some((head, early))) = timeout(HEAD_LIMIT, read_head(&mut client)).await else { return };
     let refusal = {
         let Some(shared) = shared.upgrade() else { return };
-        let mut pipes = lock(&shared.pipes);
-        pipes.retain(|task| !task.is_finished());
         match parse(&head, &shared.secret) {
-            Ok((origin, relay_only)) if pipes.len() < MAX_PIPES => {
-                let Caller { core, dialer } = &shared.caller;
-                let target = Target { core: Arc::downgrade(core), dialer: dialer.clone(), origin };
-                return pipes
-                    .push(Task::spawn(&core.runtime, serve(target, client, early, relay_only)));
+            Ok((origin, tunnel)) if Arc::strong_count(&shared.open) <= MAX_PIPES => {
+                return shared.carry(
+                    Guest { stream: client, is_done: false },
+                    early,
+                    origin,
+                    tunnel,
+                );
             }
             Ok(_) => ("503 Service Unavailable", ""),
             Err(refusal) => refusal,
         }
     };
     let _ = refuse(&mut client, refusal).await;
+}
+
+impl Shared {
+    /// A `tunnel` is the router's, and ends when the router closes it. Any other connection lasts
+    /// as long as its ends like, and keeps the client alive.
+    fn carry(&self, guest: Guest, early: Vec<u8>, origin: Origin, tunnel: Option<u64>) {
+        let Caller { core, dialer } = &self.caller;
+        let target = Target { core: Arc::downgrade(core), dialer: dialer.clone(), origin };
+        let kept = (self.open.clone(), tunnel.is_none().then(|| core.clone()));
+        let life: Boxed<()> = Box::pin(async move {
+            serve(target, guest, early, tunnel.is_some()).await;
+            drop(kept);
+        });
+        let Some(tunnel) = tunnel else { return drop(core.runtime.spawn(life)) };
+        let pipe = Task::spawn(&core.runtime, life);
+        core.with(|state, _| {
+            if let Some((_, conn)) = state.conns.iter_mut().find(|(id, _)| id.number() == tunnel) {
+                conn.pipes.retain(|pipe| !pipe.is_finished());
+                conn.pipes.push(pipe);
+            }
+        });
+    }
+}
+
+/// A client that has shown the secret.
+struct Guest {
+    stream: TcpStream,
+    is_done: bool,
+}
+
+impl Drop for Guest {
+    /// A failure must not look like the origin's orderly end.
+    fn drop(&mut self) {
+        if !self.is_done {
+            let _ = self.stream.set_zero_linger();
+        }
+    }
 }
 
 /// A request's head, and what came after it.
@@ -141,8 +177,8 @@ async fn read_head(client: &mut TcpStream) -> Option<(String, Vec<u8>)> {
     None
 }
 
-/// The target, and whether only the relay may be tried.
-fn parse(head: &str, secret: &str) -> Result<(Origin, bool), Refusal> {
+/// The target, and the tunnel that is meant, if any.
+fn parse(head: &str, secret: &str) -> Result<(Origin, Option<u64>), Refusal> {
     let fields = head.lines().skip(1).filter_map(|line| line.split_once(':'));
     let mut shown = fields.filter(|(name, _)| name.eq_ignore_ascii_case("proxy-authorization"));
     let user = shown.find_map(|(_, value)| user(value.trim(), secret)).ok_or((
@@ -153,7 +189,8 @@ fn parse(head: &str, secret: &str) -> Result<(Origin, bool), Refusal> {
         head.strip_prefix("CONNECT ").ok_or(("405 Method Not Allowed", "Allow: CONNECT\r\n"))?;
     let target = rest.split_once(' ').and_then(|(target, _)| target.rsplit_once(':'));
     let origin = target.and_then(|(host, port)| Origin::https(host, port.parse().ok()?).ok());
-    Ok((origin.ok_or(("400 Bad Request", ""))?, user == LocalProxy::RELAY_ONLY))
+    let tunnel = user.strip_prefix(TUNNEL_USER).and_then(|number| number.parse().ok());
+    Ok((origin.ok_or(("400 Bad Request", ""))?, tunnel))
 }
 
 /// The user name in `credentials`, if they hold the secret.
@@ -174,7 +211,8 @@ async fn refuse(client: &mut TcpStream, (status, fields): Refusal) -> io::Result
     client.write_all(head.as_bytes()).await
 }
 
-async fn serve(target: Target, mut client: TcpStream, early: Vec<u8>, relay_only: bool) {
+async fn serve(target: Target, mut guest: Guest, early: Vec<u8>, relay_only: bool) {
+    let client = &mut guest.stream;
     let mut head_start = None;
     crate::driver::report(&target.core, |state, now| {
         head_start = state.router.relay_head_start(now, &target.origin, target.dialer.scope);
@@ -184,17 +222,13 @@ async fn serve(target: Target, mut client: TcpStream, early: Vec<u8>, relay_only
         if relay_only || head_start.is_some() {
             // The host then sends its hello, which can leave with the CONNECT.
             client.write_all(CONNECTED).await?;
-            return pipe::relay(target, &mut client, early, head_start.filter(|_| !relay_only))
-                .await;
+            return pipe::relay(target, client, early, head_start.filter(|_| !relay_only)).await;
         }
         match timeout(CONNECT_LIMIT, target.dialer.open_tcp(&target.origin)).await {
-            Ok(Ok(server)) => pipe::splice(&mut client, Box::new(server), &early, CONNECTED).await,
-            Ok(Err(_)) => refuse(&mut client, ("502 Bad Gateway", "")).await,
-            Err(_) => refuse(&mut client, ("504 Gateway Timeout", "")).await,
+            Ok(Ok(server)) => pipe::splice(client, Box::new(server), &early, CONNECTED).await,
+            Ok(Err(_)) => refuse(client, ("502 Bad Gateway", "")).await,
+            Err(_) => refuse(client, ("504 Gateway Timeout", "")).await,
         }
     };
-    if carrying.await.is_err() {
-        // A failure must not look like the origin's orderly end.
-        let _ = client.set_zero_linger();
-    }
+    guest.is_done = carrying.await.is_ok();
 }

@@ -83,7 +83,7 @@ fn place(
     let Some(request) = traffic.get(serial) else { return };
     let choice = match plan.choice {
         Choice::TcpOnly(why) => Choice::TcpOnly(why),
-        _ if request.tcp_only && !plan.relayed => Choice::TcpOnly(Why::Forced),
+        _ if request.tcp_only => Choice::TcpOnly(Why::Forced),
         Choice::Race if request.retries.fled => Choice::TcpFirst(Why::Fallback),
         Choice::Race if diverting && request.is_plain_get() => Choice::TcpFirst(Why::Trial),
         choice => choice,

@@ -48,6 +48,9 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
     id<FulmarDelegate> _delegate;
     BOOL _handlesUploads;
     NSMutableSet *_skippedHosts;
+    NSURL *_relay;
+    NSArray *_relayHosts;
+    NSString *_relayToken;
 }
 
 /// Says that https://host:port speaks HTTP/3, so that its first request can use it.
@@ -56,6 +59,13 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 - (void)setMode:(FulmarMode)mode
         forHost:(NSString *)host
            port:(uint16_t)port NS_SWIFT_NAME(setMode(_:host:port:));
+
+/// Reaches `hosts` through the edge at `url`, unless they are hinted or known to be Fulmar edges.
+/// Each is a name, "*." and a name for all below that, or "*" for all. The system still does their
+/// TLS. Before iOS 17 and macOS 14 only `localProxy` leads to the relay.
+- (void)setRelay:(NSURL *)url
+           hosts:(NSArray<NSString *> *)hosts
+           token:(nullable NSString *)token NS_SWIFT_NAME(setRelay(_:hosts:token:));
 
 /// A request whose delegate answers challenges stays with the system, since that may be where the
 /// app pins. This takes those for one host all the same: its certificate is then judged by the
@@ -81,6 +91,21 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 
 @end
 
+/// An HTTP proxy on 127.0.0.1 that takes CONNECT. It leads through the relay where that serves, and
+/// directly elsewhere.
+@interface FulmarLocalProxy : NSObject {
+@private
+    uint16_t _port;
+    NSString *_secret;
+}
+
+@property(nonatomic, readonly) uint16_t port;
+
+/// What it asks for, since other apps can reach loopback: the password, with any user name.
+@property(nonatomic, readonly) NSString *secret;
+
+@end
+
 /// Loads https requests over HTTP/3 where that is better, and through the system where it is not.
 @interface FulmarURLProtocol : NSURLProtocol {
 @private
@@ -100,6 +125,10 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 
 /// Replaces the JSON policy. A bad one is refused, and the old one stays.
 + (BOOL)setPolicy:(NSString *)json error:(NSError *_Nullable *_Nullable)error;
+
+/// For a web view, or a session that Fulmar leaves alone. It is nil without a relay, and ends when
+/// `startWithConfiguration:error:` is called again.
++ (nullable FulmarLocalProxy *)localProxy;
 
 /// YES takes this request even if it is an upload. NO leaves it to the system untouched.
 + (void)setHandles:(BOOL)handles

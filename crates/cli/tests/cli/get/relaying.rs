@@ -150,18 +150,16 @@ async fn curl_reaches_listed_hosts_through_the_local_proxy_and_the_relay_and_oth
     };
     fetch("app", "127.0.0.1");
     assert_eq!(relay.metric("relay_up_bytes_total"), 0.0);
-    fetch(fulmar::LocalProxy::RELAY_ONLY, "localhost");
-    eventually("a body has crossed the relay", || relay.metric("relay_down_bytes_total") > 3e5);
     eventually("it wins a race", || {
         fetch("app", "localhost");
-        relay.metric("relay_down_bytes_total") > 6e5
+        relay.metric("relay_down_bytes_total") > 3e5
     });
     signal(relay.process.0.id(), "KILL");
     fetch("app", "localhost");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_local_proxy_serves_only_those_with_its_secret_and_ends_with_its_handle() {
+async fn the_local_proxy_serves_only_those_with_its_secret_and_only_while_it_is_held() {
     let site = Site::new();
     let (origin, relay) = edges(&site);
     let proxy = local_proxy(&site, relay.address);
@@ -196,6 +194,10 @@ async fn the_local_proxy_serves_only_those_with_its_secret_and_ends_with_its_han
     assert!(reply.starts_with(" OK\r\n\r\nHTTP/1.0 200"), "{reply}");
 
     let (_, mut open) = ask(&connect, &bearer);
+    let port = proxy.port();
     drop(proxy);
-    assert!(open.read_to_end(&mut Vec::new()).is_ok());
+    eventually("it stops listening", || TcpStream::connect(("127.0.0.1", port)).is_err());
+    reply.clear();
+    open.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").and(open.read_to_string(&mut reply)).unwrap();
+    assert!(reply.contains("HTTP/1.0 200"), "{reply}");
 }

@@ -42,9 +42,9 @@ public enum class Bypass {
     /** The client's own `SocketFactory` may be a proxy. See [Fulmar.Builder.allowSocketFactory]. */
     SOCKET_FACTORY,
 
-    /** The server has taken a client certificate. */
+    /** The server has taken a client certificate. The call may still cross the relay. */
     CLIENT_CERTIFICATE,
 
-    /** A WebSocket or another upgrade, or a request that HTTP/3 can't express. */
+    /** A WebSocket or another upgrade, which may still cross the relay, or a request that HTTP/3 can't express. */
     UNSUPPORTED,
 }

@@ -8,10 +8,12 @@ import dev.fulmar.internal.Settings
 import dev.fulmar.internal.origin
 import okhttp3.Call
 import okhttp3.HttpUrl
+import okhttp3.HttpUrl.Companion.toHttpUrlOrNull
 import okhttp3.Interceptor
 import okhttp3.OkHttpClient
 import java.io.Closeable
 import java.io.File
+import java.io.IOException
 import java.io.InputStream
 import java.util.Locale
 import java.util.concurrent.Callable
@@ -57,7 +59,7 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
      */
     public fun setPolicy(json: String): Unit = engine.setPolicy(json)
 
-    /** The policy's arm for [host]: `tcp`, `http3` or `http3-no-repair`. */
+    /** The policy's arm for [host]: `tcp`, `http3`, `http3-no-repair` or `http3-no-relay`. */
     public fun arm(host: String): String = engine.arm(host)
 
     /** While on, no bytes are spent on copies or repair. Android's own Data Saver does the same. */
@@ -80,6 +82,16 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
      * tokens and the warm start. This deletes a file. For TCP, call `ConnectionPool.evictAll` too.
      */
     public fun evictConnections(): Unit = engine.evictConnections()
+
+    /**
+     * Listens on loopback as an HTTP proxy that leads to the relay, for stacks that take a proxy and nothing else. The relay is
+     * reached with [client]'s `Dns`, trust and pins. It waits for the native library to load, so keep it off the main thread.
+     *
+     * @throws IOException if Fulmar is off, or [client] has a proxy of its own.
+     * @throws IllegalStateException without [Builder.relay].
+     */
+    @Throws(IOException::class)
+    public fun localProxy(client: OkHttpClient): LocalProxy = engine.localProxy(client)
 
     /** How good the current network is. */
     public fun networkQuality(): NetworkQuality = engine.quality()
@@ -127,12 +139,38 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
          *
          * @throws IllegalArgumentException if [host] is not one name or address. A pattern is not.
          */
-        public fun hint(host: String, port: Int): Builder {
+        public fun hint(host: String, port: Int): Builder = apply { settings.hints += checked(host, port) }
+
+        /**
+         * Reaches [hosts] through the edge at [url], which is `https://HOST` or `https://HOST:PORT`, unless they are hinted or known to
+         * be Fulmar edges. Each is a name, `*.` and a name for all below that, or `*` for all. OkHttp still does their TLS, and they
+         * are reached directly whenever the relay fails or proves slower.
+         *
+         * @throws IllegalArgumentException if one of them is malformed, or there are none or over 1,024.
+         */
+        public fun relay(url: String, vararg hosts: String): Builder {
+            val parsed = url.toHttpUrlOrNull()
+            require(parsed != null && parsed == checked(parsed.host, parsed.port)) { "a relay's URL is https://HOST or https://HOST:PORT" }
+            require(hosts.size in 1..1024) { "a relay needs 1 to 1,024 hosts, and has ${hosts.size}" }
+            settings.relayHosts =
+                hosts.map { it.trim() }.map {
+                    if (it == "*") it else (if (it.startsWith("*.")) "*." else "") + checked(it.removePrefix("*."), 443).host
+                }
+            return apply { settings.relay = parsed }
+        }
+
+        /** The token that the relay asks for. */
+        public fun relayToken(token: String): Builder {
+            require(token.trim().matches(Regex("[!-~]{1,4096}"))) { "a token is 1 to 4,096 ASCII characters, with no space" }
+            return apply { settings.relayToken = token }
+        }
+
+        /** OkHttp takes more than the core does, and the core would refuse to start. */
+        private fun checked(host: String, port: Int): HttpUrl {
             val origin = origin(host, port)
-            // OkHttp takes more than the core does, and the core would refuse to start.
             val name = origin.host.removeSuffix(".")
             require(':' in name || (name.length <= 253 && HOST_NAME.matches(name))) { "not a host name or address: $host" }
-            return apply { settings.hints += origin }
+            return origin
         }
 
         /** With false, no native code is loaded until [isEnabled] is set. */

@@ -12,7 +12,7 @@ public class RequestRecord internal constructor(
     private val json: String,
     fields: Buffer,
 ) {
-    /** `tcp`, `http3` or `http3-no-repair`. */
+    /** `tcp`, `http3`, `http3-no-repair` or `http3-no-relay`. */
     public val arm: String = fields.text()
 
     /** What carried the last byte: `h3`, `h2` or `http/1.1`. */
@@ -25,6 +25,9 @@ public class RequestRecord internal constructor(
     public val error: String? = fields.text().ifEmpty { null }
     public val status: Int = fields.number()
     public val attempts: Int = fields.number()
+
+    /** Whether it went through the relay. */
+    public val isRelayed: Boolean = fields.number() != 0
     public val bytesSent: Long = fields.readLong()
     public val bytesReceived: Long = fields.readLong()
     public val dnsNanos: Long = fields.readLong()

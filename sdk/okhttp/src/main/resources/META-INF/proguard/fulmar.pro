@@ -9,10 +9,12 @@
     boolean forWebSocket;
     okhttp3.EventListener eventListener;
     okhttp3.internal.connection.Exchange exchange;
+    okhttp3.internal.connection.Exchange interceptorScopedExchange;
     okhttp3.internal.connection.ExchangeFinder exchangeFinder;
     boolean responseBodyOpen;
     boolean expectMoreExchanges;
     java.io.IOException callDone(java.io.IOException);
+    void enterNetworkInterceptorExchange(...);
 }
 -keep class okhttp3.internal.connection.Exchange { <init>(...); }
 -keep class okhttp3.internal.connection.ExchangeFinder

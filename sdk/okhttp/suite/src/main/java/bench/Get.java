@@ -5,6 +5,7 @@ import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.InetAddress;
+import java.net.Proxy;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.KeyStore;
@@ -15,6 +16,8 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicBoolean;
 import javax.net.ssl.SSLContext;
@@ -22,7 +25,9 @@ import javax.net.ssl.TrustManagerFactory;
 import javax.net.ssl.X509TrustManager;
 import okhttp3.Call;
 import okhttp3.Callback;
+import okhttp3.Connection;
 import okhttp3.Dns;
+import okhttp3.EventListener;
 import okhttp3.HttpUrl;
 import okhttp3.OkHttpClient;
 import okhttp3.Request;
@@ -32,14 +37,16 @@ import okio.Okio;
 /** Fetches URLs through OkHttp, with the flags and the JSON lines of {@code fulmar get}. The lab runs it. */
 public final class Get {
   private static final String USAGE =
-      "usage: okhttp-get (--http2 | --http3) [--cacert FILE] [--resolve HOST:PORT:ADDRESS] [--parallel N]"
+      "usage: okhttp-get (--http2 | --http3 | --relay URL) [--cacert FILE] [--resolve HOST:PORT:ADDRESS] [--parallel N]"
           + " [--max-time SECONDS] [--output-dir DIR] [--state-dir DIR] [--warm-start] [--wait MS] [--json] URL...";
 
   private final OkHttpClient.Builder builder = new OkHttpClient.Builder().connectTimeout(Duration.ZERO).readTimeout(Duration.ZERO);
   private final List<HttpUrl> urls = new ArrayList<>();
   private final Map<String, InetAddress> addresses = new HashMap<>();
   private final AtomicBoolean failed = new AtomicBoolean();
+  private final Set<Call> relayed = ConcurrentHashMap.newKeySet();
   private boolean http3;
+  private boolean relay;
   private int parallel = 1;
   private File directory;
   private final Fulmar.Builder settings = new Fulmar.Builder();
@@ -63,6 +70,10 @@ public final class Get {
       String word = args.remove(0);
       switch (word) {
         case "--http2", "--http3" -> http3 = word.equals("--http3");
+        case "--relay" -> {
+          settings.relay(args.remove(0), "*");
+          relay = true;
+        }
         case "--json" -> { }
         case "--cacert" -> trust(Path.of(args.remove(0)));
         case "--parallel" -> parallel = Integer.parseInt(args.remove(0));
@@ -96,15 +107,23 @@ public final class Get {
 
   private boolean run() throws Exception {
     builder.dns(host -> addresses.containsKey(host) ? List.of(addresses.get(host)) : Dns.SYSTEM.lookup(host));
-    settings.enabled(http3);
-    for (HttpUrl url : urls) settings.hint(url.host(), url.port());
+    boolean on = http3 || relay;
+    settings.enabled(on);
+    if (http3) urls.forEach(url -> settings.hint(url.host(), url.port()));
+    builder.eventListener(new EventListener() {
+      @Override
+      public void connectionAcquired(Call call, Connection connection) {
+        if (relay && connection.route().proxy().type() == Proxy.Type.HTTP) relayed.add(call);
+        else relayed.remove(call);
+      }
+    });
     try (Fulmar fulmar = settings.build()) {
-      if (http3) builder.addInterceptor(fulmar.interceptor());
+      if (on) builder.addInterceptor(fulmar.interceptor());
       OkHttpClient client = builder.build();
       client.dispatcher().setMaxRequests(parallel);
       client.dispatcher().setMaxRequestsPerHost(parallel);
       warmUp(client);
-      if (http3 && !fulmar.isActive()) throw new IllegalStateException("the native library is not loaded");
+      if (on && !fulmar.isActive()) throw new IllegalStateException("the native library is not loaded");
       if (warmStart) fulmar.warmStart(client);
       Thread.sleep(waitMillis);
       CountDownLatch left = new CountDownLatch(urls.size());
@@ -135,8 +154,9 @@ public final class Get {
         try (response; var sink = file == null ? Okio.blackhole() : Okio.sink(file)) {
           long bytes = response.body().source().readAll(sink);
           double ended = millis();
-          print(call, String.format(Locale.ROOT, "\"status\":%d,\"protocol\":\"%s\",\"bytes\":%d,\"start_ms\":%.1f,\"end_ms\":%.1f",
-              response.code(), response.protocol(), bytes, Math.max(begun, 0), ended));
+          print(call, String.format(Locale.ROOT,
+              "\"status\":%d,\"protocol\":\"%s\",\"relayed\":%b,\"bytes\":%d,\"start_ms\":%.1f,\"end_ms\":%.1f",
+              response.code(), response.protocol(), relayed.contains(call), bytes, Math.max(begun, 0), ended));
         } catch (IOException e) {
           onFailure(call, e);
         }

@@ -11,6 +11,11 @@ internal class Bypasses(private val listener: Fulmar.BypassListener?) {
     private val warned = CopyOnWriteArraySet<Bypass>()
 
     fun proceed(chain: Interceptor.Chain, why: Bypass): Response {
+        tell(chain, why)
+        return chain.proceed(chain.request())
+    }
+
+    fun tell(chain: Interceptor.Chain, why: Bypass) {
         // These two cost an app all of its HTTP/3, and one line mends each.
         val advice =
             when (why) {
@@ -20,6 +25,5 @@ internal class Bypasses(private val listener: Fulmar.BypassListener?) {
             }
         if (advice != null && warned.add(why)) warn(advice)
         logging("tell its bypass listener") { listener?.onBypass(chain.call(), why) }
-        return chain.proceed(chain.request())
     }
 }

@@ -14,6 +14,9 @@ internal class Dial(private val call: Call, private val listener: EventListener,
     @Volatile private var lookingUp = false
 
     @Volatile private var found: List<InetAddress>? = null
+
+    /** The connection that was made through the relay while the call waited. */
+    @Volatile var tunnel: Connection? = null
     private var toldOfLookup = false
     private var connectingTo: InetSocketAddress? = null
 
@@ -56,6 +59,15 @@ internal class Dial(private val call: Call, private val listener: EventListener,
         if (connectingTo == null) connectStart(address)
         listener.secureConnectEnd(call, connection.handshake())
         listener.connectEnd(call, address, Proxy.NO_PROXY, connection.protocol())
+    }
+
+    fun relayed() {
+        val made = tunnel ?: return
+        val route = made.route()
+        listener.connectStart(call, route.socketAddress, route.proxy)
+        listener.secureConnectStart(call)
+        listener.secureConnectEnd(call, made.handshake())
+        listener.connectEnd(call, route.socketAddress, route.proxy, made.protocol())
     }
 
     fun abandoned(cause: IOException?) {

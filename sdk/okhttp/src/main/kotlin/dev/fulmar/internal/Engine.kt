@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import dev.fulmar.Bypass
+import dev.fulmar.LocalProxy
 import dev.fulmar.NetworkQuality
 import okhttp3.HttpUrl
 import okhttp3.OkHttpClient
@@ -137,6 +138,8 @@ internal class Engine(val settings: Settings) : Host() {
         text(Native.VERSION).flag(insides.hasDnsRecords).flag(records.areWanted).number(settings.idleMillis)
         text(directory?.path.orEmpty()).text(settings.policy)
         flag(settings.edgesOnly).text(settings.qlogDirectory?.path.orEmpty()).text(settings.keyLog?.path.orEmpty())
+        text(settings.relay?.toString().orEmpty()).text(settings.relayToken).number(settings.relayHosts.size)
+        for (host in settings.relayHosts) text(host)
         for (hint in settings.hints) text(hint.host).number(hint.port)
     }
 
@@ -189,7 +192,7 @@ internal class Engine(val settings: Settings) : Host() {
         if (handle == 0L) return null
         scopes[access]?.let { return it }
         if (scopes.size == MAX_SCOPES) scopes.remove(scopes.keys.first())?.close()
-        quietly { return Scope(handle, access, client, settings.socketFactories).also { scopes[access] = it } }
+        quietly { return Scope(handle, access, client, settings).also { scopes[access] = it } }
         return null
     }
 
@@ -206,6 +209,13 @@ internal class Engine(val settings: Settings) : Host() {
             val access = Access.of(client, null)
             if (awaitWhyOff() == null && access.hasTls) quietly { scope(access, client)?.let { Native.warmStart(it.handle) } }
         }
+    }
+
+    fun localProxy(client: OkHttpClient): LocalProxy {
+        check(settings.relay != null) { "localProxy needs Builder.relay" }
+        val access = Access.of(client, null)
+        val why = awaitWhyOff() ?: access.obstacle(settings.relay!!, settings.socketFactories)
+        return (if (why == null) scope(access, client) else null)?.openProxy() ?: throw IOException("no proxy: ${why ?: Bypass.CLOSED}")
     }
 
     /** Native code panicked, and was caught. */

@@ -38,6 +38,7 @@ internal class Hop(
     private val chain: Interceptor.Chain,
     private val insides: Insides,
     private val events: TcpEvents,
+    private val detour: Detour,
 ) : InvocationHandler {
     val call: Call = chain.call()
     val listener: EventListener get() = insides.listener(call)
@@ -62,7 +63,7 @@ internal class Hop(
         val request = chain.request()
         val dial = Dial(call, listener, request.url, signal)
         val first = scope.dials.putIfAbsent(request.url.host, dial) == null
-        scope.tcp.follow(chain)
+        scope.tcp.follow(chain, insides.client(call))
         val route =
             try {
                 if (stage(request)) chooseRoute(request, dial) else null
@@ -72,7 +73,7 @@ internal class Hop(
         if (!::exchange.isInitialized) return engine.bypasses.proceed(chain, Bypass.UNSUPPORTED)
         // Where the core found no way, OkHttp tries by itself, and fails in its own words.
         if (route == null) return chain.proceed(request)
-        return if (route.exhausted()) overOkHttp(request) else overHttp3(request, route, dial, first)
+        return if (route.exhausted()) overOkHttp(request, dial) else overHttp3(request, route, dial, first)
     }
 
     private fun stage(request: Request): Boolean {
@@ -81,7 +82,7 @@ internal class Hop(
         val key = engine.records.expect(call.request())
         val outline =
             message {
-                number(priority?.urgency ?: -1).flag(priority?.isIncremental == true).number(retry(request))
+                number(priority?.urgency ?: -1).flag(priority?.isIncremental == true).number(retry(request)).flag(detour.hasFailed)
                 number(if (request.body?.isDuplex() == true) 0 else chain.readTimeoutMillis())
                 // The route depends only on whether there is a body, so one byte stands for it.
                 start(request, isStreamed(request.body)).bytes(ByteArray(if (length > 0) 1 else 0))
@@ -157,12 +158,14 @@ internal class Hop(
         }
     }
 
-    private fun overOkHttp(request: Request): Response {
+    private fun overOkHttp(request: Request, dial: Dial): Response {
         events.reportTo(exchange)
         try {
-            val response = chain.proceed(request)
+            val door = scope.doorFor(exchange)
+            if (door != null) dial.relayed()
+            val response = if (door == null) chain.proceed(request) else detour.proceed(chain, door)
             exchange.isTimed = request.body?.isDuplex() != true
-            val body = reported(response).buffer().asResponseBody(response.body.contentType(), response.body.contentLength())
+            val body = reported(response, door != null).buffer().asResponseBody(response.body.contentType(), response.body.contentLength())
             return response.newBuilder().body(body).build()
         } catch (e: Throwable) {
             if (e is IOException) exchange.fail(e) else exchange.abandon()
@@ -171,10 +174,10 @@ internal class Hop(
     }
 
     /** HTTP/3 would go without the client's certificate, so a server that took one is never offered it. */
-    private fun reported(response: Response): TcpSource {
+    private fun reported(response: Response, relayed: Boolean): TcpSource {
         var headers = response.headers
         if (response.handshake?.localCertificates?.isNotEmpty() == true) {
-            scope.sentClientCertificate(response.request.url)
+            if (!relayed) scope.sentClientCertificate(response.request.url)
             headers = headers.newBuilder().set("Alt-Svc", "clear").build()
         }
         return TcpSource(exchange, response, headers, strict = false)
@@ -190,7 +193,7 @@ internal class Hop(
         val response = NetworkChain.run(this, chain, connection, insides.client(call).networkInterceptors, 0, request)
         if (response.code == 407) {
             response.close()
-            throw ProtocolException("Received HTTP_PROXY_AUTH (407) code while not using proxy")
+            throw ProtocolException(NOT_A_PROXY)
         }
         response
     }
@@ -272,7 +275,7 @@ internal class Hop(
             if (bodyWritten && request.body?.isOneShot() == true) throw IOException("HTTP/3 failed after a one-shot body was sent")
             if (refused) exchange.end(Native.LOST)
             val response = overSideCall(request)
-            source = ResponseSource(this, response.body.contentLength(), 0, reported(response))
+            source = ResponseSource(this, response.body.contentLength(), 0, reported(response, false))
             return response.newBuilder().networkResponse(null).priorResponse(null)
         }
         val response = Response.Builder().protocol(insides.http3).code(fields.number()).message("")

@@ -17,6 +17,7 @@ internal abstract class Host {
         const val CONNECT = 5
         const val MEASURE = 6
         const val MAY_DIAL = 7
+        const val CONNECT_RELAYED = 8
     }
 }
 

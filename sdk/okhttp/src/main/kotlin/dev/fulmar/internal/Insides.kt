@@ -33,10 +33,12 @@ internal class Insides private constructor() {
     private val forWebSocket = field(callClass, "forWebSocket", Boolean::class.java)
     private val eventListener = field(callClass, "eventListener", EventListener::class.java)
     private val exchange = field(callClass, "exchange", exchangeClass)
+    private val ownExchange = field(callClass, "interceptorScopedExchange", exchangeClass)
     private val finder = field(callClass, "exchangeFinder", finderClass)
     private val responseBodyOpen = field(callClass, "responseBodyOpen", Boolean::class.java)
     private val expectMoreExchanges = field(callClass, "expectMoreExchanges", Boolean::class.java)
     private val callDone = callClass.getDeclaredMethod("callDone", IOException::class.java).apply { isAccessible = true }
+    private val plan = callClass.methods.first { it.name == "enterNetworkInterceptorExchange" }
 
     private val timeoutAt = field(AsyncTimeout::class.java, "timeoutAt", Long::class.java)
 
@@ -62,7 +64,7 @@ internal class Insides private constructor() {
 
     /** Puts a transport where OkHttp would connect, unless the call has one. Returns false if it is not a plain call of OkHttp's. */
     fun insert(chain: Interceptor.Chain, engine: Engine): Boolean {
-        if (!chainClass.isInstance(chain) || forWebSocket.getBoolean(chain.call())) return false
+        if (!chainClass.isInstance(chain)) return false
         @Suppress("UNCHECKED_CAST")
         val list = interceptors.get(chain) as? ArrayList<Interceptor> ?: return false
         val index = list.indexOfFirst { connectClass.isInstance(it) }
@@ -82,6 +84,30 @@ internal class Insides private constructor() {
     }
 
     fun client(call: Call) = client.get(call) as OkHttpClient
+
+    fun isWebSocket(call: Call) = forWebSocket.getBoolean(call)
+
+    /** Whether OkHttp has found a connection for the call's present request. */
+    fun hasExchange(call: Call) = ownExchange.get(call) != null
+
+    /** Has OkHttp connect by the proxy settings of [via], or with null by the call's own. Returns the chain to go on with. */
+    fun replan(chain: Interceptor.Chain, via: OkHttpClient?): Interceptor.Chain {
+        val call = chain.call()
+        val own = client(call)
+        var next = chain
+        if (via != null && hasChainSettings) {
+            next = next.withProxy(via.proxy).withProxySelector(via.proxySelector)
+            next = next.withProxyAuthenticator(via.proxyAuthenticator).withDns(via.dns)
+        }
+        // Before 5.4 the settings are read from the client, and only in this method.
+        if (via != null && !hasChainSettings) client.set(call, via)
+        try {
+            plan.invokeBare(call, *arrayOf(chain.request(), true, next).copyOf(plan.parameterTypes.size))
+        } finally {
+            if (client(call) !== own) client.set(call, own)
+        }
+        return next
+    }
 
     fun retriesOnConnectionFailure(chain: Interceptor.Chain) =
         if (hasChainSettings) chain.retryOnConnectionFailure else client(chain.call()).retryOnConnectionFailure

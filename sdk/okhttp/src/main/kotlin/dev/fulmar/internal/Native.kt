@@ -68,7 +68,15 @@ internal object Native {
     /** Reads a file, and asks [Host.MAY_DIAL] of each origin in it, on the caller's thread. */
     @JvmStatic external fun warmStart(scope: Long)
 
-    /** Ends a [Host.RESOLVE] or a [Host.CONNECT]. */
+    /** 1 if a new connection to that host and port would be tried through the relay now, and otherwise 0. */
+    @JvmStatic external fun relays(scope: Long, origin: ByteArray): Int
+
+    /** Listens on loopback. Returns the port, the secret and the proxy's handle. */
+    @JvmStatic external fun openProxy(scope: Long): ByteArray
+
+    @JvmStatic external fun closeProxy(proxy: Long)
+
+    /** Ends a [Host.RESOLVE], a [Host.CONNECT] or a [Host.CONNECT_RELAYED]. */
     @JvmStatic external fun answer(question: Long, answer: ByteArray)
 
     /** Starts to choose a route. [signal] is woken whenever a poll of the exchange may have news. */
@@ -93,6 +101,9 @@ internal object Native {
     @JvmStatic external fun trailers(exchange: Long): ByteArray
 
     @JvmStatic external fun prioritize(exchange: Long, urgency: Int, incremental: Boolean)
+
+    /** The tunnel that OkHttp is to send it through, or -1. */
+    @JvmStatic external fun tunnel(exchange: Long): Long
 
     /** The GET that OkHttp is to send, to resume a body or to measure TCP. */
     @JvmStatic external fun tcpRequest(exchange: Long): ByteArray

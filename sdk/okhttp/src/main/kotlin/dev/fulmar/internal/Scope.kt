@@ -1,5 +1,6 @@
 package dev.fulmar.internal
 
+import dev.fulmar.LocalProxy
 import okhttp3.HttpUrl
 import okhttp3.OkHttpClient
 import okio.Buffer
@@ -7,10 +8,9 @@ import java.net.InetAddress
 import java.util.concurrent.ConcurrentHashMap
 import java.util.concurrent.CopyOnWriteArrayList
 import java.util.concurrent.CopyOnWriteArraySet
-import javax.net.SocketFactory
 
 /** The connections of calls with equal [Access], and what the core asks of OkHttp to make them. */
-internal class Scope(engine: Long, private val access: Access, client: OkHttpClient, private val factories: List<SocketFactory>) : Host() {
+internal class Scope(engine: Long, private val access: Access, client: OkHttpClient, private val settings: Settings) : Host() {
     val tcp = TcpLeg(access, client)
     val trust = Trust(access, tcp.client)
 
@@ -23,7 +23,31 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
 
     val handle = Native.openScope(engine, this)
 
-    fun close() = quietly { Native.closeScope(handle) }
+    /** Guarded by `this`. */
+    private var proxy: LocalProxy? = null
+
+    @Synchronized
+    fun close() {
+        quietly { Native.closeScope(handle) }
+        proxy?.close()
+    }
+
+    fun openProxy() = LocalProxy(reader(Native.openProxy(handle)))
+
+    @Synchronized
+    private fun door(tunnel: Long) = Door(proxy ?: openProxy().also { proxy = it }, tunnel)
+
+    /** Null if the core has chosen the direct way for [exchange]. */
+    fun doorFor(exchange: Exchange): Door? {
+        if (settings.relay != null) quietly { Native.tunnel(exchange.handle).let { if (it >= 0) return door(it) } }
+        return null
+    }
+
+    /** For a call that the core doesn't see. Null if it is to go directly. */
+    fun doorTo(url: HttpUrl): Door? {
+        if (settings.relay != null) quietly { if (Native.relays(handle, message { text(url.host).number(url.port) }) != 0) return door(Door.ANY) }
+        return null
+    }
 
     fun preconnect(url: HttpUrl) = Native.preconnect(handle, message { text(origin(url.host, url.port).toString()) })
 
@@ -37,14 +61,16 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         val question = reader(message)
         when (what) {
             VERIFY -> return trust.objection(question.text(), question.readByteString()).toByteArray()
-            MAY_DIAL -> if (access.obstacle(origin(question.text(), question.number()), factories) != null) return null
+            MAY_DIAL -> if (access.obstacle(origin(question.text(), question.number()), settings.socketFactories) != null) return null
             MEASURE -> Background.workers.execute { tcp.measure(Exchange(handle, null, null)) }
-            else -> answerLater(what, handle, question.text(), question.number())
+            else -> answerLater(what, handle, question)
         }
         return ByteArray(0)
     }
 
-    private fun answerLater(what: Int, question: Long, host: String, port: Int) {
+    private fun answerLater(what: Int, question: Long, about: Buffer) {
+        val host = about.text()
+        val port = about.number()
         Background.workers.execute {
             var answer = message { text("it ended abruptly") }
             busy.add(host)
@@ -52,7 +78,11 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
                 answer =
                     message {
                         text("")
-                        if (what == RESOLVE) resolve(host, port, this) else tcp.connect(origin(host, port))
+                        when (what) {
+                            RESOLVE -> resolve(host, port, this)
+                            CONNECT -> tcp.connect(origin(host, port))
+                            CONNECT_RELAYED -> tcp.connect(origin(host, port), door(about.readLong())).let { dials[host]?.tunnel = it }
+                        }
                     }
             } catch (e: Exception) {
                 // OkHttp meets the same failure when the call falls back to it, and throws it there.

@@ -10,6 +10,9 @@ import javax.net.SocketFactory
 internal class Settings : Cloneable {
     var enabled = true
     var hints = emptyList<HttpUrl>()
+    var relay: HttpUrl? = null
+    var relayHosts = emptyList<String>()
+    var relayToken = ""
     var directory: File? = null
     var policy = ""
     var listener: Fulmar.RecordListener? = null

@@ -45,12 +45,15 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
             .connectionPool(access.pool)
             .build()
 
-    // The timeouts of the latest call. The core doesn't say which call a connection is for.
+    // The timeouts and protocols of the latest call. The core doesn't say which call a connection is for.
     @Volatile private var connectMillis = original.connectTimeoutMillis
 
     @Volatile private var readMillis = original.readTimeoutMillis
 
-    fun follow(chain: Interceptor.Chain) {
+    @Volatile private var protocols = original.protocols
+
+    fun follow(chain: Interceptor.Chain, caller: OkHttpClient) {
+        protocols = caller.protocols
         connectMillis = chain.connectTimeoutMillis()
         readMillis = chain.readTimeoutMillis()
     }
@@ -62,34 +65,45 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
             .build()
             .newCall(request)
 
-    private fun timed(connect: Int, read: Int) =
-        client.newBuilder().connectTimeout(connect.toLong(), TimeUnit.MILLISECONDS).readTimeout(read.toLong(), TimeUnit.MILLISECONDS)
+    private fun timed(connect: Int, read: Int) = client
+        .newBuilder()
+        .protocols(protocols)
+        .connectTimeout(connect.toLong(), TimeUnit.MILLISECONDS)
+        .readTimeout(read.toLong(), TimeUnit.MILLISECONDS)
 
     /** Leaves a connection to [origin] in the pool, and sends no request. */
     fun connect(origin: HttpUrl) {
         val opener = Opener()
-        val opening = timed(connectMillis, readMillis).eventListener(opener).addNetworkInterceptor(opener).retryOnConnectionFailure(true)
-        try {
-            opening.build().newCall(Request.Builder().url(origin).build()).execute().close()
-        } catch (e: IOException) {
-            val connection = opener.connection ?: throw e
-            if (opener.dialed) return
-            // A pooled connection says nothing about the network as it is now.
-            val fresh = client.socketFactory.createSocket()
-            val from = fresh.use { it.apply { connect(connection.route().socketAddress, connectMillis) }.localAddress }
-            // If its address has gone, OkHttp would find out only when the next call on it timed out.
-            val pooled = connection.socket()
-            if (pooled.localAddress == from || NetworkInterface.getByInetAddress(pooled.localAddress) != null) return
-            pooled.close()
-            connect(origin)
-        }
+        val connection = opener.open(timed(connectMillis, readMillis), origin)
+        if (opener.dialed) return
+        // A pooled connection says nothing about the network as it is now.
+        val fresh = client.socketFactory.createSocket()
+        val from = fresh.use { it.apply { connect(connection.route().socketAddress, connectMillis) }.localAddress }
+        // If its address has gone, OkHttp would find out only when the next call on it timed out.
+        val pooled = connection.socket()
+        if (pooled.localAddress == from || NetworkInterface.getByInetAddress(pooled.localAddress) != null) return
+        pooled.close()
+        connect(origin)
     }
+
+    /** The same through the relay. */
+    fun connect(origin: HttpUrl, door: Door): Connection = Opener().open(door.lead(timed(connectMillis, readMillis)), origin)
 
     private class Opener :
         EventListener(),
         Interceptor {
         @Volatile var dialed = false
-        var connection: Connection? = null
+        private var connection: Connection? = null
+
+        fun open(client: OkHttpClient.Builder, origin: HttpUrl): Connection {
+            client.eventListener(this).addNetworkInterceptor(this).retryOnConnectionFailure(true)
+            try {
+                client.build().newCall(Request.Builder().url(origin).build()).execute().close()
+            } catch (e: IOException) {
+                if (connection == null) throw e
+            }
+            return connection!!
+        }
 
         override fun connectStart(call: Call, inetSocketAddress: InetSocketAddress, proxy: Proxy) {
             dialed = true
@@ -105,7 +119,7 @@ internal class TcpLeg(access: Access, original: OkHttpClient) {
     /** Fetches a part of a body only to time it. */
     fun measure(exchange: Exchange) {
         try {
-            val response = client.newCall(exchange.tcpRequest()).execute()
+            val response = client.newBuilder().protocols(protocols).build().newCall(exchange.tcpRequest()).execute()
             response.use { TcpSource(exchange, it, it.headers, strict = true).buffer().readAll(blackholeSink()) }
         } catch (e: IOException) {
             exchange.fail(e)

@@ -11,21 +11,34 @@ import okhttp3.Response
  * the cache all work above it, and falling back to TCP is `chain.proceed`.
  */
 internal class Transport(private val engine: Engine, private val events: TcpEvents) : Interceptor {
-    override fun intercept(chain: Interceptor.Chain): Response {
-        val insides = Insides.get()
+    private val insides = Insides.get()
+    private val detour = Detour(insides)
+
+    override fun intercept(chain: Interceptor.Chain): Response = try {
+        carry(chain)
+    } catch (_: Detour.Unconnected) {
+        carry(chain)
+    }
+
+    private fun carry(chain: Interceptor.Chain): Response {
         events.reportTo(null)
+        detour.undo(chain)
         val request = chain.request()
         val client = insides.client(chain.call())
         val access = Access.of(client, chain.takeIf { insides.hasChainSettings })
-        (engine.whyOff() ?: obstacle(request, access))?.let { return engine.bypasses.proceed(chain, it) }
+        val upgrades = insides.isWebSocket(chain.call()) || "upgrade".equals(request.header("Connection"), ignoreCase = true)
+        val why = engine.whyOff() ?: obstacle(request, access) ?: Bypass.UNSUPPORTED.takeIf { upgrades && engine.settings.relay == null }
+        if (why != null) return engine.bypasses.proceed(chain, why)
         val scope = engine.scope(access, client) ?: return engine.bypasses.proceed(chain, Bypass.CLOSED)
-        if (scope.wantsClientCertificate(request.url)) return engine.bypasses.proceed(chain, Bypass.CLIENT_CERTIFICATE)
-        return Hop(engine, scope, chain, insides, events).run()
+        if (!upgrades && !scope.wantsClientCertificate(request.url)) return Hop(engine, scope, chain, insides, events, detour).run()
+        // These are OkHttp's alone, but its TLS can still cross the relay.
+        if (!detour.hasFailed) engine.bypasses.tell(chain, if (upgrades) Bypass.UNSUPPORTED else Bypass.CLIENT_CERTIFICATE)
+        val door = if (detour.hasFailed) null else scope.doorTo(request.url)
+        return if (door == null) chain.proceed(request) else detour.proceed(chain, door)
     }
 
     private fun obstacle(request: Request, access: Access): Bypass? = when {
         request.tag(Delivery::class.java) == Delivery.TCP_ONLY -> Bypass.TCP_ONLY
-        "upgrade".equals(request.header("Connection"), ignoreCase = true) -> Bypass.UNSUPPORTED
         else -> access.obstacle(request.url, engine.settings.socketFactories)
     }
 }
