@@ -148,6 +148,14 @@ typedef struct fulmar_options fulmar_options;
 // One request and its response. It can be started once.
 typedef struct fulmar_request fulmar_request;
 
+// An HTTP proxy on 127.0.0.1 that takes CONNECT.
+typedef struct {
+    uint16_t port;
+    // What it asks for, since other apps can reach loopback: as the password of Basic, with any
+    // user name, or as a Bearer token. It lasts as long as the client.
+    const char *secret;
+} fulmar_local_proxy;
+
 // One header line. Names from the library are in lower case. A server's value need not be UTF-8.
 typedef struct {
     const char *name;
@@ -210,7 +218,7 @@ typedef struct {
 // The main fields of a request's record. A figure is -1 where it is unknown. Later versions may
 // add fields at the end.
 typedef struct {
-    // "tcp", "http3" or "http3-no-repair".
+    // "tcp", "http3", "http3-no-repair" or "http3-no-relay".
     const char *arm;
     // Why it went by its protocol, such as "alt-svc" or "h3-broken". Empty if it was never sent.
     const char *why;
@@ -226,8 +234,10 @@ typedef struct {
     // From the start to the response's head, and to the end.
     int64_t first_byte_us;
     int64_t last_byte_us;
-    // The round trip at the end. HTTP/3 only.
+    // The round trip at the end. Only for HTTP/3 and the relay.
     int64_t rtt_us;
+    // Whether it went through the relay.
+    bool relayed;
 } fulmar_record;
 
 // How a request ended. Later versions may add fields at the end.
@@ -325,6 +335,12 @@ fulmar_error fulmar_client_evict_connections(fulmar_client *client);
 // Starts to open the connection that a request to `url` would use.
 fulmar_error fulmar_client_preconnect(fulmar_client *client, const char *url);
 
+// Listens on loopback as an HTTP proxy, for stacks that take a proxy and nothing else. It leads
+// through the relay where that serves, and directly elsewhere. Each call gives the same proxy, which
+// ends with the client. It needs fulmar_options_set_relay.
+fulmar_error fulmar_client_local_proxy(fulmar_client *client,
+                                       fulmar_local_proxy *out);
+
 // Empties the cache, if there is one. It blocks while the files are deleted.
 fulmar_error fulmar_client_clear_cache(fulmar_client *client);
 
@@ -375,6 +391,17 @@ fulmar_error fulmar_options_set_origin_mode(fulmar_options *options,
 // Keeps HTTP/3 for Fulmar edges, and leaves every other server to TCP unless its mode is
 // FULMAR_MODE_HTTP3_ONLY. Finding one out takes a handshake, which carries no request.
 fulmar_error fulmar_options_set_edges_only(fulmar_options *options, bool on);
+
+// Reaches `count` hosts through the edge at `url`, which is https://HOST or https://HOST:PORT,
+// unless they are hinted or known to be Fulmar edges. Each is a name, "*." and a name for all below
+// that, or "*" for all. They are reached directly whenever the relay fails or proves slower.
+// `token` may be NULL. A host's own stack must send each handover whose `why` is "relay" through
+// fulmar_client_local_proxy.
+fulmar_error fulmar_options_set_relay(fulmar_options *options,
+                                      const char *url,
+                                      const char *const *hosts,
+                                      size_t count,
+                                      const char *token);
 
 // Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
 fulmar_error fulmar_options_add_address(fulmar_options *options,
@@ -453,7 +480,7 @@ fulmar_error fulmar_options_on_record(fulmar_options *options,
                                       void *user_data,
                                       fulmar_release_fn release);
 
-// Sets the listener for trouble with the state folder, which never fails a request.
+// Sets the listener for trouble with the state folder or the relay, which never fails a request.
 fulmar_error fulmar_options_on_warning(fulmar_options *options,
                                        fulmar_text_fn listener,
                                        void *user_data,

@@ -4,6 +4,7 @@ import dev.fulmar.Fulmar;
 import java.io.File;
 import java.io.IOException;
 import java.net.InetAddress;
+import java.net.Proxy;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -32,7 +33,7 @@ import suite.rig.Wait;
 /**
  * Plays a {@link Script} behind {@code fulmar lab run}, with OkHttp's default timeouts.
  *
- * <p>Its arguments are the seed, the length, the backend's URL, the root certificate, and for Fulmar a state directory. It prints
+ * <p>Its arguments are the seed, the length, the backend's URL, the root certificate, and for Fulmar a state directory and perhaps a relay. It prints
  * {@code ready}, waits for its input to end, and then prints a line for each call: its name, its milliseconds, and its protocol or its failure.
  */
 public final class App {
@@ -40,6 +41,7 @@ public final class App {
   private final String base;
   private final HandshakeCertificates trust;
   private final File state;
+  private final String relay;
   /** Bodies that the app has forgotten about, and that the collector must not close for it. */
   private final List<Response> abandoned = new CopyOnWriteArrayList<>();
   private final Map<String, Thread> running = new ConcurrentHashMap<>();
@@ -52,6 +54,7 @@ public final class App {
     trust = new HandshakeCertificates.Builder()
         .addTrustedCertificate(Certificates.decodeCertificatePem(Files.readString(Path.of(arguments[3])))).build();
     state = arguments.length > 4 ? new File(arguments[4]) : null;
+    relay = arguments.length > 5 ? arguments[5] : null;
   }
 
   public static void main(String[] arguments) throws Exception {
@@ -106,11 +109,15 @@ public final class App {
     if (state != null) {
       if (fulmar != null) fulmar.close();
       Fulmar.Builder settings = new Fulmar.Builder().stateDirectory(state);
-      if (script.hinted) settings.hint(HttpUrl.get(base).host(), HttpUrl.get(base).port());
+      if (relay != null) settings.relay(relay, "*");
+      else if (script.hinted) settings.hint(HttpUrl.get(base).host(), HttpUrl.get(base).port());
       fulmar = settings.build();
       builder.addInterceptor(fulmar.interceptor());
     }
-    client = builder.build();
+    client = builder.addNetworkInterceptor(chain -> {
+      boolean relayed = chain.connection().route().proxy().type() == Proxy.Type.HTTP;
+      return chain.proceed(chain.request()).newBuilder().header("Relayed", "" + relayed).build();
+    }).build();
   }
 
   /** With no route, the system refuses to send, as in airplane mode. */
@@ -190,7 +197,7 @@ public final class App {
       Response response = client.newCall(request.build()).execute();
       if (response.code() != 200) throw new IOException("status " + response.code());
       reader.read(response);
-      outcome = Events.name(response.protocol());
+      outcome = "true".equals(response.header("Relayed")) ? "relayed" : Events.name(response.protocol());
     } catch (IOException e) {
       outcome = "failed: " + e;
     }

@@ -22,7 +22,7 @@ record Calls(Map<String, Outcome> all) {
     FAILS_OFFLINE("a call fails at once with no route"),
     SLOW("a call is slow"),
     MEDIAN("the median is over 5% slower"),
-    NO_HTTP3("no call used HTTP/3");
+    NO_HTTP3("no call used HTTP/3 or the relay");
 
     final String words;
 
@@ -57,6 +57,6 @@ record Calls(Map<String, Outcome> all) {
   }
 
   long overHttp3() {
-    return all.values().stream().filter(outcome -> outcome.text.equals("h3")).count();
+    return all.values().stream().filter(outcome -> outcome.text.equals("h3") || outcome.text.equals("relayed")).count();
   }
 }

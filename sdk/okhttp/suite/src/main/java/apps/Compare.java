@@ -19,7 +19,7 @@ import suite.rig.Server;
 import suite.rig.Wait;
 
 /**
- * Plays scripts with plain OkHttp and with Fulmar side by side, against the edge and against Caddy, and prints the faults.
+ * Plays scripts with plain OkHttp and with Fulmar side by side, against the edge, Caddy, and Caddy behind a relay, and prints the faults.
  *
  * <p>Its arguments are a folder to work in, the seconds that a script lasts, a {@link Mode}, and the seeds, each a number or a range
  * like {@code 1..40}. With {@code -Dapps.verbose=true} it prints every call.
@@ -42,7 +42,9 @@ public final class Compare {
     SURVEY
   }
 
-  private record Pair(long seed, Server.Kind kind) {}
+  private enum Way { EDGE, CADDY, RELAY }
+
+  private record Pair(long seed, Way way) {}
 
   private final Path folder;
   private final int length;
@@ -62,9 +64,8 @@ public final class Compare {
     for (String seeds : List.of(arguments).subList(3, arguments.length)) {
       String[] ends = seeds.split("\\.\\.");
       for (long seed = Long.parseLong(ends[0]); seed <= Long.parseLong(ends[ends.length - 1]); seed++) {
-        for (Server.Kind kind : Server.Kind.values()) {
-          if (compare.mode != Mode.SURVEY || (kind == Server.Kind.EDGE) == (seed % 2 == 1)) pairs.add(new Pair(seed, kind));
-        }
+        List<Way> ways = compare.mode == Mode.SURVEY ? List.of(seed % 2 == 1 ? Way.EDGE : Way.CADDY) : List.of(Way.values());
+        for (Way way : ways) pairs.add(new Pair(seed, way));
       }
     }
     Map<Pair, Set<String>> first = compare.play(pairs);
@@ -86,7 +87,7 @@ public final class Compare {
       Map<Pair, Future<Set<String>>> playing = new LinkedHashMap<>();
       for (Pair pair : wave) {
         int delay = mode == Mode.UNTIMED ? 0 : playing.size() * STAGGER_MILLIS;
-        playing.put(pair, Wait.background(() -> play(pair.seed, pair.kind, ready, delay)));
+        playing.put(pair, Wait.background(() -> play(pair.seed, pair.way, ready, delay)));
       }
       for (Pair pair : wave) faults.put(pair, playing.get(pair).get());
       if (mode == Mode.SURVEY) System.out.println(survey);
@@ -95,12 +96,13 @@ public final class Compare {
     return faults;
   }
 
-  private Set<String> play(long seed, Server.Kind kind, CountDownLatch ready, int delay) throws Exception {
+  private Set<String> play(long seed, Way way, CountDownLatch ready, int delay) throws Exception {
     Script script = new Script(seed, length);
-    try (Server server = new Server(kind, Edge.LEAF, Edge.ORIGIN);
-        Run plain = new Run(seed, script, server, null);
-        Run control = mode == Mode.SURVEY ? new Run(seed, script, server, null) : null;
-        Run fulmar = new Run(seed, script, server, Files.createTempDirectory(folder, "state"))) {
+    try (Server server = new Server(way == Way.EDGE ? Server.Kind.EDGE : Server.Kind.CADDY, Edge.LEAF, Edge.ORIGIN);
+        Server relay = way == Way.RELAY ? Server.relayTo(server.port) : null;
+        Run plain = new Run(seed, script, server, null, null);
+        Run control = mode == Mode.SURVEY ? new Run(seed, script, server, null, null) : null;
+        Run fulmar = new Run(seed, script, server, relay, Files.createTempDirectory(folder, "state"))) {
       // A virtual machine that is starting would slow the runs that have begun.
       ready.countDown();
       if (!ready.await(GRACE_MILLIS * 3, TimeUnit.MILLISECONDS)) throw new IOException("another run did not start");
@@ -110,18 +112,21 @@ public final class Compare {
       if (control != null) playing.add(control.begin());
       for (Script.Event event : script.events(Script.Trouble.RESTART)) {
         Script.await(start, event.from());
+        // Both at once, so that the plain run loses its connections too.
+        Future<?> other = Wait.background(() -> relay == null ? null : relay.restart());
         server.restart();
+        other.get();
       }
       List<Calls> runs = new ArrayList<>();
       for (Future<Calls> run : playing) runs.add(run.get(length + GRACE_MILLIS, TimeUnit.MILLISECONDS));
       if (control != null) survey.add(script, runs.get(0), runs.get(1), runs.get(2));
-      return judge("seed " + seed + ", " + kind, script, runs.get(0), runs.get(1));
+      return judge("seed " + seed + ", " + way, script, runs.get(0), runs.get(1));
     }
   }
 
   private Set<String> judge(String title, Script script, Calls plain, Calls fulmar) {
     List<String> report = new ArrayList<>();
-    report.add("%s: %d calls, %d on HTTP/3; failed %d plainly and %d with Fulmar; median %d and %d ms".formatted(
+    report.add("%s: %d calls, %d on HTTP/3 or relayed; failed %d plainly and %d with Fulmar; median %d and %d ms".formatted(
         title, plain.all().size(), fulmar.overHttp3(), plain.failures(), fulmar.failures(), plain.median(fulmar), fulmar.median(plain)));
     Set<String> faults = new LinkedHashSet<>();
     Map<String, Calls.Fault> found = fulmar.faultsBeside(plain);
@@ -150,13 +155,15 @@ public final class Compare {
     private final Process process;
     private final BufferedReader lines;
 
-    Run(long seed, Script script, Server server, Path state) throws IOException {
+    Run(long seed, Script script, Server server, Server relay, Path state) throws IOException {
       List<String> command = new ArrayList<>(List.of(System.getProperty("fulmar.binary", "fulmar"), "lab", "run", "--forward", "" + server.port));
+      if (relay != null) command.addAll(List.of("--forward", "" + relay.port));
       command.addAll(script.link);
       command.addAll(List.of("--", "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", System.getProperty("java.class.path"),
-          App.class.getName(), "" + seed, "" + length, "https://edge.test:" + server.port + backend,
+          App.class.getName(), "" + seed, "" + length, "https://localhost:" + server.port + backend,
           Server.temporary(Edge.ROOT.certificatePem()).toString()));
       if (state != null) command.add(state.toString());
+      if (relay != null) command.add("https://other.test:" + relay.port);
       process = new ProcessBuilder(command).redirectError(ProcessBuilder.Redirect.INHERIT).start();
       Runtime.getRuntime().addShutdownHook(new Thread(this::close));
       lines = process.inputReader();

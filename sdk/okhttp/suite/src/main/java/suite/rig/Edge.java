@@ -18,6 +18,7 @@ public final class Edge {
           .signedBy(ROOT)
           .addSubjectAlternativeName("edge.test")
           .addSubjectAlternativeName("other.test")
+          .addSubjectAlternativeName("localhost")
           .addSubjectAlternativeName("127.0.0.1")
           .build();
   public static final Origin ORIGIN = new Origin();

@@ -5,7 +5,9 @@ import java.io.IOException;
 import java.net.Socket;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.List;
+import java.util.stream.Stream;
 import okhttp3.tls.HeldCertificate;
 
 /** A real HTTP/3 and HTTP/2 server in front of an {@link Origin}, which can be killed and started again on its port. */
@@ -48,10 +50,17 @@ public final class Server implements Closeable {
     start();
   }
 
+  /** An edge that relays to these ports of {@code localhost}. */
+  public static Server relayTo(int... ports) throws IOException {
+    Stream<String> flags = Arrays.stream(ports).boxed().flatMap(to -> Stream.of("--relay", "localhost:" + to, "--relay", "127.0.0.1:" + to));
+    return new Server(Kind.EDGE, Edge.LEAF, Edge.ORIGIN, flags.toArray(String[]::new));
+  }
+
   /** It tells nobody, as in a crash, and has lost the key with which it could reset its old clients. */
-  public void restart() throws IOException {
+  public Server restart() throws IOException {
     close();
     start();
+    return this;
   }
 
   private void start() throws IOException {
