@@ -78,7 +78,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     if args.list {
         return print(
             Experiment::builtin()
-                .map(|(name, title)| format!("{name:<11} {title}\n"))
+                .map(|(name, title)| format!("{name:<12} {title}\n"))
                 .collect::<String>(),
         );
     }

@@ -150,7 +150,8 @@ fn seeds(experiment: &Experiment, cell: &Cell) -> impl Iterator<Item = u64> + us
 
 /// A floor is walked from the link's first packet, which a warm-up leaves behind.
 fn floor(cell: &Cell, contender: &Contender, seed: u64) -> Option<f64> {
-    cell.floor(seed).filter(|_| contender.start == Start::Cold || cell.network.is_steady())
+    cell.floor(contender, seed)
+        .filter(|_| contender.start == Start::Cold || cell.network.is_steady())
 }
 
 fn median_floor(experiment: &Experiment, cell: &Cell, subject: &Contender) -> Option<f64> {

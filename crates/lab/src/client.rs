@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use fulmar::{Client, Mode, Options};
+use fulmar::{Client, Mode, Options, Relay};
 use serde::{Deserialize, Serialize};
 use tokio::{
     task::JoinSet,
@@ -25,7 +25,7 @@ use crate::{
     bench::{Job, Outcome},
     experiment::{Contender, Experiment, Protocol, Start, Target},
     measure::Observed,
-    tls::{CHAIN_ROOT, NAME},
+    tls::{CHAIN_ROOT, NAME, RELAY_NAME},
     units::Time,
     workload::{Check, Exchange, Fetch, Plan, Script},
 };
@@ -37,10 +37,17 @@ pub(crate) fn timed_out(limit: Duration) -> String {
     format!("timed out after {}", Time(limit))
 }
 
+/// Where the lab's servers are.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Servers {
+    pub(crate) own: SocketAddrV4,
+    pub(crate) relay: Option<SocketAddrV4>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Destination {
-    /// Every request goes to the lab's server at this address.
-    Lab(SocketAddrV4),
+    /// Every request goes to the lab's servers.
+    Lab(Servers),
     /// Each URL goes where it says, trusting these certificates or else the system's.
     Real(Option<Roots>),
 }
@@ -133,20 +140,27 @@ impl Errand {
         let mode = match self.contender.protocol {
             Protocol::H2 => Mode::TcpOnly,
             Protocol::H3 => Mode::Http3Only,
+            // A hint would keep the origin from the relay.
+            Protocol::Auto if self.contender.relay => Mode::Discover,
             Protocol::Auto => Mode::Http3,
         };
         // The trial's timeout is the only one, and a body is measured as it is sent.
         let options = Options::default().stall_timeout(None).max_redirects(0).gzip(false);
         let builder = Client::builder().mode(mode).transport(self.contender.transport());
         let builder = builder.connect_timeout(2 * self.timeout).defaults(options);
-        let builder =
-            match &self.destination {
-                Destination::Lab(server) => builder
-                    .root_certificates(CHAIN_ROOT.as_bytes())
-                    .resolve(NAME, server.port(), (*server.ip()).into()),
-                Destination::Real(Some(roots)) => roots.trusted_by(builder),
-                Destination::Real(None) => builder,
-            };
+        let builder = match &self.destination {
+            Destination::Lab(Servers { own, relay }) => {
+                let builder = builder.root_certificates(CHAIN_ROOT.as_bytes());
+                let builder = builder.resolve(NAME, own.port(), (*own.ip()).into());
+                relay.iter().fold(builder, |builder, relay| {
+                    let url = format!("https://{RELAY_NAME}:{}", relay.port());
+                    let builder = builder.resolve(RELAY_NAME, relay.port(), (*relay.ip()).into());
+                    builder.relay(Relay::new(&url).host("*"))
+                })
+            }
+            Destination::Real(Some(roots)) => roots.trusted_by(builder),
+            Destination::Real(None) => builder,
+        };
         builder.build().map_err(|error| error.to_string())
     }
 
@@ -193,7 +207,9 @@ impl Errand {
         received: Arc<AtomicU64>,
     ) -> Result<impl Future<Output = Result<(usize, Exchange, u64), String>> + use<>, String> {
         let request = match (&self.destination, &fetch.url) {
-            (Destination::Lab(server), _) => fetch.request(&format!("{NAME}:{}", server.port())),
+            (Destination::Lab(servers), _) => {
+                fetch.request(&format!("{NAME}:{}", servers.own.port()))
+            }
             (Destination::Real(_), url) => {
                 http::Request::get(url.as_deref().unwrap_or_default()).body(())
             }
@@ -227,7 +243,7 @@ impl Errand {
             let record = response.body().record();
             let (up, http3) = (
                 fetch.upload.map_or(0, |body| body.len),
-                record.protocol == Some(fulmar::Protocol::Http3),
+                record.protocol == Some(fulmar::Protocol::Http3) || record.relayed,
             );
             let exchange = Exchange { start, first_byte, end: origin.elapsed(), down, up, http3 };
             Ok((fetch.index, exchange, record.packets_recovered))

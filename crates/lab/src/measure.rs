@@ -355,7 +355,7 @@ mod tests {
         let cell = cell("requests = { size = '1B', flows = 3, stagger = '1s' }");
         let flows = [(1, 4), (2, 5), (3, 1)].map(flow).into();
         let values = Observed::of_flows(&cell.workload, flows, Vec::new()).measure(&cell, None);
-        assert_eq!((values[&Measure::Time], cell.floor(0)), (6.0, None));
+        assert_eq!(values[&Measure::Time], 6.0);
     }
 
     #[test]

@@ -9,6 +9,8 @@ use rustls::{
 
 /// The servers' name.
 pub(crate) const NAME: &str = "lab.test";
+/// The relay's name.
+pub(crate) const RELAY_NAME: &str = "relay.lab.test";
 
 /// What live servers present, in PEM: 4.1 KB of RSA certificates, like a public chain, and so more
 /// than QUIC lets a server send in answer to one packet. `scripts/make-lab-chain` makes them.

@@ -1,10 +1,18 @@
 //! Contenders: the protocols and settings that an experiment compares.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
 use fulmar_transport::{Config, Congestion};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::units::{Size, keyword};
+use crate::{
+    network::Network,
+    units::{Size, Time, keyword},
+};
+
+/// Longer than any way round the world.
+const MAX_ORIGIN_DELAY: Time = Time(Duration::from_secs(2));
 
 /// How a contender's client speaks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
@@ -71,8 +79,8 @@ pub(crate) enum Client {
 #[serde(expecting = "a table such as { name = \"Cubic\", controller = \"cubic\" }")]
 pub(super) struct ContenderSpec {
     name: String,
-    #[serde(default, deserialize_with = "keyword")]
-    protocol: Protocol,
+    #[serde(default, deserialize_with = "given")]
+    protocol: Option<Protocol>,
     controller: Option<String>,
     tcp_controller: Option<String>,
     repair: Option<bool>,
@@ -80,10 +88,18 @@ pub(super) struct ContenderSpec {
     first_window: Option<Size>,
     #[serde(default, deserialize_with = "keyword")]
     start: Start,
-    #[serde(default, deserialize_with = "keyword")]
-    server: Server,
+    #[serde(default, deserialize_with = "given")]
+    server: Option<Server>,
     #[serde(default, deserialize_with = "keyword")]
     client: Client,
+    #[serde(default)]
+    relay: bool,
+    #[serde(default)]
+    origin_delay: Time,
+}
+
+fn given<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<Option<T>, D::Error> {
+    keyword(deserializer).map(Some)
 }
 
 /// A checked contender. Its settings hold at both ends, as far as the server is ours.
@@ -106,23 +122,38 @@ pub(crate) struct Contender {
     pub(crate) server: Server,
     #[serde(deserialize_with = "keyword")]
     pub(crate) client: Client,
+    /// Whether the server, which then has only TCP, is reached through an edge at the link's end.
+    pub(crate) relay: bool,
+    /// The round trip from the link's end to the server.
+    pub(crate) origin_delay: Duration,
 }
 
 impl TryFrom<ContenderSpec> for Contender {
     type Error = String;
 
     fn try_from(spec: ContenderSpec) -> Result<Self, String> {
-        if spec.client == Client::Okhttp
-            && (spec.protocol == Protocol::H3 || spec.start != Start::Cold)
+        let relayed = (Protocol::Auto, Server::Caddy);
+        let usual = if spec.relay { relayed } else { Default::default() };
+        let (protocol, server) = (spec.protocol.unwrap_or(usual.0), spec.server.unwrap_or(usual.1));
+        if spec.relay && (protocol, server) != relayed {
+            return Err("a relay has protocol \"auto\" and server \"caddy\"; leave both out".into());
+        }
+        if spec.origin_delay.0 > MAX_ORIGIN_DELAY.0 {
+            return Err(format!(
+                "an origin-delay of {} is over {MAX_ORIGIN_DELAY}",
+                spec.origin_delay
+            ));
+        }
+        if spec.client == Client::Okhttp && (protocol == Protocol::H3 || spec.start != Start::Cold)
         {
             return Err("OkHttp starts cold, with protocol \"h2\" or \"auto\"".into());
         }
         if spec.client == Client::Chromium
-            && (spec.protocol != Protocol::H3 || spec.start != Start::Cold)
+            && (protocol != Protocol::H3 || spec.start != Start::Cold)
         {
             return Err("Chromium starts cold, with protocol \"h3\"".into());
         }
-        if spec.server == Server::Tquic && spec.protocol != Protocol::H3 {
+        if server == Server::Tquic && protocol != Protocol::H3 {
             return Err("TQUIC's server has only protocol \"h3\"".into());
         }
         if let Some(size) = spec.first_window.filter(|size| !(2400..=1_000_000).contains(&size.0)) {
@@ -133,7 +164,7 @@ impl TryFrom<ContenderSpec> for Contender {
             Some(name) if name == "newreno" => Some("reno".to_owned()),
             name => name,
         };
-        let (controller, tcp_controller) = match spec.protocol {
+        let (controller, tcp_controller) = match protocol {
             Protocol::Auto => (spec.controller, kernel_name(spec.tcp_controller)),
             _ if spec.tcp_controller.is_some() => {
                 return Err("tcp-controller is for protocol \"auto\"; use controller".into());
@@ -147,20 +178,31 @@ impl TryFrom<ContenderSpec> for Contender {
         let controller = controller.map_or(Ok(Congestion::default()), |name| name.parse());
         Ok(Self {
             name: spec.name,
-            protocol: spec.protocol,
+            protocol,
             controller: controller.map_err(|error| error.to_string())?.to_string(),
             tcp_controller,
             repair: spec.repair.unwrap_or(true),
             copies: spec.copies.unwrap_or(true),
             first_window: spec.first_window.map(|size| size.0 as u32),
             start: spec.start,
-            server: spec.server,
+            server,
             client: spec.client,
+            relay: spec.relay,
+            origin_delay: spec.origin_delay.0,
         })
     }
 }
 
 impl Contender {
+    /// The whole way to its server: the link, and the origin's delay.
+    pub(crate) fn way_over(&self, mut network: Network) -> Network {
+        for link in [&mut network.down, &mut network.up] {
+            let steps = link.delay_steps.iter_mut().map(|step| &mut step.1);
+            steps.chain([&mut link.delay]).for_each(|delay| *delay += self.origin_delay / 2);
+        }
+        network
+    }
+
     pub(crate) fn congestion(&self) -> Congestion {
         self.controller.parse().unwrap_or_default()
     }

@@ -54,6 +54,8 @@ pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "footprint",
     "caddy",
     "okhttp",
+    "relay",
+    "relay-okhttp",
     "urls"
 ];
 

@@ -73,10 +73,10 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    /// The floor of the trial that has this seed, in seconds.
-    pub(crate) fn floor(&self, seed: u64) -> Option<f64> {
-        let alone = self.workload.beside.is_empty();
-        self.workload.plan.floor(&self.network.placed(&mut Rng::new(seed))).filter(|_| alone)
+    /// The floor of the contender's trial that has this seed, in seconds.
+    pub(crate) fn floor(&self, contender: &Contender, seed: u64) -> Option<f64> {
+        let way = contender.way_over(self.network.placed(&mut Rng::new(seed)));
+        self.workload.plan.floor(&way).filter(|_| self.workload.beside.is_empty())
     }
 }
 

@@ -37,12 +37,26 @@ fn the_floors_are_the_formulas() {
 
 #[test]
 fn a_floor_follows_the_policer_and_the_trials_place_in_a_radio() {
-    let floor = |link, seed| builtin("feed", link).cells[0].floor(seed).unwrap();
+    let floor = |link, seed| {
+        let Experiment { cells, contenders, .. } = builtin("feed", link);
+        cells[0].floor(&contenders[0], seed).unwrap()
+    };
     // Two round trips, and all but the bucket of 720 KB at 1 Mbit/s.
     let policed = floor("like = 'lte'\npolicer = '1mbit'\npolicer-burst = '95KB'", 1);
     assert!((policed - 5.14).abs() < 1e-6, "{policed}");
     let [first, again, other] = [1, 1, 2].map(|seed| floor("like = 'radio-3g'", seed));
     assert!(first == again && first != other, "{first}, {again}, {other}");
+}
+
+#[test]
+fn a_floor_counts_the_origins_delay_in_each_round_trip_and_a_crowd_has_none() {
+    let floor = |name| {
+        let Experiment { cells, contenders, .. } = builtin(name, "");
+        cells[0].floor(&contenders[0], 1)
+    };
+    let more = floor("relay").unwrap() - floor("gallery").unwrap();
+    assert!((more - 17.0 * 0.01).abs() < 1e-6, "{more}");
+    assert_eq!(floor("rush"), None);
 }
 
 #[test]
@@ -132,6 +146,8 @@ fn a_mistake_is_named_with_its_file_and_line() {
         ("mtu = 100", "line 4: an mtu of 100"),
         ("[[network]]\nlike = 'LTE'", "1 × 1 KB on lte at 70 ms and 0% comes twice"),
         ("[[contender]]\nname = 'a'\nprotocol = 'h4'", "line 8: \"h4\" is not one of h2, h3, auto"),
+        ("[[contender]]\nname = 'a'\nrelay = true\nprotocol = 'h3'", "line 6: a relay has"),
+        ("[[contender]]\nname = 'a'\norigin-delay = '10s'", "line 6: an origin-delay of 10 s"),
         ("[[contender]]\nname = 'a'\ncontroller = 'vegas'", "line 6: unknown controller"),
         (
             "[[workload]]\nrequests = { size = '1KB', count = 999999999 }",

@@ -19,6 +19,11 @@ pub(crate) fn server_address(flow: usize) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 0, flow as u8 + 1)
 }
 
+/// The address of a flow's origin, where that lies beyond the link's end.
+pub(crate) fn origin_address(flow: usize) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 3, flow as u8 + 1)
+}
+
 /// The address of a flow's client, before or after it has `moved`.
 pub(crate) fn client_address(flow: usize, moved: bool) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 1 + u8::from(moved), flow as u8 + 1)

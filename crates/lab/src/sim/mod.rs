@@ -53,7 +53,7 @@ impl Clock {
 }
 
 pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outcome {
-    let network = &job.cell.network;
+    let network = &job.contender.way_over(job.cell.network.clone());
     let flows = job.cell.workload.flows(job.contender);
     let mut rng = Rng::new(!job.seed);
     let mut secret = || array::from_fn(|_| rng.next_u64() as u8);

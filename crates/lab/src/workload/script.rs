@@ -14,7 +14,7 @@ pub(crate) struct Exchange {
     pub(crate) end: Duration,
     pub(crate) down: u64,
     pub(crate) up: u64,
-    /// Whether HTTP/3 carried its last byte.
+    /// Whether HTTP/3 carried its last byte, by itself or as a tunnel to the relay.
     pub(crate) http3: bool,
 }
 

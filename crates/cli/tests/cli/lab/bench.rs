@@ -273,6 +273,25 @@ fn caddy_can_be_the_server() {
 }
 
 #[test]
+fn the_relay_and_the_direct_way_both_pay_for_the_origins_distance() {
+    if lacks("caddy") || lacks_live_link() {
+        return;
+    }
+    let desk = Desk::new();
+    let contenders = "{ name = 'direct', protocol = 'h2', server = 'caddy', origin-delay = '100ms' }, \
+        { name = 'relay', relay = true, origin-delay = '100ms' }";
+    desk.write("live.toml", format!("{LIVE}contender = [{contenders}]"));
+    desk.succeed("bench live.toml --rtt 200ms --loss 0");
+    let results = desk.results();
+    assert_eq!(series(&results).count(), 4, "{}", results["notes"]);
+    for (series, relayed) in series(&results).zip([false, true].into_iter().cycle()) {
+        // TCP, TLS and the request each cross the whole way, or the link and the rest in turn.
+        assert!(first(series, "time") > 0.9 && first(series, "over-floor") > 1.0, "{series}");
+        assert_eq!(first(series, "on-http3") > 0.0, relayed, "{series}");
+    }
+}
+
+#[test]
 fn chromium_can_be_the_client_and_starts_every_trial_cold() {
     if lacks("chromium") || lacks("caddy") || lacks_live_link() {
         return;

@@ -1,5 +1,6 @@
 //! The live link on Linux.
 
+mod backhaul;
 mod behind;
 mod child;
 mod chromium;
@@ -7,6 +8,7 @@ mod device;
 mod forward;
 mod host;
 mod load;
+mod names;
 mod netlink;
 mod okhttp;
 mod origin;

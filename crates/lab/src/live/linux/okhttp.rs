@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File},
     io,
-    net::SocketAddrV4,
     path::{Path, PathBuf},
     process::Stdio,
     thread,
@@ -18,9 +17,9 @@ use super::{
     servers::Site,
 };
 use crate::{
-    client::{Errand, Report},
+    client::{Errand, Report, Servers},
     experiment::Protocol,
-    tls::NAME,
+    tls::{NAME, RELAY_NAME},
     workload::{Body, Check, Exchange, Plan},
 };
 
@@ -32,13 +31,13 @@ pub(super) fn command() -> Option<PathBuf> {
 #[serde(untagged)]
 enum Line {
     Failed { error: String },
-    Done { protocol: String, bytes: u64, start_ms: f64, end_ms: f64 },
+    Done { protocol: String, bytes: u64, start_ms: f64, end_ms: f64, relayed: Option<bool> },
 }
 
 /// Runs the errand from this thread's namespace. The JVM's start is not part of its times.
 pub(super) fn run(
     errand: &Errand,
-    server: SocketAddrV4,
+    Servers { own: server, relay }: Servers,
     site: &Site,
     give_up: impl Fn() -> bool,
 ) -> io::Result<Result<Report, String>> {
@@ -58,7 +57,17 @@ pub(super) fn run(
     let folder = tempfile::tempdir_in(site.path(""))?;
     let (output, origin) = (folder.path().join("lines"), format!("{NAME}:{}", server.port()));
     let mut command = tethered(command().ok_or(io::ErrorKind::NotFound)?)?;
-    command.arg(if errand.contender.protocol == Protocol::H2 { "--http2" } else { "--http3" });
+    match relay {
+        // `--http3` is a hint, which would keep the origin from the relay.
+        Some(relay) => command.args([
+            "--relay",
+            &format!("https://{RELAY_NAME}:{}", relay.port()),
+            "--resolve",
+            &format!("{RELAY_NAME}:{}:{}", relay.port(), relay.ip()),
+        ]),
+        None if errand.contender.protocol == Protocol::H2 => command.arg("--http2"),
+        None => command.arg("--http3"),
+    };
     command.args([
         "--json",
         "--resolve",
@@ -96,7 +105,7 @@ fn check(
             Line::Done { end_ms, .. } if time(end_ms)? > timeout => {
                 return Err(crate::client::timed_out(timeout));
             }
-            Line::Done { protocol, bytes, start_ms, end_ms } => {
+            Line::Done { protocol, bytes, start_ms, end_ms, relayed } => {
                 // Its lines don't time the first byte.
                 let (start, end) = (time(start_ms)?, time(end_ms)?);
                 exchanges.push(Exchange {
@@ -105,7 +114,7 @@ fn check(
                     end,
                     down: bytes,
                     up: 0,
-                    http3: protocol == "h3",
+                    http3: protocol == "h3" || relayed == Some(true),
                 });
             }
         }

@@ -15,13 +15,25 @@ use std::{
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::child::{Child, tethered};
+use super::{
+    child::{Child, tethered},
+    doing,
+    names::use_hosts_file,
+};
 use crate::{
     experiment::{Contender, Experiment, Server, Target},
-    tls::{CHAIN, CHAIN_KEY, CHAIN_ROOT},
+    tls::{CHAIN, CHAIN_KEY, CHAIN_ROOT, NAME},
 };
 
 const START_WITHIN: Duration = Duration::from_secs(30);
+
+/// What a server listens on.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Sockets {
+    Tcp,
+    Udp,
+    Both,
+}
 
 /// A temporary folder with the certificate and every body.
 #[derive(Debug)]
@@ -70,15 +82,52 @@ impl Site {
         listen: SocketAddrV4,
         upstream: Option<&str>,
     ) -> io::Result<Child> {
-        let mut log = tempfile::tempfile_in(&self.folder)?;
-        let mut command = match contender.server {
-            Server::Edge => self.edge(contender, listen, upstream)?,
-            Server::Caddy => self.caddy(listen, upstream)?,
-            Server::Tquic => self.tquic(listen)?,
+        let (command, sockets) = match contender.server {
+            Server::Edge => {
+                let mut edge = self.edge(contender, listen)?;
+                match upstream {
+                    Some(url) => edge.arg(format!("--upstream={url}")),
+                    None => edge.arg("--root").arg(self.path("www")),
+                };
+                (edge, Sockets::Both)
+            }
+            Server::Caddy => {
+                let sockets = if contender.relay { Sockets::Tcp } else { Sockets::Both };
+                (self.caddy(listen, sockets, upstream)?, sockets)
+            }
+            Server::Tquic => (self.tquic(listen)?, Sockets::Udp),
         };
+        self.start(command, listen, sockets)
+    }
+
+    /// Starts an edge in this thread's namespace that only relays, to `origin` under the lab's name.
+    pub(super) fn relay(
+        &self,
+        contender: &Contender,
+        listen: SocketAddrV4,
+        origin: SocketAddrV4,
+    ) -> io::Result<Child> {
+        let mut hosts = tempfile::NamedTempFile::new_in(&self.folder)?;
+        writeln!(hosts, "{} {NAME}", origin.ip())?;
+        use_hosts_file(&hosts.keep()?.1).map_err(doing("give the relay its names"))?;
+        let mut edge = self.edge(contender, listen)?;
+        // The origin's address is a private one, which a name leads to only if it is written out.
+        for target in [format!("{NAME}:{}", origin.port()), origin.to_string()] {
+            edge.args(["--relay", &target]);
+        }
+        self.start(edge, listen, Sockets::Both)
+    }
+
+    fn start(
+        &self,
+        mut command: Command,
+        listen: SocketAddrV4,
+        sockets: Sockets,
+    ) -> io::Result<Child> {
+        let mut log = tempfile::tempfile_in(&self.folder)?;
         let mut server = Child::spawn(command.stdout(Stdio::null()).stderr(log.try_clone()?))?;
         let deadline = Instant::now() + START_WITHIN;
-        while !is_listening(listen, contender.server != Server::Tquic)? {
+        while !is_listening(listen, sockets)? {
             if server.has_ended() || Instant::now() > deadline {
                 io::Seek::rewind(&mut log)?;
                 let log = io::read_to_string(log)?;
@@ -92,12 +141,7 @@ impl Site {
         Ok(server)
     }
 
-    fn edge(
-        &self,
-        contender: &Contender,
-        listen: SocketAddrV4,
-        upstream: Option<&str>,
-    ) -> io::Result<Command> {
+    fn edge(&self, contender: &Contender, listen: SocketAddrV4) -> io::Result<Command> {
         let mut command = tethered(env::current_exe()?)?;
         command.args([
             "edge",
@@ -107,10 +151,6 @@ impl Site {
             &contender.controller,
         ]);
         command.arg("--cert").arg(self.path("cert.pem")).arg("--key").arg(self.path("key.pem"));
-        match upstream {
-            Some(url) => command.arg(format!("--upstream={url}")),
-            None => command.arg("--root").arg(self.path("www")),
-        };
         command
             .args((!contender.repair).then_some("--no-repair"))
             .args((!contender.copies).then_some("--no-copies"));
@@ -133,7 +173,12 @@ impl Site {
         Ok(command)
     }
 
-    fn caddy(&self, listen: SocketAddrV4, upstream: Option<&str>) -> io::Result<Command> {
+    fn caddy(
+        &self,
+        listen: SocketAddrV4,
+        sockets: Sockets,
+        upstream: Option<&str>,
+    ) -> io::Result<Command> {
         let handler = match upstream {
             Some(url) => {
                 let plain = url.strip_prefix("http://").map(|rest| rest.trim_end_matches('/'));
@@ -144,12 +189,15 @@ impl Site {
             }
             None => json!({ "handler": "file_server", "root": self.path("www") }),
         };
+        let protocols =
+            if sockets == Sockets::Tcp { &["h1", "h2"][..] } else { &["h1", "h2", "h3"] };
         let config = json!({
             "admin": { "disabled": true, "config": { "persist": false } },
             "apps": {
                 "tls": { "certificates": { "load_files": [{ "certificate": self.path("cert.pem"), "key": self.path("key.pem") }] } },
                 "http": { "servers": { "lab": {
                     "listen": [listen],
+                    "protocols": protocols,
                     "automatic_https": { "disable": true },
                     "tls_connection_policies": [{}],
                     "routes": [{ "handle": [handler] }],
@@ -172,9 +220,10 @@ pub(super) fn is_installed(program: &str) -> bool {
 }
 
 /// Whether UDP is bound and TCP accepts. Neither check crosses the link.
-fn is_listening(address: SocketAddrV4, has_tcp: bool) -> io::Result<bool> {
+fn is_listening(address: SocketAddrV4, sockets: Sockets) -> io::Result<bool> {
     let bound =
         format!(" {:08X}:{:04X} ", u32::from_ne_bytes(address.ip().octets()), address.port());
-    Ok((!has_tcp || TcpStream::connect(address).is_ok())
-        && fs::read_to_string("/proc/thread-self/net/udp")?.contains(&bound))
+    Ok((sockets == Sockets::Udp || TcpStream::connect(address).is_ok())
+        && (sockets == Sockets::Tcp
+            || fs::read_to_string("/proc/thread-self/net/udp")?.contains(&bound)))
 }

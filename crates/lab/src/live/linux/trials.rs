@@ -14,6 +14,7 @@ use tokio::{runtime::Handle, task::JoinSet};
 
 use super::{
     Live,
+    backhaul::Origin,
     child::{Child, tethered},
     chromium::{self, Browser},
     doing,
@@ -26,11 +27,11 @@ use super::{
 };
 use crate::{
     bench::{Job, Outcome, Run},
-    client::{Destination, Errand, Report},
+    client::{Destination, Errand, Report, Servers},
     experiment::{Client, Contender, Experiment, Flow, Server, Target},
     live::Lateness,
     measure::{Observed, Usage},
-    path::{Path, client_address, server_address},
+    path::{Path, client_address, origin_address, server_address},
     workload::Plan,
 };
 
@@ -59,6 +60,9 @@ impl Live {
         }
         if contender.server == Server::Tquic && !made_up(|plan| !plan.uploads()) {
             return Some("its server only serves files".to_owned());
+        }
+        if has_own_origin(contender) && experiment.target != Target::MadeUp {
+            return Some("a relay or an origin's delay takes only made-up bodies".to_owned());
         }
         if contender.first_window.is_some() {
             return Some("the edge has no setting for the first window; use --sim".to_owned());
@@ -109,6 +113,19 @@ impl Live {
     }
 }
 
+/// Whether its server has a namespace beyond the link's end.
+fn has_own_origin(contender: &Contender) -> bool {
+    contender.relay || !contender.origin_delay.is_zero()
+}
+
+/// A flow's servers, for as long as this is kept.
+struct Serving {
+    addresses: Servers,
+    /// The last is the one that is measured: the relay, if there is one.
+    processes: Vec<Child>,
+    _tasks: JoinSet<()>,
+}
+
 /// What a client did, and what it and its server cost, where that is measured.
 type Ended = (Report, Option<[Usage; 2]>);
 
@@ -127,7 +144,13 @@ impl Stage<'_> {
         let flows = job.cell.workload.flows(job.contender);
         let ends = (flows.iter().enumerate())
             .map(|(number, flow)| {
-                Ends::new(number, network, flow.contender.tcp_controller.as_deref())
+                let controller = flow.contender.tcp_controller.as_deref();
+                let mut ends = Ends::new(number, network, controller)?;
+                if has_own_origin(flow.contender) {
+                    let host = Host::new(origin_address(number), network.least_mtu(), controller)?;
+                    ends.origin = Some(Origin { host, delay: flow.contender.origin_delay });
+                }
+                Ok(ends)
             })
             .collect::<io::Result<Vec<_>>>()?;
         let weight = if job.contender.client == Client::Chromium { chromium::WEIGHT } else { 1 };
@@ -157,13 +180,8 @@ impl Stage<'_> {
         Ok((seen.map(|seen| Observed::of_flows(&job.cell.workload, seen, log)), wire.lateness))
     }
 
-    /// Starts a flow's server. Gives its address on the link, and any tasks that work for it.
-    fn serve(
-        &self,
-        number: usize,
-        flow: &Flow<'_>,
-        host: &Host,
-    ) -> io::Result<(Child, SocketAddrV4, JoinSet<()>)> {
+    /// Starts a flow's servers, and any tasks that work for them.
+    fn serve(&self, number: usize, flow: &Flow<'_>, ends: &Ends) -> io::Result<Serving> {
         let _context = self.runtime.enter();
         let any_port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let on_link = |port| SocketAddrV4::new(server_address(number), port);
@@ -175,20 +193,30 @@ impl Stage<'_> {
                 SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
                 Some(origin),
             )?;
-            return Ok((server, on_link(port), Forward::bind(host, port)?.spawn()?));
+            return Ok(Serving {
+                addresses: Servers { own: on_link(port), relay: None },
+                processes: vec![server],
+                _tasks: Forward::bind(&ends.server, port)?.spawn()?,
+            });
         }
+        let (host, own) = match &ends.origin {
+            Some(origin) => (&origin.host, SocketAddrV4::new(origin_address(number), PORT)),
+            None => (&ends.server, on_link(PORT)),
+        };
         host.join()?;
-        let (mut origin, mut tasks) = (None, JoinSet::new());
+        let (mut upstream, mut tasks) = (None, JoinSet::new());
         if flow.plan.uploads() {
             let listener = any_port()?;
-            origin = Some(format!("http://{}", listener.local_addr()?));
+            upstream = Some(format!("http://{}", listener.local_addr()?));
             tasks = origin::spawn(listener)?;
         }
-        Ok((
-            self.site.serve(flow.contender, on_link(PORT), origin.as_deref())?,
-            on_link(PORT),
-            tasks,
-        ))
+        let mut processes = vec![self.site.serve(flow.contender, own, upstream.as_deref())?];
+        let relay = flow.contender.relay.then(|| on_link(PORT));
+        if let Some(relay) = relay {
+            ends.server.join()?;
+            processes.push(self.site.relay(flow.contender, relay, own)?);
+        }
+        Ok(Serving { addresses: Servers { own, relay }, processes, _tasks: tasks })
     }
 
     /// Runs one server and its client. It needs a thread of its own, which it leaves in a namespace.
@@ -199,10 +227,12 @@ impl Stage<'_> {
         ends: &Ends,
         all_serve: &Barrier,
     ) -> io::Result<Result<Ended, String>> {
-        let serving = self.load.starting(|| self.serve(number, flow, &ends.server));
+        let serving = self.load.starting(|| self.serve(number, flow, ends));
         // A server's start takes long enough to spoil the flows' timing.
         all_serve.wait();
-        let (server, address, _tasks) = serving?;
+        let serving = serving?;
+        let (servers, server) =
+            (serving.addresses, &serving.processes[serving.processes.len() - 1]);
         let idle = server.usage()?.cpu;
 
         ends.client.join()?;
@@ -210,7 +240,7 @@ impl Stage<'_> {
         let errand = Errand {
             contender: flow.contender.clone(),
             plan: flow.plan.clone(),
-            destination: Destination::Lab(address),
+            destination: Destination::Lab(servers),
             delay: flow.delay,
             timeout,
         };
@@ -219,12 +249,12 @@ impl Stage<'_> {
         let give_up = || self.run.stopped() || Instant::now() > deadline;
         if flow.contender.client == Client::Okhttp {
             return Ok(
-                okhttp::run(&errand, address, self.site, give_up)?.map(|report| (report, None))
+                okhttp::run(&errand, servers, self.site, give_up)?.map(|report| (report, None))
             );
         }
         if let Some(browser) = self.browser.filter(|_| flow.contender.client == Client::Chromium) {
             let browser = browser.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
-            return Ok(browser.run(&errand, address, give_up)?.map(|report| (report, None)));
+            return Ok(browser.run(&errand, servers.own, give_up)?.map(|report| (report, None)));
         }
         let mut command = tethered(env::current_exe()?)?;
         command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -15,11 +15,14 @@ use nix::{
     sys::prctl,
 };
 
-use super::host::Host;
+use super::{
+    backhaul::{Backhaul, Origin},
+    host::Host,
+};
 use crate::{
     live::Lateness,
     network::Network,
-    path::{Direction, Path, client_address, flow_of, server_address},
+    path::{Direction, IpPacket, Path, client_address, flow_of, origin_address, server_address},
 };
 
 /// Packets read from one device before the others and the clock get a turn.
@@ -30,6 +33,7 @@ const BATCH: usize = 32;
 pub(super) struct Ends {
     pub(super) client: Host,
     pub(super) server: Host,
+    pub(super) origin: Option<Origin>,
 }
 
 impl Ends {
@@ -39,7 +43,11 @@ impl Ends {
         controller: Option<&str>,
     ) -> io::Result<Self> {
         let host = |address| Host::new(address, network.least_mtu(), controller);
-        Ok(Self { client: host(client_address(flow, false))?, server: host(server_address(flow))? })
+        Ok(Self {
+            client: host(client_address(flow, false))?,
+            server: host(server_address(flow))?,
+            origin: None,
+        })
     }
 }
 
@@ -49,6 +57,7 @@ pub(super) struct Wire<'a> {
     network: &'a Network,
     flows: &'a [Ends],
     pub(super) path: Path,
+    backhaul: Backhaul,
     /// When the first packet was sent: the path's time zero.
     pub(super) epoch: Option<Instant>,
     pub(super) lateness: Lateness,
@@ -57,7 +66,15 @@ pub(super) struct Wire<'a> {
 
 impl<'a> Wire<'a> {
     pub(super) fn new(network: &'a Network, path: Path, flows: &'a [Ends]) -> Self {
-        Self { network, flows, path, epoch: None, lateness: Lateness::default(), counter: None }
+        Self {
+            network,
+            flows,
+            path,
+            backhaul: Backhaul::default(),
+            epoch: None,
+            lateness: Lateness::default(),
+            counter: None,
+        }
     }
 
     /// Adds `weight` to `counter` for each packet sent.
@@ -80,14 +97,17 @@ impl<'a> Wire<'a> {
     fn carry(&mut self, stopped: &PipeReader) -> io::Result<()> {
         // By default the kernel may wake a sleeper 50 µs late.
         prctl::set_timerslack(1)?;
+        let origins = self.flows.iter().flat_map(|ends| &ends.origin);
         let sources: Vec<_> = (self.flows.iter())
             .flat_map(|ends| [(&ends.client, Direction::Up), (&ends.server, Direction::Down)])
+            .chain(origins.map(|origin| (&origin.host, Direction::Down)))
             .collect();
         let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([stopped.as_fd()]);
         let mut polled: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let mut change_address = self.network.faults.change_address;
         loop {
-            let wake = self.path.next_arrival().into_iter().chain(change_address).min();
+            let wakes = [self.path.next_arrival(), self.backhaul.next_arrival(), change_address];
+            let wake = wakes.into_iter().flatten().min();
             let sleep =
                 wake.zip(self.epoch).map(|(wake, epoch)| wake.saturating_sub(epoch.elapsed()));
             match ppoll(&mut polled, sleep.map(Into::into), None) {
@@ -117,7 +137,10 @@ impl<'a> Wire<'a> {
         for _ in 0..BATCH {
             let Some(packet) = host.device.read()? else { break };
             let now = self.epoch.get_or_insert_with(Instant::now).elapsed();
-            self.path.send(now, direction, packet);
+            match self.origin_of(&packet).filter(|_| direction == Direction::Down) {
+                Some(origin) => self.backhaul.send(now, origin, packet),
+                None => self.path.send(now, direction, packet),
+            }
             if let Some((counter, weight)) = self.counter {
                 counter.fetch_add(weight, Relaxed);
             }
@@ -133,8 +156,30 @@ impl<'a> Wire<'a> {
             let Some(ends) = self.flows.get(flow_of(*packet.destination().ip())) else { continue };
             let host = if direction == Direction::Up { &ends.server } else { &ends.client };
             self.lateness.record(epoch.elapsed() - due);
-            host.device.write(&packet)?;
+            match self.origin_of(&packet).filter(|_| direction == Direction::Up) {
+                Some(origin) => self.backhaul.send(due, origin, packet),
+                None => host.device.write(&packet)?,
+            }
+        }
+        while let Some(packet) = self.backhaul.recv(now) {
+            let (to, origin) = (*packet.destination().ip(), self.origin_of(&packet));
+            match (origin, self.flows.get(flow_of(to))) {
+                (Some(origin), _) if to == origin_address(flow_of(to)) => {
+                    origin.host.device.write(&packet)?
+                }
+                (_, Some(ends)) if to == server_address(flow_of(to)) => {
+                    ends.server.device.write(&packet)?
+                }
+                _ => self.path.send(now, Direction::Down, packet),
+            }
         }
         Ok(())
+    }
+
+    /// The origin that a packet comes from or goes to.
+    fn origin_of(&self, packet: &IpPacket) -> Option<&'a Origin> {
+        let ends = [*packet.destination().ip(), *packet.source().ip()];
+        let address = ends.into_iter().find(|&end| end == origin_address(flow_of(end)))?;
+        self.flows.get(flow_of(address))?.origin.as_ref()
     }
 }
