@@ -17,7 +17,7 @@ use crate::{
     client,
     experiment::{Cell, Client, Contender, Experiment, Start},
     live::{Lateness, Live},
-    measure::Observed,
+    measure::{Measure, Observed},
     results::{self, CellResult, Mode, Results, Series, Timeline, Trial},
     sim,
     stats::quantile,
@@ -253,6 +253,10 @@ impl Run<'_> {
             format!("{} failed {count} ×: {error}.", contenders[*who].name)
         });
         notes.extend(failures.take(12));
+        for (who, contender) in contenders.iter().enumerate().filter(|(_, it)| it.relay) {
+            let own = trials.iter().filter(|(place, _)| place.1 == who).flat_map(|(_, own)| own);
+            notes.extend(unrelayed(&contender.name, own));
+        }
 
         let cell = |(place, cell @ Cell { network, workload, .. }): (usize, &Cell)| CellResult {
             network: network.name.clone(),
@@ -295,6 +299,20 @@ impl Run<'_> {
             published: experiment.published.clone(),
         }
     }
+}
+
+/// Says how much went round the relay. Its origin has no HTTP/3, so that measure counts tunnels.
+fn unrelayed<'a>(name: &str, trials: impl Iterator<Item = &'a Trial>) -> Option<String> {
+    let shares: Vec<f64> =
+        trials.filter_map(|trial| trial.values.get(&Measure::OnHttp3)).copied().collect();
+    let direct = shares.iter().filter(|&&share| share < 100.0).count();
+    (direct > 0).then(|| {
+        format!(
+            "{name} went directly, and not through the relay, for some requests in {direct} of {} trials: {:.1}% of all.",
+            shares.len(),
+            100.0 - shares.iter().sum::<f64>() / shares.len() as f64
+        )
+    })
 }
 
 /// Says how late the links were, and calls the run starved if a tenth of them were.

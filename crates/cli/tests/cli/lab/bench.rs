@@ -292,6 +292,17 @@ fn the_relay_and_the_direct_way_both_pay_for_the_origins_distance() {
 }
 
 #[test]
+fn a_run_says_when_requests_went_round_the_relay() {
+    if lacks("caddy") || lacks_live_link() {
+        return;
+    }
+    let desk = Desk::new();
+    desk.write("live.toml", format!("{LIVE}contender = [{{ name = 'relay', relay = true }}]"));
+    let ended = desk.run("bench live.toml --loss 0 --udp-blocked");
+    assert!(ended.err.contains("in 2 of 2 trials: 100.0% of all"), "{}", ended.err);
+}
+
+#[test]
 fn chromium_can_be_the_client_and_starts_every_trial_cold() {
     if lacks("chromium") || lacks("caddy") || lacks_live_link() {
         return;
