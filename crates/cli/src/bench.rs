@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{self, IsTerminal},
     num::NonZeroU32,
     path::PathBuf,
     process::ExitCode,
@@ -10,7 +11,7 @@ use std::{
 };
 
 use fulmar_lab::{
-    Comparison, Experiment, Overrides, Results,
+    Budget, Comparison, Experiment, Overrides, Results,
     bench::{self, Venue},
     live::{Live, Unavailable},
     network::NetworkSpec,
@@ -34,9 +35,12 @@ pub(crate) struct Args {
     /// Print a built-in experiment's file, to start your own from
     #[arg(long, value_name = "NAME", exclusive = true)]
     show: Option<String>,
-    /// Trials of each contender in each cell [default: the experiment's]
+    /// Trials of each contender in each cell [default: the experiment's, or until the verdict is firm]
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroU32>,
+    /// Add trials until the verdict is firm, for at most this long [default: 160s]
+    #[arg(long, value_name = "TIME", conflicts_with = "trials")]
+    time_limit: Option<Time>,
     /// Run only the workloads, networks or contenders of this name (repeats)
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
@@ -67,6 +71,18 @@ pub(crate) struct Args {
     /// With --urls: trust these certificates, and not the system's
     #[arg(long, value_name = "FILE", requires = "urls", conflicts_with = "upstream")]
     cacert: Option<PathBuf>,
+    /// Judge by the time to this request: a part of its URL, or its number
+    #[arg(long, value_name = "TEXT")]
+    request: Option<String>,
+    /// Put the hosts and paths of requests in the reports, which otherwise hold nothing of a URL
+    #[arg(long)]
+    show_urls: bool,
+    /// Exit with 1 if the last contender is worse than this in any cell, such as time=2s or time.p90=3s (repeats)
+    #[arg(long, value_name = "MEASURE=LIMIT")]
+    budget: Vec<Budget>,
+    /// With --compare: exit with 1 if the last contender got worse beyond chance
+    #[arg(long, requires = "compare")]
+    fail_on_regression: bool,
     /// Show what got worse or better since this results.json
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
@@ -90,9 +106,25 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         };
         return print(Experiment::builtin_text(&name).ok_or_else(unknown)?);
     }
-    let Args { trials, timeout, seed, link, har, urls, upstream, cacert, out, .. } = args;
-    let usual = if urls.is_some() && upstream.is_none() { "urls" } else { "gallery" };
-    let overrides = Overrides { trials, timeout, seed, link, har, urls, upstream, cacert };
+    let Args { har, urls, upstream, out, .. } = args;
+    let usual = match (&har, &urls, &upstream) {
+        (Some(_), ..) => "app",
+        (_, Some(_), None) => "urls",
+        _ => "gallery",
+    };
+    let overrides = Overrides {
+        trials: args.trials,
+        time_limit: args.time_limit,
+        timeout: args.timeout,
+        seed: args.seed,
+        link: args.link,
+        har,
+        urls,
+        upstream,
+        cacert: args.cacert,
+        request: args.request,
+        show_urls: args.show_urls,
+    };
     let experiment = Experiment::load(&args.experiment.unwrap_or(usual.into()), overrides)
         .and_then(|experiment| experiment.only(&args.only))
         .map_err(Failure::usage)?
@@ -108,10 +140,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let started = Instant::now();
     let results = measure(&experiment, &venue)?;
     let saved = results.save(&out);
-    let comparison = old.map(|old| format!("\n{}", Comparison::new(&old, &results)));
-    print(results.text() + &comparison.unwrap_or_default())?;
+    let comparison = old.map(|old| Comparison::new(&old, &results, args.fail_on_regression));
+    let changes = comparison.as_ref().map(|comparison| format!("\n{comparison}"));
+    let finding = plain(&results.finding());
+    print(format!("{finding}\n\n{}{}", results.text(), changes.unwrap_or_default()))?;
 
-    eprintln!("\n{}", plain(&results.finding()));
+    eprintln!();
+    // Whoever sent the tables elsewhere still gets the answer.
+    if !io::stdout().is_terminal() {
+        eprintln!("{finding}");
+    }
     for note in results.notes() {
         eprintln!("{}", plain(note));
     }
@@ -119,7 +157,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         eprintln!("Wrote {}", path.display());
     }
     eprintln!("Took {:.1} s", started.elapsed().as_secs_f64());
-    Ok(if results.interrupted() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let mut breaches: Vec<_> = args.budget.iter().flat_map(|one| one.breaches(&results)).collect();
+    breaches.extend(comparison.iter().flat_map(Comparison::breaches).cloned());
+    for breach in &breaches {
+        eprintln!("Budget not met. {}", plain(breach));
+    }
+    Ok(if results.interrupted() || !breaches.is_empty() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 /// No thread may have been started yet.

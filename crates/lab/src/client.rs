@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use fulmar::{Client, Mode, Options};
+use fulmar::{Client, ErrorKind, Mode, Options};
 use serde::{Deserialize, Serialize};
 use tokio::{
     task::JoinSet,
@@ -35,6 +35,16 @@ pub(crate) const SETTLE: Duration = Duration::from_secs(2);
 
 pub(crate) fn timed_out(limit: Duration) -> String {
     format!("timed out after {}", Time(limit))
+}
+
+fn in_words(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::Dns => "its host name has no address",
+        ErrorKind::Connect => "its server refused the connection, or can't be reached",
+        ErrorKind::ConnectTimeout => "its server never answered the handshake",
+        ErrorKind::Certificate => "its server's certificate is not trusted",
+        other => other.as_str(),
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -207,14 +217,17 @@ impl Errand {
             // A real URL's query may hold a secret, and the library's message may quote the URL.
             let number = fetch.index + 1;
             let explain = |error: fulmar::Error| match fetch.url {
-                Some(_) => format!("URL {number}: {}", error.kind().as_str()),
+                Some(_) => format!("URL {number}: {}", in_words(error.kind())),
                 None => error.to_string(),
             };
             let start = origin.elapsed();
             let mut response = client.send(request).await.map_err(explain)?;
             let first_byte = origin.elapsed();
             if response.status().as_u16() >= 400 {
-                return Err(format!("request {number} got status {}", response.status()));
+                let status = response.status();
+                let why =
+                    if status == 502 { ", so its origin is down or out of reach" } else { "" };
+                return Err(format!("request {number} got status {status}{why}"));
             }
             let (mut check, mut down) =
                 (fetch.url.is_none().then(|| Check::new(fetch.response)), 0);
@@ -229,7 +242,15 @@ impl Errand {
                 fetch.upload.map_or(0, |body| body.len),
                 record.protocol == Some(fulmar::Protocol::Http3),
             );
-            let exchange = Exchange { start, first_byte, end: origin.elapsed(), down, up, http3 };
+            let exchange = Exchange {
+                index: fetch.index,
+                start,
+                first_byte,
+                end: origin.elapsed(),
+                down,
+                up,
+                http3,
+            };
             Ok((fetch.index, exchange, record.packets_recovered))
         })
     }

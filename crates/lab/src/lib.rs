@@ -32,5 +32,5 @@ pub use client::serve_errand;
 pub use experiment::{Experiment, Overrides};
 pub use input::InputError;
 pub use render::plain;
-pub use results::{Comparison, Results};
+pub use results::{Budget, Comparison, Results};
 pub use roots::Roots;

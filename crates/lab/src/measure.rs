@@ -2,97 +2,23 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use clap::ValueEnum;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     experiment::{Cell, Workload},
     path::{Crossing, Direction},
+    results::{Cause, Measure},
     stats::quantile,
-    units::keyword,
     workload::{CALL, Exchange, Plan, playback},
 };
 
-/// One number about a trial.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Measure {
-    Time,
-    OverFloor,
-    WireBytes,
-    Setup,
-    Startup,
-    Rebuffering,
-    OnHttp3,
-    LinkUse,
-    OthersShare,
-    Jain,
-    Dropped,
-    QueueRtt,
-    ClientCpu,
-    ServerCpu,
-    ClientMemory,
-    ServerMemory,
-    OwnShare,
-    AllDropped,
-    QueueDelay,
-    Goodput,
-    CallDelay,
-}
-
-impl<'de> Deserialize<'de> for Measure {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        keyword(deserializer)
-    }
-}
-
-impl Measure {
-    /// Its name in a report, with its unit.
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Time => "Time, s",
-            Self::OverFloor => "Time / floor",
-            Self::WireBytes => "Wire bytes per body byte",
-            Self::Setup => "Time to a usable connection, ms",
-            Self::Startup => "Time to first frame, s",
-            Self::Rebuffering => "Rebuffering, %",
-            Self::OnHttp3 => "Requests on HTTP/3, %",
-            Self::LinkUse => "Link use, %",
-            Self::OthersShare => "Others' share, %",
-            Self::Jain => "Jain's index",
-            Self::Dropped => "Dropped, %",
-            Self::QueueRtt => "p95 RTT / base",
-            Self::ClientCpu => "Client CPU, ms/MB",
-            Self::ServerCpu => "Server CPU, ms/MB",
-            Self::ClientMemory => "Client memory, MB",
-            Self::ServerMemory => "Server memory, MB",
-            Self::OwnShare => "Own share, %",
-            Self::AllDropped => "Dropped of all flows' packets, %",
-            Self::QueueDelay => "Wait in the link's queue, ms",
-            Self::Goodput => "Goodput, Mbit/s",
-            Self::CallDelay => "A call's time over the RTT, ms",
-        }
-    }
-
-    /// Its name in a file.
-    pub(crate) fn key(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-    }
-
-    pub(crate) fn less_is_better(self) -> bool {
-        use Measure::*;
-        !matches!(self, OnHttp3 | LinkUse | OthersShare | Jain | OwnShare | Goodput)
-    }
-
-    /// What to show when an experiment doesn't say.
-    pub(crate) fn usual(plan: &Plan) -> Vec<Self> {
-        match plan {
-            Plan::Requests { .. } => vec![Self::Time, Self::OverFloor, Self::WireBytes],
-            Plan::Video { .. } => vec![Self::Startup, Self::Rebuffering, Self::WireBytes],
-            Plan::Bulk { .. } => {
-                vec![Self::LinkUse, Self::OthersShare, Self::Jain, Self::Dropped, Self::QueueRtt]
-            }
-        }
+/// What to show when an experiment doesn't say.
+pub(crate) fn usual(plan: &Plan) -> Vec<Measure> {
+    use Measure::*;
+    match plan {
+        Plan::Requests { .. } => vec![Time, OverFloor, WireBytes],
+        Plan::Video { .. } => vec![Startup, Rebuffering, WireBytes],
+        Plan::Bulk { .. } => vec![LinkUse, OthersShare, Jain, Dropped, QueueRtt],
     }
 }
 
@@ -191,6 +117,9 @@ impl Observed {
             values.extend(call.map(|call| (CallDelay, (call - rtt.as_secs_f64()).max(0.0) * 1e3)));
         } else {
             values.insert(Time, length.as_secs_f64());
+            let named =
+                self.exchanges.iter().rfind(|exchange| Some(exchange.index) == cell.request);
+            values.extend(named.map(|exchange| (RequestTime, exchange.end.as_secs_f64())));
             values.extend(floor.map(|floor| (OverFloor, length.as_secs_f64() / floor)));
             let body = self.body_bytes(self.direction());
             // What is sent after the last byte has arrived is paid for too.
@@ -266,8 +195,8 @@ impl Observed {
         }
         let dropped = |counted: fn(&&Crossing) -> bool| {
             let sent = self.packets(from, to).filter(counted);
-            100.0 * sent.clone().filter(|packet| packet.congested).count() as f64
-                / sent.count() as f64
+            let congested = |p: &&Crossing| matches!(p.lost, Some(Cause::Queue | Cause::Policer));
+            100.0 * sent.clone().filter(congested).count() as f64 / sent.count() as f64
         };
         waits.sort_by(f64::total_cmp);
         let total: f64 = delivered.iter().sum();
@@ -312,7 +241,7 @@ mod tests {
         let packet = |millis: u64| Crossing {
             sent: Duration::from_millis(millis),
             arrived: (millis % 5 != 4).then(|| Duration::from_millis(millis + 100)),
-            congested: millis % 5 == 4,
+            lost: (millis % 5 == 4).then_some(Cause::Queue),
             queued: Duration::from_millis(if millis < 500 { 400 } else { 50 }),
             bytes: 1500,
             flow: u8::from(millis % 5 == 3),
@@ -343,6 +272,7 @@ mod tests {
         let flow = |(start, length)| {
             let [start, end] = [start, length].map(Duration::from_secs);
             let only = Exchange {
+                index: 0,
                 start: Duration::ZERO,
                 first_byte: end,
                 end,
@@ -362,7 +292,7 @@ mod tests {
     fn a_call_that_never_ends_counts_for_as_long_as_it_waited() {
         let call = |(start, end)| {
             let [start, end] = [start, end].map(Duration::from_secs);
-            Exchange { start, first_byte: end, end, down: CALL, up: 0, http3: true }
+            Exchange { index: 0, start, first_byte: end, end, down: CALL, up: 0, http3: true }
         };
         let cell = cell("bulk = { duration = '10s', calls = '1s' }");
         let delay = |calls: &[(u64, u64)]| {
@@ -377,7 +307,15 @@ mod tests {
     fn a_late_segment_stalls_the_player() {
         let segment = |second| {
             let end = Duration::from_secs(second);
-            Exchange { start: Duration::ZERO, first_byte: end, end, down: 1, up: 0, http3: true }
+            Exchange {
+                index: 0,
+                start: Duration::ZERO,
+                first_byte: end,
+                end,
+                down: 1,
+                up: 0,
+                http3: true,
+            }
         };
         let observed = Observed { exchanges: [1, 2, 7].map(segment).into(), ..Observed::default() };
         let values = observed.measure(

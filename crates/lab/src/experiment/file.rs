@@ -13,9 +13,8 @@ use super::{
 use crate::{
     InputError,
     input::Source,
-    measure::Measure,
     network::{Network, NetworkSpec},
-    results::Published,
+    results::{Measure, Published},
     units::{Share, Time},
 };
 
@@ -54,6 +53,7 @@ pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "footprint",
     "caddy",
     "okhttp",
+    "app",
     "urls"
 ];
 
@@ -66,6 +66,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) about: String,
     pub(super) trials: Option<NonZeroU32>,
+    pub(super) time_limit: Option<Time>,
     pub(super) timeout: Option<Time>,
     /// The most trials that run live at once.
     pub(super) at_once: Option<NonZeroU32>,
@@ -84,6 +85,8 @@ pub(super) struct File {
     pub(super) workload: Vec<Spanned<WorkloadSpec>>,
     #[serde(default)]
     pub(super) contender: Vec<Spanned<ContenderSpec>>,
+    pub(super) baseline: Option<Spanned<String>>,
+    pub(super) request: Option<String>,
     pub(super) published: Option<Published>,
 }
 
@@ -132,6 +135,20 @@ pub(super) fn contenders(
         checked.push(contender);
     }
     Ok(checked)
+}
+
+/// The name of the baseline: the contender that the file names, or else one called Today.
+pub(super) fn baseline(
+    source: &Source<'_>,
+    name: Option<Spanned<String>>,
+    contenders: &[Contender],
+) -> Result<Option<String>, InputError> {
+    let peers = &contenders[..contenders.len() - 1];
+    let called = |name: &str| peers.iter().find(|peer| peer.name.eq_ignore_ascii_case(name));
+    let Some(name) = name else { return Ok(called("Today").map(|peer| peer.name.clone())) };
+    let unknown = format!("no contender before the last is called {:?}", name.get_ref());
+    let peer = called(name.get_ref()).ok_or_else(|| source.error(name.span(), unknown))?;
+    Ok(Some(peer.name.clone()))
 }
 
 /// Networks drawn at random, so that nothing can be tuned to them.

@@ -2,6 +2,7 @@
 
 mod contender;
 mod file;
+mod trials;
 mod workload;
 
 use std::{
@@ -14,28 +15,37 @@ use std::{
 
 pub(crate) use contender::{Client, Contender, Protocol, Server, Start};
 use fulmar_link::Rng;
+pub(crate) use trials::Trials;
 pub(crate) use workload::{Flow, Workload};
 
-use self::file::{BUILTIN, File};
+use self::{
+    file::{BUILTIN, File},
+    trials::MAX_TRIALS,
+};
 use crate::{
     InputError, Roots,
     input::{Source, read_text},
-    measure::Measure,
-    network::{Network, NetworkSpec},
-    results::Published,
+    measure,
+    network::{Faults, Network, NetworkSpec},
+    results::{Measure, Published},
     units::{Share, Time},
     workload::Plan,
 };
 
 const MAX_FILE_MB: u64 = 10;
 const MAX_CELLS: usize = 100_000;
-const MAX_TRIALS: usize = 1_000_000;
+/// Real bad networks mostly stall and queue. Connections that lose anything average 3.5% (Uber).
+const STRESS_LOSS: f64 = 0.05;
+/// A trace holds no delay. This is a usual round trip over LTE.
+const TRACE_RTT: Time = Time(Duration::from_millis(60));
 
 /// What the command line changes in an experiment.
 #[derive(Debug, Default)]
 pub struct Overrides {
     /// Trials of each contender in each cell.
     pub trials: Option<NonZeroU32>,
+    /// How long trials may be added for.
+    pub time_limit: Option<Time>,
     /// The time after which a trial has failed.
     pub timeout: Option<Time>,
     /// The seed of every link, and of drawn networks.
@@ -50,6 +60,10 @@ pub struct Overrides {
     pub upstream: Option<String>,
     /// Certificates to trust on the real network, in place of the system's.
     pub cacert: Option<PathBuf>,
+    /// The request to time: its number, or a part of its URL.
+    pub request: Option<String>,
+    /// Whether the results may hold the hosts and paths of requests.
+    pub show_urls: bool,
 }
 
 /// Where requests go.
@@ -70,9 +84,19 @@ pub(crate) struct Cell {
     pub(crate) number: usize,
     pub(crate) network: Network,
     pub(crate) workload: Arc<Workload>,
+    /// The index of the request that the user named.
+    pub(crate) request: Option<usize>,
 }
 
 impl Cell {
+    /// Whether its network loses more than users' networks commonly do, or breaks.
+    pub(crate) fn is_stress(&self) -> bool {
+        let Network { down, faults, .. } = &self.network;
+        down.loss + down.corrupt >= STRESS_LOSS
+            || !down.outages.is_empty()
+            || *faults != Faults::default()
+    }
+
     /// The floor of the trial that has this seed, in seconds.
     pub(crate) fn floor(&self, seed: u64) -> Option<f64> {
         let alone = self.workload.beside.is_empty();
@@ -87,7 +111,7 @@ pub struct Experiment {
     pub(crate) title: String,
     pub(crate) about: String,
     pub(crate) seed: u64,
-    pub(crate) trials: usize,
+    pub(crate) trials: Trials,
     pub(crate) timeout: Duration,
     pub(crate) at_once: usize,
     /// The first is the headline.
@@ -97,6 +121,11 @@ pub struct Experiment {
     pub(crate) cells: Vec<Cell>,
     /// The last is the subject, and the others are its peers.
     pub(crate) contenders: Vec<Contender>,
+    /// The name of the contender that the others are steps from.
+    pub(crate) baseline: Option<String>,
+    /// What the user called the request to time, without any query.
+    pub(crate) request: Option<String>,
+    pub(crate) show_urls: bool,
     pub(crate) published: Option<Published>,
     pub(crate) notes: Vec<String>,
 }
@@ -145,6 +174,7 @@ impl Experiment {
                 Target::Real(overrides.cacert.as_deref().map(Roots::load).transpose()?)
             }
         };
+        let mut notes = Vec::new();
         let networks = match target {
             Target::Real(_) if overrides.link != NetworkSpec::default() => {
                 return Err(InputError::new(
@@ -155,7 +185,7 @@ impl Experiment {
                 let name = Some("the real network".to_owned());
                 vec![Network::new(NetworkSpec { name, ..NetworkSpec::default() })?]
             }
-            _ => networks(source, &file, &overrides)?,
+            _ => networks(source, &file, &overrides, &mut notes)?,
         };
         let own = match (&overrides.har, &overrides.urls) {
             (Some(har), _) => Some(Workload::from_har(har)?),
@@ -164,19 +194,38 @@ impl Experiment {
         };
         if let Some(workload) = &own {
             file.title = Some(workload.name.clone());
-            file.about = format!("The requests of {}, in the setting of {name}.", workload.name);
+            if !file.workload.is_empty()
+                || overrides.link != NetworkSpec::default()
+                || file.about.is_empty()
+            {
+                file.about =
+                    format!("The requests of {}, in the setting of {name}.", workload.name);
+            }
             file.measures.clear();
         }
         // Someone else's figures belong to the experiment as it was written.
-        let published = file
-            .published
-            .take()
-            .filter(|_| own.is_none() && overrides.link == NetworkSpec::default());
+        let as_written = own.is_none() && overrides.link == NetworkSpec::default();
+        let published = file.published.take().filter(|_| as_written);
+        // So do a built-in's trials, which are for its published table.
+        let built_in = source.path.to_str().and_then(Self::builtin_text).is_some();
+        file.trials = file.trials.filter(|_| as_written || !built_in || target != Target::MadeUp);
+        let trials = Trials::new(&file, &overrides, &target)
+            .map_err(|error| InputError::in_file(source.path, error))?;
         let workloads = own.map_or_else(|| workloads(source, &mut file), |own| Ok(vec![own]))?;
-        let notes = workloads.iter().filter_map(|workload| workload.note.clone()).collect();
+        notes.extend(workloads.iter().filter_map(|workload| workload.note.clone()));
         if file.measures.is_empty() {
-            file.measures = Measure::usual(&workloads[0].plan);
+            file.measures = measure::usual(&workloads[0].plan);
         }
+        let request = overrides.request.or(file.request);
+        if request.is_some() {
+            file.measures.retain(|&m| m != Measure::RequestTime && m != Measure::OverFloor);
+            file.measures.insert(0, Measure::RequestTime);
+        }
+        let find = |workload| request.as_deref().map(|text| find(workload, text, &mut notes));
+        let named = workloads.iter().map(find).map(Option::transpose);
+        let named = named.collect::<Result<Vec<_>, _>>()?;
+        let contenders = file::contenders(source, file.contender)?;
+        let baseline = file::baseline(source, file.baseline, &contenders)?;
         let longest = workloads.iter().filter_map(|workload| match workload.plan {
             Plan::Bulk { duration, .. } => Some(duration),
             Plan::Video { segments, length, .. } => Some(length * segments as u32),
@@ -189,7 +238,7 @@ impl Experiment {
             name,
             about: file.about.split_whitespace().collect::<Vec<_>>().join(" "),
             seed: overrides.seed,
-            trials: overrides.trials.or(file.trials).map_or(5, |trials| trials.get() as usize),
+            trials,
             timeout: overrides.timeout.or(file.timeout).map_or(usual_timeout, |time| time.0),
             at_once: match target {
                 Target::MadeUp => at_once,
@@ -200,13 +249,16 @@ impl Experiment {
             measures: file.measures,
             reductions: file.reductions,
             target,
-            cells: cells(source, networks, workloads, overrides.link.replaces_networks())?,
-            contenders: file::contenders(source, file.contender)?,
+            cells: cells(source, networks, workloads, named, overrides.link.replaces_networks())?,
+            contenders,
+            baseline,
+            request: request.and_then(|text| Some(text.split(['?', '#']).next()?.to_owned())),
+            show_urls: overrides.show_urls,
             published,
             notes,
         };
         let total = (experiment.cells.len() * experiment.contenders.len())
-            .saturating_mul(experiment.trials);
+            .saturating_mul(experiment.trials.least().max(1));
         if total > MAX_TRIALS {
             return Err(InputError::new(format_args!(
                 "{total} trials in all are over the limit of {MAX_TRIALS}"
@@ -276,6 +328,7 @@ fn networks(
     source: &Source<'_>,
     file: &File,
     overrides: &Overrides,
+    notes: &mut Vec<String>,
 ) -> Result<Vec<Network>, InputError> {
     let link = &overrides.link;
     let load = |spec: NetworkSpec| -> Result<Vec<_>, InputError> {
@@ -284,7 +337,13 @@ fn networks(
     };
     let mut bases = Vec::new();
     if link.replaces_networks() {
-        bases = load(link.clone())?;
+        let mut link = link.clone();
+        if link.like.is_none() && link.rtt.is_none() && file.rtt.is_empty() {
+            link.rtt = link.down_trace.as_ref().map(|_| TRACE_RTT);
+            let rtt = link.rtt.unwrap_or_default();
+            notes.push(format!("No --rtt was given, so the round trip is {rtt}."));
+        }
+        bases = load(link)?;
     } else {
         let folder = source.path.parent().unwrap_or(Path::new(""));
         for spec in &file.network {
@@ -305,8 +364,14 @@ fn networks(
             values.iter().copied().map(Some).collect()
         }
     }
+    // A network that is asked for by name keeps a loss of its own.
+    let lossy = link.like.is_some() && bases.iter().any(|(base, _)| base.down.loss > 0.0);
     let (rtts, losses) =
-        (sweep(&file.rtt, link.rtt.is_some()), sweep(&file.loss, link.loss.is_some()));
+        (sweep(&file.rtt, link.rtt.is_some()), sweep(&file.loss, link.loss.is_some() || lossy));
+    if let (Some(name), Some(_)) = (&link.like, rtts[0]) {
+        notes
+            .push(format!("The experiment's round trips replace that of {name}; --rtt picks one."));
+    }
     if bases.len().saturating_mul(rtts.len() * losses.len()) > MAX_CELLS {
         return Err(too_many_cells(source));
     }
@@ -351,17 +416,45 @@ fn workloads(source: &Source<'_>, file: &mut File) -> Result<Vec<Workload>, Inpu
     Ok(workloads)
 }
 
+/// The index of the request that has this number, or else of the first with this text in its URL.
+fn find(workload: &Workload, text: &str, notes: &mut Vec<String>) -> Result<usize, InputError> {
+    let name = &workload.name;
+    let Plan::Requests { requests, .. } = &workload.plan else {
+        return Err(InputError::new(format_args!("{name} has no list of requests to name one of")));
+    };
+    let (wanted, count) = (text.trim().to_lowercase(), requests.len());
+    if let Some(number) = wanted.parse::<usize>().ok().filter(|n| (1..=count).contains(n)) {
+        return Ok(number - 1);
+    }
+    let has_it = |&index: &usize| {
+        requests[index].address().is_some_and(|url| url.to_lowercase().contains(&wanted))
+    };
+    let mut matches = (0..count).filter(has_it);
+    let first = matches.next().filter(|_| !wanted.is_empty()).ok_or_else(|| {
+        InputError::new(format_args!(
+            "no request of {name} has {text:?} in its URL; give a part of one, or a number from 1 to {count}"
+        ))
+    })?;
+    let among = match matches.count() {
+        0 => String::new(),
+        more => format!(", the first of {} that match", 1 + more),
+    };
+    notes.push(format!("The named request is number {} of {name}{among}.", first + 1));
+    Ok(first)
+}
+
 fn cells(
     source: &Source<'_>,
     networks: Vec<Network>,
     workloads: Vec<Workload>,
+    named: Vec<Option<usize>>,
     everywhere: bool,
 ) -> Result<Vec<Cell>, InputError> {
     if networks.len() * workloads.len() > MAX_CELLS {
         return Err(too_many_cells(source));
     }
     let (mut cells, mut seen) = (Vec::new(), BTreeSet::new());
-    for workload in workloads.into_iter().map(Arc::new) {
+    for (workload, request) in workloads.into_iter().map(Arc::new).zip(named) {
         for network in &networks {
             let chosen = workload.on.iter().any(|name| name.eq_ignore_ascii_case(&network.name));
             if !(everywhere || chosen || workload.on.is_empty()) {
@@ -379,6 +472,7 @@ fn cells(
                 number: cells.len(),
                 network: network.clone(),
                 workload: workload.clone(),
+                request,
             });
         }
     }

@@ -12,8 +12,8 @@ fn complaint(text: &str) -> String {
 
 #[test]
 fn every_built_in_experiment_loads_and_its_published_figures_name_its_cells() {
-    // `urls` waits for its list.
-    for (name, title) in Experiment::builtin().filter(|&(name, _)| name != "urls") {
+    // Two wait for the user's own traffic.
+    for (name, title) in Experiment::builtin().filter(|(name, _)| !["app", "urls"].contains(name)) {
         let experiment = builtin(name, "");
         assert_eq!(experiment.warnings(), [""; 0], "{name}");
         assert!(!title.is_empty() && !experiment.about.is_empty(), "{name}");
@@ -68,6 +68,49 @@ fn flags_narrow_a_sweep_or_replace_the_networks() {
         "12 Mbit/s down, 12 Mbit/s up, RTT 70 ms, a queue of 70 packets, 5% loss each way, jitter up to 5 ms"
     );
     assert!(experiment.published.is_none());
+}
+
+#[test]
+fn a_link_is_what_was_asked_for_or_a_note_says_what_it_is() {
+    let india = builtin("gallery", "like = 'india'");
+    assert_eq!(Vec::from_iter(india.cells.iter().map(|cell| cell.network.down.loss)), [0.08]);
+    assert!(india.cells[0].is_stress() && india.notes.is_empty());
+    assert!(builtin("handshake", "like = 'india'").notes[0].contains("replace that of india"));
+    assert!(builtin("gallery", "down = '5mbit'").notes[0].ends_with("the round trip is 0 ms."));
+}
+
+#[test]
+fn trials_are_added_only_where_none_are_stated() {
+    let until = |least, seconds| Trials::UntilFirm { least, limit: Duration::from_secs(seconds) };
+    assert_eq!(builtin("gallery", "").trials, Trials::Exactly(5));
+    assert_eq!(builtin("gallery", "like = 'lte'").trials, until(5, 160));
+    let trials = |keys: &str, trials: u32, time_limit: Option<&str>| {
+        let text = format!("version = 1\n{keys}\nworkload = [{{ requests = {{ size = '1KB' }} }}]");
+        let overrides = Overrides {
+            trials: NonZeroU32::new(trials),
+            time_limit: time_limit.map(|time| time.parse().unwrap()),
+            link: toml::from_str("like = 'lte'").unwrap(),
+            ..Overrides::default()
+        };
+        let source = Source { path: Path::new("mine.toml"), text: &text };
+        Experiment::parse(&source, overrides).map(|experiment| experiment.trials)
+    };
+    assert_eq!(trials("trials = 3", 0, None), Ok(Trials::Exactly(3)));
+    assert_eq!(trials("trials = 3", 0, Some("9s")), Ok(until(0, 9)));
+    assert_eq!(trials("time-limit = '1min'", 0, None), Ok(until(0, 60)));
+    assert_eq!(trials("time-limit = '1min'", 7, None), Ok(Trials::Exactly(7)));
+    assert!(trials("time-limit = '1min'\ntrials = 3", 0, None).is_err());
+}
+
+#[test]
+fn every_published_table_has_a_set_number_of_trials() {
+    let page = include_str!("../../../../docs/results.md");
+    let commands =
+        page.lines().filter_map(|line| line.strip_prefix("`fulmar bench ")?.strip_suffix('`'));
+    for command in commands.filter(|command| !command.contains("--trials")) {
+        let name = command.split(' ').next().unwrap();
+        assert!(matches!(builtin(name, "").trials, Trials::Exactly(_)), "{command}");
+    }
 }
 
 #[test]

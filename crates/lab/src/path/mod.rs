@@ -12,7 +12,7 @@ use fulmar_link::{Fate, Link, Rng};
 pub(crate) use packet::IpPacket;
 
 use self::middlebox::Middlebox;
-use crate::network::Network;
+use crate::{network::Network, results::Cause};
 
 /// The address of a flow's server.
 pub(crate) fn server_address(flow: usize) -> Ipv4Addr {
@@ -45,8 +45,8 @@ pub(crate) struct Crossing {
     pub(crate) sent: Duration,
     /// When it arrived, if it did.
     pub(crate) arrived: Option<Duration>,
-    /// Whether a full queue or a policer dropped it: the sender's own doing.
-    pub(crate) congested: bool,
+    /// Why it didn't, otherwise.
+    pub(crate) lost: Option<Cause>,
     /// How long it stood behind others.
     pub(crate) queued: Duration,
     /// Its size on the wire.
@@ -55,6 +55,17 @@ pub(crate) struct Crossing {
     pub(crate) flow: u8,
     /// Which way it went.
     pub(crate) direction: Direction,
+}
+
+fn cause(fate: Fate) -> Option<Cause> {
+    match fate {
+        Fate::Arrives(_) => None,
+        Fate::Lost => Some(Cause::Radio),
+        Fate::Overflowed => Some(Cause::Queue),
+        Fate::Policed => Some(Cause::Policer),
+        Fate::Outage => Some(Cause::Outage),
+        Fate::TooBig => Some(Cause::Mtu),
+    }
 }
 
 /// Both directions of a link, behind a middlebox.
@@ -93,8 +104,8 @@ impl Path {
         let fate = self.middlebox.pass(now, direction, &mut packet).then(|| link.send(now, packet));
         if let Some(log) = &mut self.log {
             let arrived = if let Some(Fate::Arrives(at)) = fate { Some(at) } else { None };
-            let congested = matches!(fate, Some(Fate::Overflowed | Fate::Policed));
-            log.push(Crossing { sent: now, arrived, congested, queued, bytes, flow, direction });
+            let lost = fate.map_or(Some(Cause::Firewall), cause);
+            log.push(Crossing { sent: now, arrived, lost, queued, bytes, flow, direction });
         }
     }
 

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::svg::{Scale, Style, Svg, WIDTH, cut};
+use super::svg::{RIGHT, Scale, Style, Svg, WIDTH, cut};
 use crate::{
-    measure::Measure,
-    results::{CellResult, Results, Timeline},
+    results::{CellResult, Measure, Results},
+    stats::spread,
 };
 
 /// More would make a page that nobody reads; the tables have every cell.
-const MAX_PANELS: usize = 48;
-const RIGHT: f64 = WIDTH - 14.0;
+pub(super) const MAX_PANELS: usize = 48;
 
 /// What an experiment sweeps, and so what runs along the bottom of its charts.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -87,7 +86,7 @@ pub(super) fn legend(results: &Results, measure: Measure, width: f64) -> Svg {
     svg
 }
 
-/// Medians along the sweep: a panel for each network and workload, with its description.
+/// Medians and their spread along the sweep: a panel for each network and workload, with its description.
 pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(String, Svg)> {
     const FAILED: f64 = 50.0;
     let several_workloads =
@@ -107,7 +106,10 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
         let failures = medians().any(f64::is_infinite);
         let (left, top, bottom) = (46.0, if failures { FAILED + 20.0 } else { FAILED }, 222.0);
         let x = Scale::new(cells.iter().map(|cell| sweep.value(cell)), false, (left, RIGHT));
-        let y = Scale::new(medians().chain(floors().map(|(_, floor)| floor)), true, (bottom, top));
+        let spreads =
+            cells.iter().flat_map(|cell| &cell.series).flat_map(|s| spread(s.sorted(measure)));
+        let values = medians().chain(spreads).chain(floors().map(|(_, floor)| floor));
+        let y = Scale::new(values, true, (bottom, top));
 
         let mut svg = Svg::panel(&heading, 262.0);
         svg.text(
@@ -132,13 +134,22 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
         );
         for index in 0..results.contenders.len() {
             let style = Style::of(index, results.contenders.len());
+            // Each contender stands a little apart, so that one's spread doesn't hide another's.
+            let aside =
+                2.5 * (index as f64 - (results.contenders.len() - 1) as f64 / 2.0).clamp(-3.0, 3.0);
+            let at = |cell: &CellResult| x.at(sweep.value(cell)) + aside;
+            for cell in cells {
+                let ends = spread(cell.series[index].sorted(measure));
+                // A percentile that is a failure lies beyond the top.
+                let [low, high] = ends.map(|end| if end.is_finite() { y.at(end) } else { top });
+                if ends.iter().any(|end| end.is_finite()) {
+                    svg.whisker(at(cell), (low, high), style.colour);
+                }
+            }
             let point = |cell: &&CellResult| {
                 let median =
                     Some(cell.series[index].median(measure)).filter(|median| !median.is_nan())?;
-                Some((
-                    x.at(sweep.value(cell)),
-                    if median.is_finite() { y.at(median) } else { FAILED },
-                ))
+                Some((at(cell), if median.is_finite() { y.at(median) } else { FAILED }))
             };
             let points: Vec<_> = cells.iter().filter_map(point).collect();
             // A line to a failure would suggest values between.
@@ -151,9 +162,16 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
     groups.iter().filter(|cells| cells.len() > 1).take(MAX_PANELS).map(panel).collect()
 }
 
-/// Every trial as a point: a panel for each cell, or for the last cell of each sweep.
+/// The cells that get panels of their own: each, or the last of each sweep.
+pub(super) fn shown_cells(results: &Results) -> Vec<&CellResult> {
+    let groups = Sweep::of(results).unwrap_or(Sweep::Loss).groups(results);
+    groups.iter().filter_map(|group| group.last().copied()).take(MAX_PANELS).collect()
+}
+
+/// Every trial as a point.
 pub(super) fn distributions(results: &Results, measure: Measure) -> Vec<(String, Svg)> {
     const ROW: f64 = 38.0;
+    let label = results.labeller();
     let panel = |cell: &CellResult| {
         let (top, bottom) = (24.0, 24.0 + ROW * cell.series.len() as f64);
         let x = Scale::new(
@@ -161,7 +179,7 @@ pub(super) fn distributions(results: &Results, measure: Measure) -> Vec<(String,
             true,
             (14.0, RIGHT),
         );
-        let mut svg = Svg::panel(&results.label(cell), bottom + 40.0);
+        let mut svg = Svg::panel(&label(cell), bottom + 40.0);
         svg.x_axis(
             &x,
             top,
@@ -186,46 +204,9 @@ pub(super) fn distributions(results: &Results, measure: Measure) -> Vec<(String,
                 svg.tick(x.at(series.median(measure)), y + 9.0, 18.0);
             }
         }
-        (format!("{} of each trial: {}", measure.label(), results.label(cell)), svg)
+        (format!("{} of each trial: {}", measure.label(), label(cell)), svg)
     };
-    let groups = Sweep::of(results).unwrap_or(Sweep::Loss).groups(results);
-    groups.iter().filter_map(|group| group.last().copied()).take(MAX_PANELS).map(panel).collect()
-}
-
-pub(super) fn timeline(timeline: &Timeline) -> Svg {
-    let (left, top, curve, bottom) = (46.0, 46.0, 160.0, 286.0);
-    let x = Scale::new([timeline.length_s].into_iter(), false, (left, RIGHT));
-    let at = |bin: usize| {
-        x.at(timeline.length_s * (bin as f64 + 0.5) / timeline.arrived_bytes.len() as f64)
-    };
-    let totals = timeline.arrived_bytes.iter().scan(0.0, |total, &bytes| {
-        *total += bytes as f64 / 1e6;
-        Some(*total)
-    });
-    let y = Scale::new(totals.clone(), false, (curve, top));
-    let mut svg = Svg::panel(&timeline.subject, bottom + 40.0);
-    svg.text(2.0, 29.0, "start", "Arrived, MB");
-    svg.x_axis(&x, top, bottom, "Time, s");
-    svg.y_axis(&y, left, RIGHT);
-    svg.line(
-        &totals.enumerate().map(|(bin, total)| (at(bin), y.at(total))).collect::<Vec<_>>(),
-        Style::SUBJECT,
-    );
-    let lanes = [
-        ("packets lost", &timeline.lost),
-        ("packets rebuilt from repair", &timeline.repaired),
-        ("requests finished", &timeline.finished),
-    ];
-    for (lane, (name, bins)) in (1..).zip(lanes) {
-        let (base, most) =
-            (curve + 42.0 * f64::from(lane), bins.iter().copied().max().unwrap_or(0));
-        svg.text(left + 4.0, base - 27.0, "start", &format!("{} {name}", bins.iter().sum::<u64>()));
-        svg.rule((left, base), (RIGHT, base));
-        for (bin, &count) in bins.iter().enumerate().filter(|&(_, &count)| count > 0) {
-            svg.tick(at(bin), base, 5.0 + 13.0 * count as f64 / most as f64);
-        }
-    }
-    svg
+    shown_cells(results).into_iter().map(panel).collect()
 }
 
 /// The main chart as one picture, three panels wide.

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use crate::{measure::Measure, results::Results};
+use crate::results::{Measure, Results};
 
 pub(super) fn trials(results: &Results) -> String {
     let measures = Measure::value_variants();

@@ -1,7 +1,10 @@
 //! Results for people: tables, a page with charts, and CSV.
 
 mod charts;
+mod closeups;
 mod csv;
+mod finding;
+mod intervals;
 mod page;
 mod summary;
 mod svg;
@@ -15,15 +18,25 @@ use std::{
 pub(crate) use table::Table;
 pub use table::plain;
 
-use crate::results::{Results, Standing};
+use crate::results::{Call, Measure, Results, Standing};
 
 impl Results {
     /// Writes `results.json`, `results.csv`, `chart.svg` and `report.html`, and gives their paths.
     ///
     /// Each replaces its predecessor whole, so a full disk costs no earlier result.
     pub fn save(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        /// The finding is for scripts. It follows from the trials, so it is never read back.
+        #[derive(serde::Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            results: &'a Results,
+            finding: String,
+            verdict: Option<Call>,
+        }
+        let verdict = self.groups().next().and_then(|group| Some(group.verdict()?.1.call()));
+        let stored = Stored { results: self, finding: self.finding(), verdict };
         let files = [
-            ("results.json", serde_json::to_string_pretty(self)? + "\n"),
+            ("results.json", serde_json::to_string_pretty(&stored)? + "\n"),
             ("results.csv", csv::trials(self)),
             ("chart.svg", charts::poster(self)),
             ("report.html", page::page(self)),
@@ -50,6 +63,13 @@ pub(crate) fn number(value: f64) -> String {
         10.0.. => format!("{value:.1}"),
         size if size > 0.0 && size < 0.1 => format!("{value:.3}"),
         _ => format!("{value:.2}"),
+    }
+}
+
+pub(crate) fn with_unit(value: f64, measure: Measure) -> String {
+    match measure.unit() {
+        unit @ ("" | "%") => format!("{}{unit}", number(value)),
+        unit => format!("{} {unit}", number(value)),
     }
 }
 

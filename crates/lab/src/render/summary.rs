@@ -1,15 +1,11 @@
-//! The tables of a run, and the sentence that sums it up.
+//! The tables of a run.
 
 use super::{Table, number, standing};
 use crate::{
-    measure::Measure,
-    results::{CellResult, Mode, Results, Series},
+    results::{CellResult, Measure, Mode, Results, Series},
     stats::{PERCENTILES, quantile},
     units::Share,
 };
-
-/// Ratios this close to 1 count as level.
-const LEVEL: f64 = 1.03;
 
 /// A column that tells cells apart.
 type Label = (&'static str, fn(&CellResult) -> String);
@@ -32,9 +28,16 @@ impl Results {
         labels
     }
 
-    /// A cell's name in a sentence.
-    pub(crate) fn label(&self, cell: &CellResult) -> String {
-        self.labels().iter().map(|(_, label)| label(cell)).collect::<Vec<_>>().join(", ")
+    /// Gives a cell's name in a sentence.
+    pub(crate) fn labeller(&self) -> impl Fn(&CellResult) -> String + use<> {
+        let labels = self.labels();
+        move |cell| {
+            let words = labels.iter().filter_map(|&(name, label)| match name {
+                "Loss" => (cell.loss > 0.0).then(|| format!("{} loss", label(cell))),
+                _ => Some(label(cell)),
+            });
+            words.collect::<Vec<_>>().join(", ")
+        }
     }
 
     /// The run's tables, as Markdown.
@@ -44,20 +47,26 @@ impl Results {
 
     pub(super) fn tables(&self) -> Vec<Table> {
         let measures = self.shown_measures();
-        let mut tables = match measures.len() {
+        let mut tables: Vec<_> = match measures.len() {
             ..=3 => measures.iter().map(|&measure| self.by_contender(measure)).collect(),
             _ => vec![self.by_measure(&measures)],
         };
         tables.extend(
             self.reductions.then(|| self.reduction_table()).filter(|table| !table.is_empty()),
         );
+        tables.extend(self.verdict_table());
         tables
     }
 
     fn method(&self) -> String {
         let mode = if self.mode == Mode::Sim { "simulated" } else { "live" };
-        let most = if self.interrupted { "up to " } else { "" };
-        format!("of {most}{} {mode} trial{}", self.trials, if self.trials == 1 { "" } else { "s" })
+        let counts = self.cells.iter().flat_map(|cell| &cell.series).map(|s| s.trials.len());
+        let least = match counts.min().unwrap_or(0) {
+            least if least == self.trials => String::new(),
+            0 => "up to ".to_owned(),
+            least => format!("{least} to "),
+        };
+        format!("of {least}{} {mode} trial{}", self.trials, if self.trials == 1 { "" } else { "s" })
     }
 
     /// A row for each cell, and a column for each contender.
@@ -69,7 +78,10 @@ impl Results {
         // Users pay for the mean of the data.
         let mean = measure == Measure::WireBytes;
         let ratio = self.contenders.len() > 1
-            && matches!(measure, Measure::Time | Measure::QueueDelay | Measure::Goodput);
+            && matches!(
+                measure,
+                Measure::Time | Measure::RequestTime | Measure::QueueDelay | Measure::Goodput
+            );
         let caption = if headline {
             format!(
                 "{}: median (90th percentile) {}; a trial fails after {} s",
@@ -118,7 +130,7 @@ impl Results {
     fn by_measure(&self, measures: &[Measure]) -> Table {
         let labels = self.labels();
         let head = labels.iter().map(|label| label.0).chain(["Contender"]);
-        let figures = measures.iter().map(|measure| measure.label()).chain(["Failed"]);
+        let figures = measures.iter().map(|measure| measure.label()).chain(["Failed".to_owned()]);
         let mut table = Table::new(format!("Medians {}", self.method()), head, figures);
         for cell in &self.cells {
             for series in cell.series.iter().filter(|series| !series.trials.is_empty()) {
@@ -171,73 +183,16 @@ impl Results {
         let (published, measure) = (self.published.as_ref()?, self.headline());
         let caption = format!("{}, beside our medians ({})", published.source, measure.label());
         let mut table = Table::new(caption, ["Cell", "Published"], &self.contenders);
+        let label = self.labeller();
         for figure in &published.figures {
             let cells = self.cells.iter().filter(|cell| figure.is_about(&cell.network, cell.loss));
             for (row, cell) in cells.enumerate() {
                 let text = if row == 0 { &figure.text } else { "as above" };
                 let ours = cell.series.iter().map(|series| number(series.median(measure)));
-                table.push([self.label(cell), text.to_owned()].into_iter().chain(ours));
+                table.push([label(cell), text.to_owned()].into_iter().chain(ours));
             }
         }
         Some(table)
-    }
-
-    /// What was found, in a sentence or two.
-    pub fn finding(&self) -> String {
-        let (Some(subject), measure) = (self.contenders.last(), self.headline()) else {
-            return String::new();
-        };
-        let ours = || self.cells.iter().filter_map(|cell| cell.series.last());
-        let range = |measure| {
-            let medians =
-                || ours().map(|series| series.median(measure)).filter(|median| median.is_finite());
-            let [low, high] =
-                [f64::min, f64::max].map(|pick| number(medians().fold(f64::NAN, pick)));
-            (low != "-").then(|| if low == high { low } else { format!("{low} to {high}") })
-        };
-        let trials: usize = ours().map(|series| series.trials.len()).sum();
-        let tally = match ours().map(|series| series.failures).sum() {
-            failures if failures == trials => return format!("No trial of {subject} finished."),
-            0usize => format!("None of its {trials} trials failed."),
-            failures => format!("{failures} of its {trials} trials failed."),
-        };
-        let Some(headline) = range(measure) else {
-            return format!("{}: {subject} had no median in any cell. {tally}", measure.label());
-        };
-        let mut ratios: Vec<_> = self
-            .cells
-            .iter()
-            .filter_map(|cell| Some((cell.against_best_peer(measure).cost()?, cell)))
-            .collect();
-        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let timed = matches!(measure, Measure::Time | Measure::OverFloor);
-        let all_have_floors = self.cells.iter().all(|cell| cell.floor_s.is_some());
-        let mut text = match range(Measure::OverFloor).filter(|_| timed && all_have_floors) {
-            Some(multiples) => format!("{subject} took {multiples} times the floor"),
-            None => format!("{}: {subject} had medians of {headline}", measure.label()),
-        };
-        let failed = ours().filter(|series| series.failed()).count();
-        if failed > 0 {
-            text += &format!(", and failed in {failed} of {} cells", self.cells.len());
-        }
-        // A ratio of figures near zero says nothing.
-        let near_zero = matches!(measure, Measure::Setup | Measure::Dropped | Measure::AllDropped);
-        if let Some(&(worst, cell)) =
-            ratios.last().filter(|_| measure.less_is_better() && !near_zero)
-        {
-            let ahead = ratios.iter().filter(|(ratio, _)| *ratio < 1.0 / LEVEL).count();
-            let behind = ratios.iter().filter(|(ratio, _)| *ratio > LEVEL).count();
-            let level = ratios.len() - ahead - behind;
-            text += &format!(
-                ". It beat its best peer in {ahead} of {} cells, was level in {level} and behind in {behind}",
-                ratios.len()
-            );
-            if behind > 0 && worst.is_finite() {
-                text +=
-                    &format!(" (by {:.0}% at worst: {})", 100.0 * (worst - 1.0), self.label(cell));
-            }
-        }
-        format!("{text}. {tally}")
     }
 }
 
@@ -304,15 +259,5 @@ mod tests {
             assert_eq!(last_column(&tables[0]), ["0.50", "∞", "failed", "peers failed", "-"]);
             assert_eq!(last_column(&tables[1]), ["50.0", "-", "failed", "peer failed", "failed"]);
         }
-    }
-
-    #[test]
-    fn a_finding_counts_failed_cells_apart_from_its_range() {
-        assert_eq!(
-            results("time", &CELLS).finding(),
-            "Time, s: Ours had medians of 1.00 to 3.00, and failed in 2 of 5 cells. It beat its \
-             best peer in 2 of 4 cells, was level in 0 and behind in 2. 2 of its 5 trials failed."
-        );
-        assert_eq!(results("time", &CELLS[4..]).finding(), "No trial of Ours finished.");
     }
 }

@@ -7,13 +7,15 @@ use crate::units::rounded;
 
 /// Fits a phone's screen at its natural size.
 pub(super) const WIDTH: f64 = 360.0;
-const INK: &str = "#1c2430";
+/// Where plots end, which leaves room for half a label.
+pub(super) const RIGHT: f64 = WIDTH - 14.0;
+pub(super) const INK: &str = "#1c2430";
 const GRID: &str = "#dfe3e8";
 
 /// How a line and its points look. Each differs in dash and shape, so colour is never needed.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Style {
-    colour: &'static str,
+    pub(super) colour: &'static str,
     dash: &'static str,
     width: f64,
     /// A path around the origin.
@@ -27,6 +29,8 @@ impl Style {
         width: 2.5,
         marker: "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
     };
+    pub(super) const WORSE: Self = Self { colour: "#d55e00", ..Self::SUBJECT };
+    pub(super) const OPEN: Self = Self { colour: "#7d8794", ..Self::SUBJECT };
     pub(super) const FLOOR: Self = Self { colour: INK, dash: "1 3", width: 1.2, marker: "" };
 
     /// The last of `count` contenders is the subject. The colours are Okabe and Ito's.
@@ -79,6 +83,15 @@ impl Scale {
             (0..=(high / step - 1e-9).ceil() as u32).map(|n| f64::from(n) * step).collect()
         };
         Self { log, ticks, pixels }
+    }
+
+    /// With room on both sides of zero.
+    pub(super) fn around_zero(values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> Self {
+        let (low, high) =
+            values.fold((-1.0f64, 1.0f64), |(low, high), v| (low.min(v), high.max(v)));
+        let step = Self::new([high - low].into_iter(), false, pixels).ticks[1];
+        let steps = (low / step).floor() as i32..=(high / step).ceil() as i32;
+        Self { log: false, ticks: steps.map(|n| f64::from(n) * step).collect(), pixels }
     }
 
     pub(super) fn is_log(&self) -> bool {
@@ -139,6 +152,34 @@ impl Svg {
         ));
     }
 
+    /// From one x to another, centred on `y`. It is never too short to see.
+    pub(super) fn bar(
+        &mut self,
+        (from, to): (f64, f64),
+        y: f64,
+        thick: f64,
+        colour: &str,
+        opacity: f64,
+    ) {
+        self.add(format_args!(
+            "<path d=\"M{from:.1} {y:.1}h{:.1}\" stroke=\"{colour}\" stroke-width=\"{thick:.1}\" opacity=\"{opacity}\"/>",
+            (to - from).max(1.5)
+        ));
+    }
+
+    /// An upright line with a cap at each end.
+    pub(super) fn whisker(&mut self, x: f64, (from, to): (f64, f64), colour: &str) {
+        self.add(format_args!(
+            "<path class=\"spread\" d=\"M{x:.1} {from:.1}h-2h4h-2V{to:.1}h-2h4\" stroke=\"{colour}\" fill=\"none\"/>"
+        ));
+    }
+
+    pub(super) fn with_tooltip(&mut self, text: &str, draw: impl FnOnce(&mut Self)) {
+        self.add(format_args!("<g><title>{}</title>", Escaped(text)));
+        draw(self);
+        self.add(format_args!("</g>"));
+    }
+
     pub(super) fn line(&mut self, points: &[(f64, f64)], style: Style) {
         let points: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
         let Style { colour, dash, width, .. } = style;
@@ -166,7 +207,9 @@ impl Svg {
 
     /// Grid lines and labels along the bottom, for a plot between two y.
     pub(super) fn x_axis(&mut self, scale: &Scale, top: f64, bottom: f64, title: &str) {
-        let every = scale.ticks.len().div_ceil(8);
+        // A label takes some 36 pixels.
+        let room = ((scale.pixels.1 - scale.pixels.0) / 36.0) as usize;
+        let every = scale.ticks.len().div_ceil(room.clamp(2, 8));
         for &tick in scale.ticks.iter().step_by(every) {
             self.rule((scale.at(tick), top), (scale.at(tick), bottom));
             self.text(scale.at(tick), bottom + 12.0, "middle", &rounded(tick).to_string());

@@ -1,19 +1,26 @@
 //! What a run found: the contents of `results.json`.
 
+mod budget;
+mod closeup;
 mod compare;
-mod timeline;
+mod contrast;
+mod measure;
+mod verdict;
 
 use std::{collections::BTreeMap, path::Path};
 
+pub use budget::Budget;
+pub(crate) use closeup::{Cause, Packets, Row, Span, Timeline, Waterfall};
 pub use compare::Comparison;
+pub(crate) use contrast::{Call, Contrast};
+pub(crate) use measure::Measure;
 use serde::{Deserialize, Serialize};
-pub(crate) use timeline::Timeline;
+pub(crate) use verdict::Group;
 
 use crate::{
     InputError,
     input::read_text,
     live::Lateness,
-    measure::Measure,
     stats::quantile,
     units::{Share, Time},
 };
@@ -23,15 +30,16 @@ pub(crate) const VERSION: u32 = 1;
 const MAX_MB: u64 = 2000;
 
 /// How trials were run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
+    #[default]
     Live,
     Sim,
 }
 
 /// Every trial of a run, and what a report needs to explain them.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Results {
     pub(crate) version: u32,
     pub(crate) mode: Mode,
@@ -41,6 +49,7 @@ pub struct Results {
     /// The build and the machine.
     pub(crate) host: String,
     pub(crate) seed: u64,
+    /// Of each contender in a cell. Where trials were added as needed, the most that any cell had.
     pub(crate) trials: usize,
     pub(crate) timeout_s: f64,
     pub(crate) interrupted: bool,
@@ -50,13 +59,17 @@ pub struct Results {
     pub(crate) reductions: bool,
     /// The last is the subject.
     pub(crate) contenders: Vec<String>,
+    /// The contender that the others are steps from, if there is one.
+    pub(crate) baseline: Option<String>,
+    /// What the user called the request that `request-time` runs to.
+    pub(crate) request: Option<String>,
     pub(crate) cells: Vec<CellResult>,
     pub(crate) timeline: Option<Timeline>,
     pub(crate) published: Option<Published>,
 }
 
 /// One workload on one network.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CellResult {
     pub(crate) network: String,
     pub(crate) workload: String,
@@ -64,13 +77,18 @@ pub(crate) struct CellResult {
     /// From 0 to 1.
     pub(crate) loss: f64,
     pub(crate) settings: String,
+    /// Whether the network is a stress test, and not one that users commonly meet.
+    #[serde(default)]
+    pub(crate) stress: bool,
     pub(crate) floor_s: Option<f64>,
     /// One for each contender, in their order.
     pub(crate) series: Vec<Series>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waterfall: Option<Waterfall>,
 }
 
 /// One contender's trials in one cell.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Series {
     pub(crate) contender: String,
     /// Of the headline measure, for scripts. Null where that rank is a failure.
@@ -80,7 +98,7 @@ pub(crate) struct Series {
     pub(crate) trials: Vec<Trial>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Trial {
     /// From 1. In a cell, trials of one number share the link's seed.
     pub(crate) number: usize,
@@ -89,6 +107,8 @@ pub(crate) struct Trial {
     pub(crate) values: BTreeMap<Measure, f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lateness: Option<Lateness>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) packets: Option<Packets>,
 }
 
 /// Someone else's figures, shown beside ours for context.
@@ -125,13 +145,34 @@ impl Trial {
 }
 
 impl Series {
-    pub(crate) fn new(contender: String, mut trials: Vec<Trial>, headline: Measure) -> Self {
-        trials.sort_by_key(|trial| trial.number);
-        let failures = trials.iter().filter(|trial| trial.error.is_some()).count();
-        let mut series = Self { contender, median: None, p90: None, failures, trials };
-        [series.median, series.p90] =
-            [0.5, 0.9].map(|q| Some(series.quantile(headline, q)).filter(|v| v.is_finite()));
-        series
+    pub(crate) fn new(contender: String) -> Self {
+        Self { contender, ..Self::default() }
+    }
+
+    /// Trials may come in any order.
+    pub(crate) fn push(&mut self, trial: Trial) {
+        self.failures += usize::from(trial.error.is_some());
+        self.trials.insert(self.trials.partition_point(|t| t.number < trial.number), trial);
+    }
+
+    /// Keeps the trials up to number `last`, and works out the figures that scripts read.
+    pub(crate) fn close(&mut self, last: usize, headline: Measure) {
+        self.trials.retain(|trial| trial.number <= last);
+        self.failures = self.trials.iter().filter(|trial| trial.error.is_some()).count();
+        [self.median, self.p90] =
+            [0.5, 0.9].map(|q| Some(self.quantile(headline, q)).filter(|v| v.is_finite()));
+    }
+
+    /// The trials before the first that is missing. Quick trials end first, so in a run that was cut
+    /// short those after it would flatter.
+    fn unbroken(&self) -> impl Iterator<Item = &Trial> {
+        self.trials.iter().zip(1..).map_while(|(trial, n)| (trial.number == n).then_some(trial))
+    }
+
+    /// Each trial with the `peer`'s of the same seed. Those meet the same stretch of a trace, which
+    /// matters far more than who runs them.
+    fn pairs<'a>(&'a self, peer: &'a Self) -> impl Iterator<Item = [&'a Trial; 2]> {
+        self.unbroken().zip(peer.unbroken()).map(Into::into)
     }
 
     /// The trials' values in rising order.
@@ -162,15 +203,13 @@ impl Series {
         values.clone().sum::<f64>() / values.count() as f64
     }
 
-    /// The median of its values over `peer`'s, trial by trial. Two that share a seed meet the same
-    /// stretch of a trace, which matters far more than who runs them. Where both fail, it is 1.
+    /// The median of its values over `peer`'s, pair by pair. Where both fail, it is 1.
     fn over(&self, peer: &Self, measure: Measure) -> f64 {
-        let ratio = |trial: &Trial| {
-            let twin = peer.trials.binary_search_by_key(&trial.number, |twin| twin.number).ok()?;
-            let [ours, theirs] = [trial.value(measure)?, peer.trials[twin].value(measure)?];
+        let ratio = |[ours, theirs]: [&Trial; 2]| {
+            let [ours, theirs] = [ours.value(measure)?, theirs.value(measure)?];
             Some(if ours == theirs { 1.0 } else { ours.max(0.0) / theirs.max(0.0) })
         };
-        let mut ratios: Vec<_> = self.trials.iter().filter_map(ratio).collect();
+        let mut ratios: Vec<_> = self.pairs(peer).filter_map(ratio).collect();
         ratios.sort_by(f64::total_cmp);
         quantile(&ratios, 0.5)
     }
@@ -204,6 +243,11 @@ impl Standing {
 impl CellResult {
     pub(crate) fn rtt(&self) -> String {
         Time(std::time::Duration::from_micros((self.rtt_ms * 1e3).round() as u64)).to_string()
+    }
+
+    /// How many trials every contender has finished, from the first on.
+    pub(crate) fn rounds(&self) -> usize {
+        self.series.iter().map(|series| series.unbroken().count()).min().unwrap_or(0)
     }
 
     pub(crate) fn against_best_peer(&self, measure: Measure) -> Standing {
@@ -248,6 +292,12 @@ impl Results {
         &self.notes
     }
 
+    /// Whether over a tenth of the live links ran late.
+    pub(crate) fn is_starved(&self) -> bool {
+        let links = self.all_trials().filter_map(|trial| trial.lateness);
+        links.clone().filter(Lateness::starved).count() * 10 > links.count()
+    }
+
     pub(crate) fn headline(&self) -> Measure {
         self.measures[0]
     }
@@ -269,23 +319,4 @@ impl Results {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn trials_are_compared_in_pairs_and_a_failure_is_the_worst() {
-        let series = |times: [Option<f64>; 3]| {
-            let trial = |(number, time): (usize, Option<f64>)| Trial {
-                number,
-                error: time.is_none().then(String::new),
-                values: time.map(|time| (Measure::Time, time)).into_iter().collect(),
-                lateness: None,
-            };
-            Series::new(String::new(), (1..).zip(times).map(trial).collect(), Measure::Time)
-        };
-        let over = |ours, theirs| series(ours).over(&series(theirs), Measure::Time);
-        assert_eq!(over([1.0, 5.0, 8.0].map(Some), [2.0, 4.0, 16.0].map(Some)), 0.5);
-        assert_eq!(over([None, None, Some(1.0)], [Some(2.0); 3]), f64::INFINITY);
-        assert_eq!(over([None; 3], [None; 3]), 1.0);
-    }
-}
+pub(crate) mod tests;

@@ -231,6 +231,7 @@ impl<'a> Client<'a> {
             }
             Phase::Plan(start) => {
                 let exchange = Exchange {
+                    index: pending.fetch.index,
                     start: pending.start - start,
                     first_byte: pending.first_byte - start,
                     end: now - start,

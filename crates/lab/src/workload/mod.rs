@@ -47,6 +47,11 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    /// The URL that the user knows it by.
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
     /// Whether it is for a made-up body, and waits for nothing but its turn.
     pub(crate) fn is_plain(&self) -> bool {
         self.after.is_none() && self.delay.is_zero() && self.url.is_none()

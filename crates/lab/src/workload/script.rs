@@ -9,6 +9,8 @@ use super::{FIRST_CALL, Fetch, Plan, playback};
 /// One finished request. Times count from the start of the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Exchange {
+    /// Which request of the plan it was, from 0.
+    pub(crate) index: usize,
     pub(crate) start: Duration,
     pub(crate) first_byte: Duration,
     pub(crate) end: Duration,
@@ -122,8 +124,15 @@ mod tests {
         let (mut script, mut starts, mut running) = (Script::new(plan), Vec::new(), Vec::new());
         for now in (0..100).map(Duration::from_secs) {
             for index in running.drain(..) {
-                let done =
-                    Exchange { start: now, first_byte: now, end: now, down: 0, up: 0, http3: true };
+                let done = Exchange {
+                    index,
+                    start: now,
+                    first_byte: now,
+                    end: now,
+                    down: 0,
+                    up: 0,
+                    http3: true,
+                };
                 script.finish(index, done);
             }
             if script.is_over(now) {

@@ -178,11 +178,11 @@ fn a_smaller_first_window_costs_an_image_round_trips() {
 #[test]
 fn a_finding_gives_shares_of_drops_and_no_ratio_of_them() {
     let desk = Desk::new();
-    let crowd = "workload = [{ bulk = { duration = '3s', flows = 2, settle = '0s' } }]";
+    let crowd = "workload = [{ bulk = { duration = '2s', flows = 2, settle = '0s' } }]";
     let rest = "measures = ['all-dropped']\nnetwork = [{ like = 'cable' }]";
     desk.write("e.toml", format!("version = 1\n{crowd}\n{rest}"));
-    let Ended { err, .. } = desk.run("bench e.toml --sim --trials 1");
-    assert!(err.contains("Fulmar had medians of") && !err.contains("best peer"), "{err}");
+    let Ended { err, .. } = desk.run("bench e.toml --sim --trials 8");
+    assert!(err.contains("share of all packets dropped is") && err.contains(" points "), "{err}");
 }
 
 #[test]
@@ -197,6 +197,10 @@ fn a_wrong_call_is_refused_before_any_trial() {
         ("--trials 0", "--trials"),
         ("--trials 4000000000", "over the limit"),
         ("--compare new.json", "reads version 1, not 9"),
+        ("--trials 3 --time-limit 9s", "cannot be used with"),
+        ("--budget time=2", "needs a unit"),
+        ("--fail-on-regression", "--compare"),
+        ("--request 17", "a number from 1 to 16"),
         ("--har new.json", "new.json: not a HAR file"),
         ("--urls urls.txt", "urls.txt: line 2"),
         ("--out typo.toml", "can't write to typo.toml"),

@@ -6,6 +6,7 @@ mod page;
 mod real;
 mod refresh;
 mod report;
+mod verdict;
 
 use std::{
     env, fs,

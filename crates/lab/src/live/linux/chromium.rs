@@ -169,9 +169,17 @@ impl Browser {
             Some(times) => serde_json::from_value(times.clone())?,
             None => return Err(io::Error::other("Chromium's page crashed")),
         };
-        let exchanges = times.iter().zip(requests).map(|(times, request)| {
+        let exchanges = times.iter().zip(requests).enumerate().map(|(index, (times, request))| {
             let [start, first_byte, end] = times.map(|ms| Duration::from_secs_f64(ms / 1e3));
-            Exchange { start, first_byte, end, down: request.down, up: request.up, http3: true }
+            Exchange {
+                index,
+                start,
+                first_byte,
+                end,
+                down: request.down,
+                up: request.up,
+                http3: true,
+            }
         });
         let mut exchanges: Vec<_> = exchanges.collect();
         exchanges.sort_by_key(|exchange| exchange.end);

@@ -1,6 +1,7 @@
 //! OkHttp as a trial's client, through a command that takes and prints what `fulmar get` does.
 
 use std::{
+    collections::HashMap,
     env,
     fs::{self, File},
     io,
@@ -32,7 +33,7 @@ pub(super) fn command() -> Option<PathBuf> {
 #[serde(untagged)]
 enum Line {
     Failed { error: String },
-    Done { protocol: String, bytes: u64, start_ms: f64, end_ms: f64 },
+    Done { url: String, protocol: String, bytes: u64, start_ms: f64, end_ms: f64 },
 }
 
 /// Runs the errand from this thread's namespace. The JVM's start is not part of its times.
@@ -89,6 +90,11 @@ fn check(
 ) -> Result<Vec<Exchange>, String> {
     let time =
         |millis: f64| Duration::try_from_secs_f64(millis / 1e3).map_err(|error| error.to_string());
+    // Of the requests for one body, the earliest is taken to end first.
+    let mut unanswered = HashMap::<_, Vec<_>>::new();
+    for (index, body) in bodies.iter().enumerate().rev() {
+        unanswered.entry(body.path()).or_default().push(index);
+    }
     let mut exchanges = Vec::new();
     for line in lines.lines() {
         match serde_json::from_str(line).map_err(|error| format!("OkHttp's output: {error}"))? {
@@ -96,10 +102,13 @@ fn check(
             Line::Done { end_ms, .. } if time(end_ms)? > timeout => {
                 return Err(crate::client::timed_out(timeout));
             }
-            Line::Done { protocol, bytes, start_ms, end_ms } => {
+            Line::Done { url, protocol, bytes, start_ms, end_ms } => {
+                let path = &url[url.rfind('/').unwrap_or(0)..];
+                let index = unanswered.get_mut(path).and_then(Vec::pop);
                 // Its lines don't time the first byte.
                 let (start, end) = (time(start_ms)?, time(end_ms)?);
                 exchanges.push(Exchange {
+                    index: index.ok_or("OkHttp fetched a URL that it wasn't given")?,
                     start,
                     first_byte: end,
                     end,

@@ -80,7 +80,7 @@ impl Live {
             Site::new(run.experiment).map_err(doing("write the bodies to a temporary folder"))?;
         let runtime = relay_runtime()?;
         let load = Load::default();
-        let needs_browser = run.jobs.iter().any(|job| job.contender.client == Client::Chromium);
+        let needs_browser = run.contenders.iter().any(|one| one.client == Client::Chromium);
         let browser = needs_browser.then(|| Browser::start(&site).map_err(doing("start Chromium")));
         let mut gauge = Gauge::new(&load);
         let stage = &Stage {
@@ -92,15 +92,16 @@ impl Live {
         };
         thread::scope(|scope| {
             let mut running: Vec<thread::ScopedJoinHandle<'_, ()>> = Vec::new();
-            let mut jobs = run.jobs.iter().peekable();
-            while jobs.peek().is_some() && !run.stopped() {
+            while !run.stopped() {
                 let room = gauge.next_has_room();
                 running.retain(|trial| !trial.is_finished());
                 let go = running.is_empty() || (room && running.len() < run.experiment.at_once);
-                let Some(job) = jobs.next_if(|_| go) else { continue };
-                let trial = move || match stage.trial(job) {
-                    Ok((outcome, lateness)) => run.record(job, outcome, Some(lateness)),
-                    Err(error) => run.record(job, Err(format!("the lab failed: {error}")), None),
+                let Some(job) = go.then(|| run.next_job()).flatten() else {
+                    if running.is_empty() { break } else { continue }
+                };
+                let trial = move || match stage.trial(&job) {
+                    Ok((outcome, lateness)) => run.record(&job, outcome, Some(lateness)),
+                    Err(error) => run.record(&job, Err(format!("the lab failed: {error}")), None),
                 };
                 running.push(thread::Builder::new().spawn_scoped(scope, trial)?);
             }

@@ -1,0 +1,60 @@
+//! How many trials an experiment runs.
+
+use std::time::Duration;
+
+use super::{Overrides, Target, file::File};
+
+/// Of a whole run.
+pub(super) const MAX_TRIALS: usize = 1_000_000;
+/// Of one series with an open verdict. It shows a gain of 10% between trials that vary by 40%.
+const MAX_ADDED: usize = 1000;
+/// What an experiment gets that says nothing, however long they take.
+const USUAL_LEAST: usize = 5;
+/// With the start and the reports, a run then ends within three minutes.
+const USUAL_LIMIT: Duration = Duration::from_secs(160);
+
+/// The trials of each contender in each cell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trials {
+    Exactly(usize),
+    /// Until the verdict is firm, or until the `limit` has passed and each series has the `least`.
+    UntilFirm {
+        least: usize,
+        limit: Duration,
+    },
+}
+
+impl Trials {
+    /// Flags come before the file. Someone's real origin gets more trials only on request.
+    pub(super) fn new(
+        file: &File,
+        flags: &Overrides,
+        target: &Target,
+    ) -> Result<Self, &'static str> {
+        if file.trials.is_some() && file.time_limit.is_some() {
+            return Err("has both trials and time-limit; give one");
+        }
+        let stated = [(flags.trials, flags.time_limit), (file.trials, file.time_limit)];
+        let stated = stated.into_iter().find_map(|(count, limit)| {
+            let exactly = count.map(|count| Self::Exactly(count.get() as usize));
+            exactly.or(limit.map(|limit| Self::UntilFirm { least: 0, limit: limit.0 }))
+        });
+        Ok(stated.unwrap_or(match target {
+            Target::MadeUp => Self::UntilFirm { least: USUAL_LEAST, limit: USUAL_LIMIT },
+            Target::Upstream(_) | Target::Real(_) => Self::Exactly(USUAL_LEAST),
+        }))
+    }
+
+    pub(super) fn least(self) -> usize {
+        let (Self::Exactly(least) | Self::UntilFirm { least, .. }) = self;
+        least
+    }
+
+    /// The most that one series gets, in a run with that many.
+    pub(crate) fn most(self, series: usize) -> usize {
+        match self {
+            Self::Exactly(count) => count,
+            Self::UntilFirm { .. } => MAX_ADDED.min(MAX_TRIALS / series),
+        }
+    }
+}
