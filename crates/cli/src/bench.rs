@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::{self, IsTerminal},
     num::NonZeroU32,
     path::PathBuf,
     process::ExitCode,
@@ -142,14 +141,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let saved = results.save(&out);
     let comparison = old.map(|old| Comparison::new(&old, &results, args.fail_on_regression));
     let changes = comparison.as_ref().map(|comparison| format!("\n{comparison}"));
-    let finding = plain(&results.finding());
-    print(format!("{finding}\n\n{}{}", results.text(), changes.unwrap_or_default()))?;
+    eprintln!("{}\n", plain(&results.finding()));
+    print(format!("{}{}", results.text(), changes.unwrap_or_default()))?;
 
     eprintln!();
-    // Whoever sent the tables elsewhere still gets the answer.
-    if !io::stdout().is_terminal() {
-        eprintln!("{finding}");
-    }
     for note in results.notes() {
         eprintln!("{}", plain(note));
     }

@@ -22,9 +22,9 @@ use tokio::{
 
 use crate::{
     Roots,
-    bench::{Job, Outcome},
     experiment::{Contender, Experiment, Protocol, Start, Target},
     measure::Observed,
+    run::{Job, Outcome},
     tls::{CHAIN_ROOT, NAME},
     units::Time,
     workload::{Check, Exchange, Fetch, Plan, Script},

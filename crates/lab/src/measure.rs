@@ -2,25 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use fulmar_report::{Cause, Measure, quantile};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     experiment::{Cell, Workload},
     path::{Crossing, Direction},
-    results::{Cause, Measure},
-    stats::quantile,
     workload::{CALL, Exchange, Plan, playback},
 };
-
-/// What to show when an experiment doesn't say.
-pub(crate) fn usual(plan: &Plan) -> Vec<Measure> {
-    use Measure::*;
-    match plan {
-        Plan::Requests { .. } => vec![Time, OverFloor, WireBytes],
-        Plan::Video { .. } => vec![Startup, Rebuffering, WireBytes],
-        Plan::Bulk { .. } => vec![LinkUse, OthersShare, Jain, Dropped, QueueRtt],
-    }
-}
 
 /// What one process cost.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, path::Path};
 
 use fulmar_link::{Rate, Rng};
+use fulmar_report::{Measure, Published};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -14,7 +15,6 @@ use crate::{
     InputError,
     input::Source,
     network::{Network, NetworkSpec},
-    results::{Measure, Published},
     units::{Share, Time},
 };
 

@@ -15,6 +15,7 @@ use std::{
 
 pub(crate) use contender::{Client, Contender, Protocol, Server, Start};
 use fulmar_link::Rng;
+use fulmar_report::{Measure, Published};
 pub(crate) use trials::Trials;
 pub(crate) use workload::{Flow, Workload};
 
@@ -25,9 +26,7 @@ use self::{
 use crate::{
     InputError, Roots,
     input::{Source, read_text},
-    measure,
     network::{Faults, Network, NetworkSpec},
-    results::{Measure, Published},
     units::{Share, Time},
     workload::Plan,
 };
@@ -209,12 +208,16 @@ impl Experiment {
         // So do a built-in's trials, which are for its published table.
         let built_in = source.path.to_str().and_then(Self::builtin_text).is_some();
         file.trials = file.trials.filter(|_| as_written || !built_in || target != Target::MadeUp);
-        let trials = Trials::new(&file, &overrides, &target)
-            .map_err(|error| InputError::in_file(source.path, error))?;
+        let trials = Trials::new(
+            (overrides.trials, overrides.time_limit),
+            (file.trials, file.time_limit),
+            target != Target::MadeUp,
+        )
+        .map_err(|error| InputError::in_file(source.path, error))?;
         let workloads = own.map_or_else(|| workloads(source, &mut file), |own| Ok(vec![own]))?;
         notes.extend(workloads.iter().filter_map(|workload| workload.note.clone()));
         if file.measures.is_empty() {
-            file.measures = measure::usual(&workloads[0].plan);
+            file.measures = usual_measures(&workloads[0].plan);
         }
         let request = overrides.request.or(file.request);
         if request.is_some() {
@@ -414,6 +417,16 @@ fn workloads(source: &Source<'_>, file: &mut File) -> Result<Vec<Workload>, Inpu
         workloads.push(workload);
     }
     Ok(workloads)
+}
+
+/// What to show when an experiment doesn't say.
+fn usual_measures(plan: &Plan) -> Vec<Measure> {
+    use Measure::*;
+    match plan {
+        Plan::Requests { .. } => vec![Time, OverFloor, WireBytes],
+        Plan::Video { .. } => vec![Startup, Rebuffering, WireBytes],
+        Plan::Bulk { .. } => vec![LinkUse, OthersShare, Jain, Dropped, QueueRtt],
+    }
 }
 
 /// The index of the request that has this number, or else of the first with this text in its URL.

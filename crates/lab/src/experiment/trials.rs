@@ -1,8 +1,8 @@
 //! How many trials an experiment runs.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
-use super::{Overrides, Target, file::File};
+use crate::units::Time;
 
 /// Of a whole run.
 pub(super) const MAX_TRIALS: usize = 1_000_000;
@@ -12,6 +12,9 @@ const MAX_ADDED: usize = 1000;
 const USUAL_LEAST: usize = 5;
 /// With the start and the reports, a run then ends within three minutes.
 const USUAL_LIMIT: Duration = Duration::from_secs(160);
+
+/// A number of trials and a time limit, as the flags or a file give them.
+type Stated = (Option<NonZeroU32>, Option<Time>);
 
 /// The trials of each contender in each cell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,25 +30,30 @@ pub(crate) enum Trials {
 impl Trials {
     /// Flags come before the file. Someone's real origin gets more trials only on request.
     pub(super) fn new(
-        file: &File,
-        flags: &Overrides,
-        target: &Target,
+        flags: Stated,
+        file: Stated,
+        real_origin: bool,
     ) -> Result<Self, &'static str> {
-        if file.trials.is_some() && file.time_limit.is_some() {
+        if let (Some(_), Some(_)) = file {
             return Err("has both trials and time-limit; give one");
         }
-        let stated = [(flags.trials, flags.time_limit), (file.trials, file.time_limit)];
-        let stated = stated.into_iter().find_map(|(count, limit)| {
+        let stated = [flags, file].into_iter().find_map(|(count, limit)| {
             let exactly = count.map(|count| Self::Exactly(count.get() as usize));
             exactly.or(limit.map(|limit| Self::UntilFirm { least: 0, limit: limit.0 }))
         });
-        Ok(stated.unwrap_or(match target {
-            Target::MadeUp => Self::UntilFirm { least: USUAL_LEAST, limit: USUAL_LIMIT },
-            Target::Upstream(_) | Target::Real(_) => Self::Exactly(USUAL_LEAST),
-        }))
+        let usual = Self::UntilFirm { least: USUAL_LEAST, limit: USUAL_LIMIT };
+        Ok(stated.unwrap_or(if real_origin { Self::Exactly(USUAL_LEAST) } else { usual }))
     }
 
-    pub(super) fn least(self) -> usize {
+    /// How long trials are added for, if they are.
+    pub(crate) fn limit(self) -> Option<Duration> {
+        match self {
+            Self::Exactly(_) => None,
+            Self::UntilFirm { limit, .. } => Some(limit),
+        }
+    }
+
+    pub(crate) fn least(self) -> usize {
         let (Self::Exactly(least) | Self::UntilFirm { least, .. }) = self;
         least
     }

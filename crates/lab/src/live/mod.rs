@@ -5,8 +5,6 @@
 //! namespaces have no names, so they end with this process however it ends, and the machine's own
 //! network is never touched.
 
-mod lateness;
-
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
@@ -19,7 +17,7 @@ pub use elsewhere::{Live, tether};
 
 use std::ffi::OsString;
 
-pub use lateness::Lateness;
+pub use fulmar_report::Lateness;
 
 use crate::network::Network;
 

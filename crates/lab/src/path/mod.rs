@@ -9,10 +9,11 @@ mod packet;
 use std::{net::Ipv4Addr, time::Duration};
 
 use fulmar_link::{Fate, Link, Rng};
+use fulmar_report::Cause;
 pub(crate) use packet::IpPacket;
 
 use self::middlebox::Middlebox;
-use crate::{network::Network, results::Cause};
+use crate::network::Network;
 
 /// The address of a flow's server.
 pub(crate) fn server_address(flow: usize) -> Ipv4Addr {

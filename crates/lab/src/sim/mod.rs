@@ -16,10 +16,10 @@ use fulmar_transport::{Datagram, Ecn};
 
 use self::{client::Client, server::Server};
 use crate::{
-    bench::{Job, Outcome},
     experiment::{self, Contender, Protocol, Target},
     measure::Observed,
     path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
+    run::{Job, Outcome},
 };
 
 const SERVER_PORT: u16 = 443;

@@ -76,6 +76,13 @@ impl Desk {
         ended.out
     }
 
+    /// What a bench that must succeed found, which is the first thing that it says.
+    fn finding(&self, arguments: &str) -> String {
+        let ended = self.run(arguments);
+        assert_eq!(ended.code, Some(0), "{}{}", ended.out, ended.err);
+        ended.err.lines().next().unwrap_or_default().to_owned()
+    }
+
     /// The one line with which a wrong call is refused.
     fn refuse(&self, arguments: &str) -> String {
         let ended = self.run(arguments);

@@ -151,14 +151,14 @@ fn a_dead_origin_is_called_one() {
     let desk = Desk::new();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     desk.write("urls.txt", format!("https://127.0.0.1:{port}/\n"));
-    let out = desk.succeed("bench --urls urls.txt --only HTTP/2 --trials 1");
+    let out = desk.finding("bench --urls urls.txt --only HTTP/2 --trials 1");
     assert!(
         out.starts_with("No trial finished: URL 1: its server refused the connection"),
         "{out}"
     );
     if !lacks_live_link() {
         let link = "--network cable --trials 1 --only HTTP/2";
-        let out = desk.succeed(&format!(
+        let out = desk.finding(&format!(
             "bench urls --urls urls.txt --upstream http://127.0.0.1:{port} {link}"
         ));
         assert!(out.starts_with("No trial finished:") && out.contains("origin is down"), "{out}");

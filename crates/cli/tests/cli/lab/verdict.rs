@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Desk;
+use super::{Desk, Ended};
 
 /// `e.toml`: two requests over `link`, for these contenders.
 fn experiment(link: &str, contenders: &str) -> Desk {
@@ -26,14 +26,16 @@ fn counts(results: &Value) -> Vec<usize> {
 fn six_seeds_give_one_verdict_and_a_few_trials_give_none() {
     let desk = experiment("like = 'india'", UNEQUAL);
     for seed in 1..=6 {
-        let out = desk.succeed(&format!("bench e.toml --sim --seed {seed} --trials 3"));
-        assert!(out.lines().next().unwrap().contains("too few trials"), "{out}");
+        let Ended { out, err, .. } =
+            desk.run(&format!("bench e.toml --sim --seed {seed} --trials 3"));
+        assert!(out.contains("| too few trials |"), "{out}");
+        assert!(err.lines().next().unwrap().contains("too few trials"), "{err}");
         assert_eq!(
             (counts(&desk.results()), &desk.results()["verdict"]),
             (vec![3, 3], &json!("open"))
         );
 
-        let out = desk.succeed(&format!("bench e.toml --sim --seed {seed}"));
+        let out = desk.finding(&format!("bench e.toml --sim --seed {seed}"));
         assert!(out.starts_with("On india at 8% loss, a stress test, 2 × 30 KB takes "), "{out}");
         assert!(out.contains(" s today (") && out.contains("% sooner), for "), "{out}");
         assert_eq!(desk.results()["verdict"], "better");

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::bench::cores;
+use crate::run::cores;
 
 /// A busier machine would finish sooner, but its trials would wait for each other's CPU.
 const BUSY_SHARE: f64 = 0.5;

@@ -25,12 +25,12 @@ use super::{
     wire::{Ends, Wire},
 };
 use crate::{
-    bench::{Job, Outcome, Run},
     client::{Destination, Errand, Report},
     experiment::{Client, Contender, Experiment, Flow, Server, Target},
     live::Lateness,
     measure::{Observed, Usage},
     path::{Path, client_address, server_address},
+    run::{Job, Outcome, Run},
     workload::Plan,
 };
 
