@@ -3,14 +3,14 @@
 use std::{
     fs,
     num::NonZeroU32,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use fulmar_lab::{
-    Budget, Comparison, Experiment, Overrides, Results,
+    Budget, Comparison, Experiment, Overrides, Replay, Results,
     bench::{self, Venue},
     live::{Live, Unavailable},
     network::NetworkSpec,
@@ -26,7 +26,7 @@ use crate::stdout::print;
 /// Measure Fulmar beside HTTP/2 and other HTTP/3 stacks, over emulated bad networks
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A built-in experiment or a TOML file [default: gallery]
+    /// A built-in experiment, a TOML file, or a recording (.har, .har.gz) [default: gallery]
     experiment: Option<PathBuf>,
     /// Name the built-in experiments
     #[arg(long, exclusive = true)]
@@ -58,9 +58,11 @@ pub(crate) struct Args {
     /// Folder for report.html, results.json, results.csv and chart.svg
     #[arg(long, value_name = "DIR", default_value = "fulmar-results")]
     out: PathBuf,
-    /// Replay this recording's sizes, order and dependencies as the workload
+    /// Replay this recording's sizes, hosts, waits and dependencies as the workload
     #[arg(long, value_name = "FILE")]
     har: Option<PathBuf>,
+    #[command(flatten)]
+    replay: Replay,
     /// Fetch these URLs, one a line, over the real network
     #[arg(long, value_name = "FILE", conflicts_with_all = ["har", "sim"])]
     urls: Option<PathBuf>,
@@ -105,7 +107,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         };
         return print(Experiment::builtin_text(&name).ok_or_else(unknown)?);
     }
-    let Args { har, urls, upstream, out, .. } = args;
+    let Args { mut experiment, har, urls, upstream, out, .. } = args;
+    let har = match experiment.take_if(|path| is_recording(path)) {
+        Some(_) if har.is_some() || urls.is_some() => {
+            return Err(Failure::usage("give one recording or list of URLs, not two"));
+        }
+        recording => recording.or(har),
+    };
     let usual = match (&har, &urls, &upstream) {
         (Some(_), ..) => "app",
         (_, Some(_), None) => "urls",
@@ -118,13 +126,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         seed: args.seed,
         link: args.link,
         har,
+        replay: args.replay,
         urls,
         upstream,
         cacert: args.cacert,
         request: args.request,
         show_urls: args.show_urls,
     };
-    let experiment = Experiment::load(&args.experiment.unwrap_or(usual.into()), overrides)
+    let experiment = Experiment::load(&experiment.unwrap_or(usual.into()), overrides)
         .and_then(|experiment| experiment.only(&args.only))
         .map_err(Failure::usage)?
         .at_most_at_once(args.at_once.unwrap_or(NonZeroU32::MAX));
@@ -135,6 +144,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         .and_then(|()| tempfile::tempfile_in(&out))
         .map_err(|error| Failure::usage(unwritable(error)))?;
 
+    let account = experiment.account(true);
+    account.iter().for_each(|line| eprintln!("{}", plain(line)));
     let venue = venue(&experiment, args.sim);
     let started = Instant::now();
     let results = measure(&experiment, &venue)?;
@@ -145,7 +156,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     print(format!("{}{}", results.text(), changes.unwrap_or_default()))?;
 
     eprintln!();
-    for note in results.notes() {
+    for note in results.notes().iter().filter(|note| !account.contains(note)) {
         eprintln!("{}", plain(note));
     }
     for path in saved.map_err(|error| Failure::runtime(unwritable(error)))? {
@@ -162,6 +173,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     } else {
         ExitCode::SUCCESS
     })
+}
+
+fn is_recording(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    name.strip_suffix(".gz").unwrap_or(&name).ends_with(".har")
 }
 
 /// No thread may have been started yet.

@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, fs::File, io::Read, ops::Range, path::Path};
 
+use flate2::read::MultiGzDecoder;
 use serde::de::DeserializeOwned;
 
 /// A flag or a file is wrong. The message names the place and the cause.
@@ -45,6 +46,7 @@ impl Source<'_> {
 }
 
 /// Reads a file of at most `limit_mb` megabytes: UTF-8, or UTF-16 with a byte order mark.
+/// It may be gzipped, and the limit then holds for the text too.
 pub fn read_text(path: &Path, limit_mb: u64) -> Result<String, InputError> {
     let fail = |error| InputError::in_file(path, error);
     let too_large = || InputError::in_file(path, format_args!("larger than {limit_mb} MB"));
@@ -53,10 +55,23 @@ pub fn read_text(path: &Path, limit_mb: u64) -> Result<String, InputError> {
     if file.metadata().map_err(fail)?.len() > limit {
         return Err(too_large());
     }
-    let mut bytes = Vec::new();
     // A pipe has no length to check beforehand.
-    if file.take(limit + 1).read_to_end(&mut bytes).map_err(fail)? as u64 > limit {
-        return Err(too_large());
+    let read = |source: &mut dyn Read, doing: &str| {
+        let mut bytes = Vec::new();
+        match source.take(limit + 1).read_to_end(&mut bytes) {
+            Ok(len) if len as u64 > limit => Err(too_large()),
+            Ok(_) => Ok(bytes),
+            Err(error) => Err(InputError::in_file(path, format_args!("{doing}{error}"))),
+        }
+    };
+    let mut bytes = read(&mut &file, "")?;
+    if bytes.starts_with(b"\x1f\x8b") {
+        bytes = read(&mut MultiGzDecoder::new(&bytes[..]), "its gzip is damaged: ")?;
+    } else if bytes.starts_with(b"PK\x03\x04") {
+        return Err(InputError::in_file(
+            path,
+            "this is a zip archive; give the file that is in it",
+        ));
     }
     Ok(decode(bytes))
 }

@@ -42,7 +42,8 @@ pub fn run(
     stop: &AtomicBool,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Result<Results, BenchError> {
-    let mut notes = [experiment.notes.clone(), experiment.warnings()].concat();
+    let mut notes =
+        [experiment.account(false), experiment.notes.clone(), experiment.warnings()].concat();
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
         Venue::Namespaces(live) => live.obstacle(contender, experiment),
@@ -57,8 +58,12 @@ pub fn run(
         notes.extend(note.clone().filter(|note| !notes.contains(note)));
         note.is_none()
     };
-    let contenders: Vec<_> =
-        experiment.contenders.iter().filter(|c| can_run(&c.name, obstacle(c))).collect();
+    let mut contenders = Vec::new();
+    for list in [&experiment.contenders, &experiment.stand_ins] {
+        if contenders.is_empty() {
+            contenders.extend(list.iter().filter(|c| can_run(&c.name, obstacle(c))));
+        }
+    }
     let neighbours_obstacle =
         |cell: &Cell| cell.workload.beside.iter().flatten().find_map(obstacle);
     let cells = experiment.cells.iter();

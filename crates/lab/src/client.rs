@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use fulmar::{Client, ErrorKind, Mode, Options, Relay};
+use fulmar::{Builder, Client, ErrorKind, Mode, Options, Relay};
 use serde::{Deserialize, Serialize};
 use tokio::{
     task::JoinSet,
@@ -25,16 +25,26 @@ use crate::{
     experiment::{Contender, Experiment, Protocol, Start, Target},
     measure::Observed,
     run::{Job, Outcome},
-    tls::{CHAIN_ROOT, NAME, RELAY_NAME},
+    tls::{CHAIN_ROOT, RELAY_NAME},
     units::Time,
-    workload::{Check, Exchange, Fetch, Plan, Script},
+    workload::{Check, Exchange, Fetch, Host, Plan, Script},
 };
 
 /// The pause after a warm-up, in which its tickets arrive and its packets leave the link.
 pub(crate) const SETTLE: Duration = Duration::from_secs(2);
+/// Unused connections are kept for this long: the library's default.
+const IDLE: Duration = Duration::from_secs(35);
 
 pub(crate) fn timed_out(limit: Duration) -> String {
     format!("timed out after {}", Time(limit))
+}
+
+fn mode(protocol: Protocol) -> Mode {
+    match protocol {
+        Protocol::H2 => Mode::TcpOnly,
+        Protocol::H3 => Mode::Http3Only,
+        Protocol::Auto => Mode::Http3,
+    }
 }
 
 fn in_words(kind: ErrorKind) -> &'static str {
@@ -51,7 +61,15 @@ fn in_words(kind: ErrorKind) -> &'static str {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Servers {
     pub(crate) own: SocketAddrV4,
+    /// The ordinary server of the hosts that the contender leaves.
+    pub(crate) others: Option<SocketAddrV4>,
     pub(crate) relay: Option<SocketAddrV4>,
+}
+
+impl Servers {
+    pub(crate) fn of(&self, host: Host) -> SocketAddrV4 {
+        self.others.filter(|_| host.foreign).unwrap_or(self.own)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -129,10 +147,14 @@ impl Errand {
         let client = self.client()?;
         let late = |_| timed_out(self.timeout);
         if self.contender.start != Start::Cold {
-            let warm_up = Fetch { url: self.plan.fetch(0).url, ..Fetch::warm_up() };
-            timeout(self.timeout, self.fetch(&client, warm_up, Instant::now(), Arc::default())?)
-                .await
-                .map_err(late)??;
+            let mut warm_ups = JoinSet::new();
+            for host in self.plan.hosts() {
+                let warm_up = Fetch { host, url: self.plan.fetch(0).url, ..Fetch::warm_up() };
+                warm_ups.spawn(self.fetch(&client, warm_up, Instant::now(), Arc::default())?);
+            }
+            for ended in timeout(self.timeout, warm_ups.join_all()).await.map_err(late)? {
+                ended?;
+            }
             sleep(SETTLE).await;
             if self.contender.start == Start::Resumed {
                 client.retire_connections();
@@ -147,31 +169,40 @@ impl Errand {
     }
 
     fn client(&self) -> Result<Client, String> {
-        let mode = match self.contender.protocol {
-            Protocol::H2 => Mode::TcpOnly,
-            Protocol::H3 => Mode::Http3Only,
-            // A hint would keep the origin from the relay.
-            Protocol::Auto if self.contender.relay => Mode::Discover,
-            Protocol::Auto => Mode::Http3,
-        };
+        let mode = mode(self.contender.protocol);
         // The trial's timeout is the only one, and a body is measured as it is sent.
         let options = Options::default().stall_timeout(None).max_redirects(0).gzip(false);
         let builder = Client::builder().mode(mode).transport(self.contender.transport());
         let builder = builder.connect_timeout(2 * self.timeout).defaults(options);
         let builder = match &self.destination {
-            Destination::Lab(Servers { own, relay }) => {
-                let builder = builder.root_certificates(CHAIN_ROOT.as_bytes());
-                let builder = builder.resolve(NAME, own.port(), (*own.ip()).into());
-                relay.iter().fold(builder, |builder, relay| {
-                    let url = format!("https://{RELAY_NAME}:{}", relay.port());
-                    let builder = builder.resolve(RELAY_NAME, relay.port(), (*relay.ip()).into());
-                    builder.relay(Relay::new(&url).host("*"))
-                })
-            }
+            Destination::Lab(servers) => self.in_lab(builder, servers),
             Destination::Real(Some(roots)) => roots.trusted_by(builder),
             Destination::Real(None) => builder,
         };
         builder.build().map_err(|error| error.to_string())
+    }
+
+    /// Tells the client where each host is, and how to reach it.
+    fn in_lab(&self, mut builder: Builder, servers: &Servers) -> Builder {
+        let hosts = self.plan.hosts();
+        for &host in &hosts {
+            let (name, at) = (host.name(), servers.of(host));
+            builder = (builder.resolve(&name, at.port(), (*at.ip()).into())).origin_mode(
+                &name,
+                at.port(),
+                mode(self.contender.protocol_to(host)),
+            );
+        }
+        if let Some(at) = servers.relay {
+            let relay = Relay::new(&format!("https://{RELAY_NAME}:{}", at.port()));
+            let relayed = hosts.iter().filter(|&&host| self.contender.relays(host));
+            builder = (builder.resolve(RELAY_NAME, at.port(), (*at.ip()).into()))
+                .relay(relayed.fold(relay, |relay, host| relay.host(&host.name())));
+        }
+        // A host keeps its connection, however many others there are.
+        builder
+            .idle_connections(IDLE, 16 + 2 * hosts.len())
+            .root_certificates(CHAIN_ROOT.as_bytes())
     }
 
     async fn follow_plan(&self, client: &Client) -> Result<Report, String> {
@@ -218,7 +249,7 @@ impl Errand {
     ) -> Result<impl Future<Output = Result<(usize, Exchange, u64), String>> + use<>, String> {
         let request = match (&self.destination, &fetch.url) {
             (Destination::Lab(servers), _) => {
-                fetch.request(&format!("{NAME}:{}", servers.own.port()))
+                fetch.request(&format!("{}:{}", fetch.host.name(), servers.of(fetch.host).port()))
             }
             (Destination::Real(_), url) => {
                 http::Request::get(url.as_deref().unwrap_or_default()).body(())

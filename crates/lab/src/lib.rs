@@ -29,3 +29,4 @@ use fulmar_input as input;
 pub use fulmar_input::{InputError, units};
 pub use fulmar_report::{Budget, Comparison, Results, field, plain};
 pub use roots::Roots;
+pub use workload::har::Replay;

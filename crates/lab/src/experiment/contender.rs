@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::{
     network::Network,
     units::{Size, Time, keyword},
+    workload::Host,
 };
 
 /// Longer than any way round the world.
@@ -44,6 +45,8 @@ pub(crate) enum Server {
     /// `fulmar edge`.
     #[default]
     Edge,
+    /// `fulmar edge` standing in for an ordinary server: its QUIC has Cubic, and no copies or repair.
+    Stock,
     /// `caddy`, from PATH.
     Caddy,
     /// `tquic_server` with its BBR, from PATH. It has only HTTP/3, and only serves files.
@@ -54,7 +57,7 @@ impl Server {
     /// The program, if it is someone else's.
     pub(crate) fn program(self) -> Option<&'static str> {
         match self {
-            Self::Edge => None,
+            Self::Edge | Self::Stock => None,
             Self::Caddy => Some("caddy"),
             Self::Tquic => Some("tquic_server"),
         }
@@ -122,7 +125,7 @@ pub(crate) struct Contender {
     pub(crate) server: Server,
     #[serde(deserialize_with = "keyword")]
     pub(crate) client: Client,
-    /// Whether the server, which then has only TCP, is reached through an edge at the link's end.
+    /// Whether an edge at the link's end relays to servers, which it reaches over TCP.
     pub(crate) relay: bool,
     /// The round trip from the link's end to the server.
     pub(crate) origin_delay: Duration,
@@ -132,11 +135,10 @@ impl TryFrom<ContenderSpec> for Contender {
     type Error = String;
 
     fn try_from(spec: ContenderSpec) -> Result<Self, String> {
-        let relayed = (Protocol::Auto, Server::Caddy);
-        let usual = if spec.relay { relayed } else { Default::default() };
+        let usual = if spec.relay { (Protocol::Auto, Server::Caddy) } else { Default::default() };
         let (protocol, server) = (spec.protocol.unwrap_or(usual.0), spec.server.unwrap_or(usual.1));
-        if spec.relay && (protocol, server) != relayed {
-            return Err("a relay has protocol \"auto\" and server \"caddy\"; leave both out".into());
+        if spec.relay && protocol != Protocol::Auto {
+            return Err("a relay has protocol \"auto\"; leave protocol out".into());
         }
         if spec.origin_delay.0 > MAX_ORIGIN_DELAY.0 {
             return Err(format!(
@@ -201,6 +203,45 @@ impl Contender {
             steps.chain([&mut link.delay]).for_each(|delay| *delay += self.origin_delay / 2);
         }
         network
+    }
+
+    /// Whether the host is left to an ordinary server, beside the contender's own.
+    pub(crate) fn leaves(&self, host: Host) -> bool {
+        host.foreign && self.server != Server::Stock
+    }
+
+    /// A relay carries the hosts that are listed. With no list it carries all, unless it only adds
+    /// to an edge. The edge's own hosts are reached directly.
+    pub(crate) fn relays(&self, host: Host) -> bool {
+        let has_edge = self.server == Server::Edge;
+        self.relay && (host.foreign || !has_edge) && host.relayed.unwrap_or(!has_edge)
+    }
+
+    /// How the host is spoken to, directly or inside a tunnel.
+    pub(crate) fn protocol_to(&self, host: Host) -> Protocol {
+        let as_today = host.foreign || self.server == Server::Stock;
+        let lacks_http3 =
+            if as_today { host.tcp_only } else { self.relay && self.server == Server::Caddy };
+        match self.protocol {
+            _ if lacks_http3 || self.relays(host) => Protocol::H2,
+            Protocol::H3 if host.foreign => Protocol::Auto,
+            protocol => protocol,
+        }
+    }
+
+    /// The settings of its server, or of the ordinary one that has the hosts it [`leaves`](Self::leaves).
+    pub(crate) fn serving(&self, left: bool) -> Self {
+        if !left && self.server != Server::Stock {
+            return self.clone();
+        }
+        Self {
+            server: Server::Stock,
+            controller: Congestion::Cubic.to_string(),
+            repair: false,
+            copies: false,
+            first_window: None,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn congestion(&self) -> Congestion {

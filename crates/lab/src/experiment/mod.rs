@@ -28,7 +28,7 @@ use crate::{
     input::{Source, read_text},
     network::{Faults, Network, NetworkSpec},
     units::{Share, Time},
-    workload::Plan,
+    workload::{Plan, har::Replay},
 };
 
 const MAX_FILE_MB: u64 = 10;
@@ -53,6 +53,8 @@ pub struct Overrides {
     pub link: NetworkSpec,
     /// A recording that replaces the workloads.
     pub har: Option<PathBuf>,
+    /// How to replay it.
+    pub replay: Replay,
     /// A list of real URLs that replaces the workloads.
     pub urls: Option<PathBuf>,
     /// The origin of those URLs, to be put behind the edge and the link.
@@ -120,6 +122,8 @@ pub struct Experiment {
     pub(crate) cells: Vec<Cell>,
     /// The last is the subject, and the others are its peers.
     pub(crate) contenders: Vec<Contender>,
+    /// Who runs if none of them can.
+    pub(crate) stand_ins: Vec<Contender>,
     /// The name of the contender that the others are steps from.
     pub(crate) baseline: Option<String>,
     /// What the user called the request to time, without any query.
@@ -153,11 +157,18 @@ impl Experiment {
             }
             None => read_text(path, MAX_FILE_MB)?,
         };
+        if text.trim_start().starts_with('{') {
+            let message = "this is JSON, and an experiment is TOML; a recording goes after --har";
+            return Err(InputError::in_file(path, message));
+        }
         Self::parse(&Source { path, text: &text }, overrides)
     }
 
     pub(crate) fn parse(source: &Source<'_>, overrides: Overrides) -> Result<Self, InputError> {
         let mut file = File::parse(source)?;
+        if overrides.har.is_none() && overrides.replay != Replay::default() {
+            return Err(InputError::new("--page, --edge-host and --relay-host need --har"));
+        }
         let name = source.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let target = match (&overrides.urls, &overrides.upstream) {
             (None, _) => Target::MadeUp,
@@ -187,7 +198,7 @@ impl Experiment {
             _ => networks(source, &file, &overrides, &mut notes)?,
         };
         let own = match (&overrides.har, &overrides.urls) {
-            (Some(har), _) => Some(Workload::from_har(har)?),
+            (Some(har), _) => Some(Workload::from_har(har, &overrides.replay)?),
             (None, Some(urls)) => Some(Workload::from_urls(urls)?),
             (None, None) => None,
         };
@@ -215,7 +226,6 @@ impl Experiment {
         )
         .map_err(|error| InputError::in_file(source.path, error))?;
         let workloads = own.map_or_else(|| workloads(source, &mut file), |own| Ok(vec![own]))?;
-        notes.extend(workloads.iter().filter_map(|workload| workload.note.clone()));
         if file.measures.is_empty() {
             file.measures = usual_measures(&workloads[0].plan);
         }
@@ -228,6 +238,11 @@ impl Experiment {
         let named = workloads.iter().map(find).map(Option::transpose);
         let named = named.collect::<Result<Vec<_>, _>>()?;
         let contenders = file::contenders(source, file.contender)?;
+        // The steps that a recording is taken through all need TCP, and so a live link.
+        let stand_ins = match built_in && name.eq_ignore_ascii_case("app") {
+            true => file::contenders(source, Vec::new())?,
+            false => Vec::new(),
+        };
         let baseline = file::baseline(source, file.baseline, &contenders)?;
         let longest = workloads.iter().filter_map(|workload| match workload.plan {
             Plan::Bulk { duration, .. } => Some(duration),
@@ -254,6 +269,7 @@ impl Experiment {
             target,
             cells: cells(source, networks, workloads, named, overrides.link.replaces_networks())?,
             contenders,
+            stand_ins,
             baseline,
             request: request.and_then(|text| Some(text.split(['?', '#']).next()?.to_owned())),
             show_urls: overrides.show_urls,
@@ -275,7 +291,7 @@ impl Experiment {
     pub fn only(mut self, names: &[String]) -> Result<Self, InputError> {
         let workloads = self.cells.iter().map(|cell| cell.workload.name.clone());
         let networks = self.cells.iter().map(|cell| cell.network.name.clone());
-        let contenders = self.contenders.iter().map(|contender| contender.name.clone());
+        let contenders = self.contenders.iter().chain(&self.stand_ins).map(|it| it.name.clone());
         let kinds: [BTreeSet<_>; 3] =
             [workloads.collect(), networks.collect(), contenders.collect()];
         let known = || kinds.iter().flatten();
@@ -287,7 +303,9 @@ impl Experiment {
         }
         let named = |known: &String| names.iter().any(|name| name.eq_ignore_ascii_case(known));
         let [workloads, networks, contenders] = kinds.map(|kind| !kind.iter().any(named));
-        self.contenders.retain(|contender| contenders || named(&contender.name));
+        for list in [&mut self.contenders, &mut self.stand_ins] {
+            list.retain(|contender| contenders || named(&contender.name));
+        }
         self.cells.retain(|Cell { workload, network, .. }| {
             (workloads || named(&workload.name)) && (networks || named(&network.name))
         });
@@ -300,6 +318,21 @@ impl Experiment {
     /// Runs no more than this many live trials at a time. It never raises the experiment's limit.
     pub fn at_most_at_once(self, trials: NonZeroU32) -> Self {
         Self { at_once: self.at_once.min(trials.get() as usize), ..self }
+    }
+
+    /// What was understood of its recordings, a sentence or two at a time. With `hosts`, some are named.
+    pub fn account(&self, hosts: bool) -> Vec<String> {
+        let mut workloads: Vec<_> = self.cells.iter().map(|cell| &cell.workload).collect();
+        workloads.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let mut lines = Vec::new();
+        for workload in &workloads {
+            let own = workload.account.iter().chain(workload.hosts.iter().filter(|_| hosts));
+            lines.extend(own.map(|line| match workloads.len() {
+                1 => line.clone(),
+                _ => format!("{}: {line}", workload.name),
+            }));
+        }
+        lines
     }
 
     /// A sentence for each setting that has no effect on some network, at any point of its sweeps.

@@ -13,7 +13,10 @@ use crate::{
     InputError,
     input::read_text,
     units::{Size, Speed, Time},
-    workload::{Plan, Request, har},
+    workload::{
+        Plan, Request,
+        har::{self, Replay},
+    },
 };
 
 const MAX_REQUESTS: usize = 100_000;
@@ -36,12 +39,14 @@ pub(crate) struct Workload {
     pub(crate) unsettled: Duration,
     /// The names of the networks to run on, or none for all.
     pub(crate) on: Vec<String>,
-    /// Something that a report should say about it.
-    pub(crate) note: Option<String>,
+    /// What was understood of a recording, for reports.
+    pub(crate) account: Vec<String>,
+    /// A sentence that names a recording's hosts, which no report keeps.
+    pub(crate) hosts: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[serde(expecting = "a table such as { requests = { size = \"20KB\" } }")]
 pub(super) struct WorkloadSpec {
     name: Option<String>,
@@ -51,6 +56,12 @@ pub(super) struct WorkloadSpec {
     video: Option<Video>,
     bulk: Option<Bulk>,
     har: Option<PathBuf>,
+    #[serde(default)]
+    pages: Vec<NonZeroUsize>,
+    #[serde(default)]
+    edge_hosts: Vec<String>,
+    #[serde(default)]
+    relay_hosts: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -98,12 +109,17 @@ struct Bulk {
 impl WorkloadSpec {
     /// Checks it. A recording is looked for in `folder`.
     pub(super) fn check(self, folder: &Path) -> Result<Workload, String> {
+        let Self { pages, edge_hosts, relay_hosts, .. } = self;
+        let replay = Replay { pages, edge_hosts, relay_hosts };
+        if self.har.is_none() && replay != Replay::default() {
+            return Err("pages, edge-hosts and relay-hosts are for a har".into());
+        }
         let workload = match (self.requests, self.video, self.bulk, self.har) {
             (Some(requests), None, None, None) => requests.check()?,
             (None, Some(video), None, None) => video.check()?,
             (None, None, Some(bulk), None) => bulk.check()?,
             (None, None, None, Some(har)) => {
-                Workload::from_har(&folder.join(har)).map_err(|error| error.to_string())?
+                Workload::from_har(&folder.join(har), &replay).map_err(|error| error.to_string())?
             }
             _ => return Err("a workload needs exactly one of requests, video, bulk and har".into()),
         };
@@ -196,7 +212,8 @@ impl Workload {
             last: false,
             unsettled: Duration::ZERO,
             on: Vec::new(),
-            note: None,
+            account: Vec::new(),
+            hosts: None,
         }
     }
 
@@ -208,10 +225,9 @@ impl Workload {
         Ok(Self::new(name, Plan::Requests { requests, parallel, fresh_connections: false }))
     }
 
-    pub(super) fn from_har(path: &Path) -> Result<Self, InputError> {
-        let recording = har::load(path)?;
-        let note = Some(format!("The recording: {recording}."));
-        Ok(Self { note, ..Self::from_file(path, recording.requests, MAX_REQUESTS)? })
+    pub(super) fn from_har(path: &Path, replay: &Replay) -> Result<Self, InputError> {
+        let har::Recording { requests, account, hosts } = har::load(path, replay)?;
+        Ok(Self { account, hosts: Some(hosts), ..Self::from_file(path, requests, MAX_REQUESTS)? })
     }
 
     /// One https URL a line, fetched one after another.

@@ -184,7 +184,9 @@ impl<'a> Run<'a> {
             result.floor_s = median_floor(cell, contenders[contenders.len() - 1], &seeds[..count]);
         }
         waterfalls.add_to(&mut results);
-        results.notes.extend(strays.iter().zip(contenders).filter_map(|(it, who)| it.note(&who.name)));
+        results
+            .notes
+            .extend(strays.iter().zip(contenders).filter_map(|(it, who)| it.note(&who.name)));
         results
     }
 }
@@ -201,7 +203,8 @@ fn seeds(experiment: &Experiment, cell: &Cell) -> impl Iterator<Item = u64> + us
 
 /// A floor is walked from the link's first packet, which a warm-up leaves behind.
 fn floor(cell: &Cell, contender: &Contender, seed: u64) -> Option<f64> {
-    cell.floor(contender, seed).filter(|_| contender.start == Start::Cold || cell.network.is_steady())
+    cell.floor(contender, seed)
+        .filter(|_| contender.start == Start::Cold || cell.network.is_steady())
 }
 
 fn median_floor(cell: &Cell, subject: &Contender, seeds: &[u64]) -> Option<f64> {

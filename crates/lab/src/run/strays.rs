@@ -14,8 +14,9 @@ pub(super) struct Strays {
 
 impl Strays {
     pub(super) fn record(&mut self, job: &Job<'_>, observed: &Observed) {
-        let meant = observed.exchanges.iter().filter(|_| job.contender.relay);
-        // A relayed host has no HTTP/3 of its own.
+        let host = |index| job.cell.workload.plan.fetch(index).host;
+        let meant = observed.exchanges.iter().filter(|it| job.contender.relays(host(it.index)));
+        // A relayed host is never offered HTTP/3 directly.
         let direct = meant.clone().filter(|exchange| !exchange.http3).count();
         self.trials += 1;
         self.trials_with_any += usize::from(direct > 0);

@@ -1,6 +1,6 @@
 //! The simulated client: it warms up if it should, follows its plan, and checks each body.
 
-use std::{collections::BTreeMap, net::SocketAddrV4, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, net::SocketAddrV4, sync::Arc, time::Duration};
 
 use fulmar_h3::{Endpoint, Event, Part, RequestId};
 use fulmar_transport::{Config, Handle, PathHint};
@@ -12,7 +12,7 @@ use crate::{
     experiment::{Flow, Start},
     measure::Observed,
     tls::{self, NAME, identity},
-    workload::{Check, Exchange, Fetch, Script},
+    workload::{Check, Exchange, Fetch, Host, Script},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,11 +31,10 @@ struct Pending {
     first_byte: Duration,
 }
 
-pub(super) struct Client<'a> {
-    pub(super) endpoint: Endpoint,
-    flow: &'a Flow<'a>,
-    server: SocketAddrV4,
-    timeout: Duration,
+/// What the client has of one host.
+struct Peer {
+    address: SocketAddrV4,
+    /// With its tickets.
     tls: Arc<ClientConfig>,
     config: Config,
     connection: Option<Handle>,
@@ -43,13 +42,21 @@ pub(super) struct Client<'a> {
     connected: bool,
     /// The next request gets a new connection.
     retired: bool,
-    phase: Phase,
-    script: Script<'a>,
-    pending: BTreeMap<RequestId, Pending>,
-    /// Bytes of bodies, since the plan started.
-    received: u64,
     /// On the present connection.
     recovered: u64,
+}
+
+pub(super) struct Client<'a> {
+    pub(super) endpoint: Endpoint,
+    flow: &'a Flow<'a>,
+    timeout: Duration,
+    /// By the host's number.
+    peers: Vec<Peer>,
+    phase: Phase,
+    script: Script<'a>,
+    pending: BTreeMap<(Handle, RequestId), Pending>,
+    /// Bytes of bodies, since the plan started.
+    received: u64,
     repairs: Vec<(Duration, u64)>,
 }
 
@@ -62,16 +69,23 @@ impl<'a> Client<'a> {
     ) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
         roots.add(identity().0.into()).map_err(text)?;
+        let peer = |host| {
+            let port = server.port() + u16::from(flow.contender.leaves(host));
+            Ok(Peer {
+                address: SocketAddrV4::new(*server.ip(), port),
+                tls: tls::client(roots.clone()).map_err(text)?,
+                config: flow.contender.transport(),
+                connection: None,
+                connected: false,
+                retired: false,
+                recovered: 0,
+            })
+        };
         Ok(Self {
             endpoint: Endpoint::client(secret),
             flow,
-            server,
             timeout,
-            tls: tls::client(roots).map_err(text)?,
-            config: flow.contender.transport(),
-            connection: None,
-            connected: false,
-            retired: false,
+            peers: flow.plan.hosts().into_iter().map(peer).collect::<Result<_, String>>()?,
             phase: if flow.contender.start == Start::Cold {
                 Phase::Plan(flow.delay)
             } else {
@@ -80,7 +94,6 @@ impl<'a> Client<'a> {
             script: Script::new(&flow.plan),
             pending: BTreeMap::new(),
             received: 0,
-            recovered: 0,
             repairs: Vec::new(),
         })
     }
@@ -91,22 +104,29 @@ impl<'a> Client<'a> {
         // A connection that closes fails its requests first, and only then tells why.
         let mut outcome = Ok(());
         while let Some((handle, event)) = self.endpoint.poll_event() {
-            match event {
-                Event::Readable(id) if outcome.is_ok() => {
+            let peer = self.peers.iter_mut().find(|peer| peer.connection == Some(handle));
+            match (event, peer) {
+                (Event::Readable(id), _) if outcome.is_ok() => {
                     outcome = self.read(handle, id, clock.now)
                 }
-                Event::Connected => self.connected = true,
-                Event::Closed(reason) if !self.pending.is_empty() => {
-                    let what = if self.connected { "connection" } else { "handshake" };
-                    return Err(format!("the {what} failed: {reason}"));
+                (Event::Connected, Some(peer)) => peer.connected = true,
+                (Event::Closed(reason), Some(peer)) => {
+                    if self.pending.keys().any(|key| key.0 == handle) {
+                        let what = if peer.connected { "connection" } else { "handshake" };
+                        return Err(format!("the {what} failed: {reason}"));
+                    }
+                    peer.retired = true;
                 }
-                Event::Closed(_) => self.retired = true,
                 _ => {}
             }
         }
         outcome?;
         match self.phase {
-            Phase::WarmingUp if self.pending.is_empty() => self.send(Fetch::warm_up(), clock)?,
+            Phase::WarmingUp if self.pending.is_empty() => {
+                for host in self.flow.plan.hosts() {
+                    self.send(Fetch { host, ..Fetch::warm_up() }, clock)?;
+                }
+            }
             Phase::Plan(start) if clock.now >= start => {
                 while let Some(fetch) = self.script.poll(clock.now - start) {
                     self.send(fetch, clock)?;
@@ -153,18 +173,22 @@ impl<'a> Client<'a> {
     }
 
     fn note_repairs(&mut self, now: Duration) {
-        let Some(connection) = self.connection.and_then(|handle| self.endpoint.peek(handle)) else {
-            return;
-        };
-        let before = std::mem::replace(&mut self.recovered, connection.stats().packets_recovered);
-        if let (Phase::Plan(start), true) = (self.phase, self.recovered > before) {
-            self.repairs.extend(now.checked_sub(start).map(|time| (time, self.recovered - before)));
+        for peer in &mut self.peers {
+            let Some(connection) = peer.connection.and_then(|it| self.endpoint.peek(it)) else {
+                continue;
+            };
+            let before = mem::replace(&mut peer.recovered, connection.stats().packets_recovered);
+            if let (Phase::Plan(start), true) = (self.phase, peer.recovered > before) {
+                let new = peer.recovered - before;
+                self.repairs.extend(now.checked_sub(start).map(|time| (time, new)));
+            }
         }
     }
 
-    fn connect(&mut self, clock: Clock) -> Result<Handle, String> {
-        if let Some(old) = self.connection {
-            if !self.retired {
+    fn connect(&mut self, host: Host, clock: Clock) -> Result<Handle, String> {
+        let peer = &mut self.peers[host.number];
+        if let Some(old) = peer.connection {
+            if !peer.retired {
                 return Ok(old);
             }
             // The real client remembers its network in the same way.
@@ -174,23 +198,23 @@ impl<'a> Client<'a> {
                     rate: self.flow.plan.uploads().then_some(stats.send_rate),
                     loss: stats.inbound_loss,
                 };
-                self.config = self.config.clone().path_hint(hint);
+                peer.config = peer.config.clone().path_hint(hint);
             }
             self.endpoint.release(old);
         }
         let handle = self.endpoint.connect(
             clock.instant(),
-            self.server.into(),
+            peer.address.into(),
             NAME,
-            self.tls.clone(),
-            &self.config,
+            peer.tls.clone(),
+            &peer.config,
         );
-        (self.connected, self.retired, self.recovered) = (false, false, 0);
-        Ok(*self.connection.insert(handle.map_err(text)?))
+        (peer.connected, peer.retired, peer.recovered) = (false, false, 0);
+        Ok(*peer.connection.insert(handle.map_err(text)?))
     }
 
     fn send(&mut self, fetch: Fetch, clock: Clock) -> Result<(), String> {
-        let handle = self.connect(clock)?;
+        let handle = self.connect(fetch.host, clock)?;
         let mut h3 = self.endpoint.connection(handle).ok_or("the connection is gone")?;
         let id = h3.send_request(&fetch.request(NAME).map_err(text)?).map_err(text)?;
         let mut upload = fetch.upload.into_iter().flat_map(|body| body.chunks());
@@ -199,13 +223,16 @@ impl<'a> Client<'a> {
             .and_then(|()| h3.finish(id))
             .map_err(text)?;
         let check = Check::new(fetch.response);
-        self.pending.insert(id, Pending { fetch, check, start: clock.now, first_byte: clock.now });
+        self.pending.insert(
+            (handle, id),
+            Pending { fetch, check, start: clock.now, first_byte: clock.now },
+        );
         Ok(())
     }
 
     fn read(&mut self, handle: Handle, id: RequestId, now: Duration) -> Result<(), String> {
         let (Some(pending), Some(mut h3)) =
-            (self.pending.get_mut(&id), self.endpoint.connection(handle))
+            (self.pending.get_mut(&(handle, id)), self.endpoint.connection(handle))
         else {
             return Ok(());
         };
@@ -224,10 +251,13 @@ impl<'a> Client<'a> {
             }
         }
         h3.release(id);
+        let peer = &mut self.peers[pending.fetch.host.number];
         match self.phase {
             Phase::WarmingUp => {
-                self.retired = self.flow.contender.start == Start::Resumed;
-                self.phase = Phase::Plan(now + SETTLE + self.flow.delay);
+                peer.retired = self.flow.contender.start == Start::Resumed;
+                if self.pending.len() == 1 {
+                    self.phase = Phase::Plan(now + SETTLE + self.flow.delay);
+                }
             }
             Phase::Plan(start) => {
                 let exchange = Exchange {
@@ -240,11 +270,11 @@ impl<'a> Client<'a> {
                     http3: true,
                 };
                 self.script.finish(pending.fetch.index, exchange);
-                self.retired = self.flow.plan.fresh_connections();
+                peer.retired = self.flow.plan.fresh_connections();
             }
             Phase::Done(_) => {}
         }
-        self.pending.remove(&id);
+        self.pending.remove(&(handle, id));
         Ok(())
     }
 }

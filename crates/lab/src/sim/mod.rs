@@ -4,7 +4,7 @@ mod client;
 mod server;
 
 use std::{
-    array,
+    array, iter,
     net::{SocketAddr, SocketAddrV4},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
@@ -22,6 +22,7 @@ use crate::{
     run::{Job, Outcome},
 };
 
+/// Of the contender's server. The next is that of the ordinary server, for the hosts that it leaves.
 const SERVER_PORT: u16 = 443;
 const CLIENT_PORT: u16 = 50_000;
 /// Datagrams asked for at once, as a socket with segmentation offload would.
@@ -60,10 +61,11 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
     let mut ends = Vec::new();
     for (number, flow) in flows.iter().enumerate() {
         let address = SocketAddrV4::new(server_address(number), SERVER_PORT);
-        ends.push((
-            Client::new(flow, address, timeout, secret())?,
-            Server::new(flow.contender, secret())?,
-        ));
+        let client = Client::new(flow, address, timeout, secret())?;
+        let leaves = flow.plan.hosts().into_iter().any(|host| flow.contender.leaves(host));
+        let server = |left| Server::new(&flow.contender.serving(left), secret());
+        let servers = [false].into_iter().chain(leaves.then_some(true)).map(server);
+        ends.push((client, servers.collect::<Result<Vec<_>, _>>()?));
     }
     let mut path = Path::for_trial(network, job.seed);
     let mut clock = Clock { epoch: Instant::now(), now: Duration::ZERO };
@@ -73,7 +75,7 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
         let moved = network.faults.change_address.is_some_and(|time| clock.now >= time);
         while let Some((direction, packet)) = path.recv(clock.now) {
             let to = *packet.destination().ip();
-            let (client, server) = &mut ends[flow_of(to)];
+            let (client, servers) = &mut ends[flow_of(to)];
             let datagram = Datagram {
                 remote: packet.source().into(),
                 local_ip: None,
@@ -81,31 +83,32 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
                 payload: packet.udp_payload().unwrap_or_default().into(),
             };
             match direction {
-                Direction::Up => server.endpoint.receive(clock.instant(), datagram),
+                Direction::Up => {
+                    let server =
+                        &mut servers[usize::from(packet.destination().port() - SERVER_PORT)];
+                    server.endpoint.receive(clock.instant(), datagram)
+                }
                 Direction::Down if to != client_address(flow_of(to), moved) => {}
                 Direction::Down => client.endpoint.receive(clock.instant(), datagram),
             }
         }
 
         let mut wake = Duration::MAX;
-        for (number, (client, server)) in ends.iter_mut().enumerate() {
+        for (number, (client, servers)) in ends.iter_mut().enumerate() {
             client.advance(clock).map_err(|error| match flows.len() {
                 1 => error,
                 all => format!("flow {} of {all}: {error}", number + 1),
             })?;
-            server.advance(clock)?;
-            let senders = [
-                (
-                    &mut client.endpoint,
-                    SocketAddrV4::new(client_address(number, moved), CLIENT_PORT),
-                    Direction::Up,
-                ),
-                (
-                    &mut server.endpoint,
-                    SocketAddrV4::new(server_address(number), SERVER_PORT),
-                    Direction::Down,
-                ),
-            ];
+            for server in servers.iter_mut() {
+                server.advance(clock)?;
+                wake = wake.min(server.wake());
+            }
+            let from = SocketAddrV4::new(client_address(number, moved), CLIENT_PORT);
+            let servers = (SERVER_PORT..).zip(servers).map(|(port, server)| {
+                let from = SocketAddrV4::new(server_address(number), port);
+                (&mut server.endpoint, from, Direction::Down)
+            });
+            let senders = iter::once((&mut client.endpoint, from, Direction::Up)).chain(servers);
             for (endpoint, from, direction) in senders {
                 transmit(endpoint, clock, from, &mut buffer, |packet| {
                     path.send(clock.now, direction, packet)

@@ -42,11 +42,15 @@ impl Body {
         format!("/{}-{}.jpg", self.len, self.kind)
     }
 
-    /// What a [`Fetch::request`](super::Fetch::request) wants, and what it uploads.
-    pub(crate) fn asked_by(uri: &http::Uri) -> Option<(Self, Self)> {
-        let (len, kind) = uri.path().strip_prefix('/')?.strip_suffix(".jpg")?.split_once('-')?;
-        let (kind, upload) = (kind.parse().ok()?, uri.query().unwrap_or("0").parse().ok()?);
-        Some((Self::new(len.parse().ok()?, kind), Self::new(upload, kind)))
+    /// The body that has this path.
+    pub(super) fn at(path: &str) -> Option<Self> {
+        let (len, kind) = path.strip_prefix('/')?.strip_suffix(".jpg")?.split_once('-')?;
+        Some(Self::new(len.parse().ok()?, kind.parse().ok()?))
+    }
+
+    /// Another body of the same request.
+    pub(super) fn resized(self, len: u64) -> Self {
+        Self { len, ..self }
     }
 
     /// Where in [`NOISE`] it starts.
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn only_the_very_body_passes() {
         let body = Body::new(600_000, 3);
-        assert_eq!(Body::asked_by(&body.path().parse().unwrap()), Some((body, Body::new(0, 3))));
+        assert_eq!(Body::at(&body.path()), Some(body));
         let mut bytes: Vec<u8> = body.chunks().flatten().collect();
         assert_eq!(check(body, &bytes), Ok(()));
         assert!(check(Body::new(600_000, 4), &bytes).unwrap_err().contains("wrong"));

@@ -11,7 +11,10 @@ use fulmar_link::{Wave, floor};
 pub(crate) use script::{Exchange, Script};
 use serde::{Deserialize, Serialize};
 
-use crate::network::{Faults, Network};
+use crate::{
+    network::{Faults, Network},
+    tls::NAME,
+};
 
 /// Of a long download. Two are always asked for, so the server never runs out of data.
 const BULK_PIECE: u64 = 4_000_000;
@@ -42,19 +45,49 @@ pub(crate) struct Request {
     pub(crate) after: Option<usize>,
     /// A further wait, from that end or else from the start.
     pub(crate) delay: Duration,
+    /// How long the server takes, from the request's end to the response's start.
+    pub(crate) wait: Duration,
+    pub(crate) host: Host,
     /// A real URL, in place of a made-up body.
     pub(crate) url: Option<String>,
+    /// The URL in a recording, which is never fetched.
+    #[serde(skip)]
+    pub(crate) recorded: Option<String>,
+}
+
+/// Whom a request is for. Each has a connection of its own, and only a recording has several.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Host {
+    /// From 0.
+    pub(crate) number: usize,
+    /// It is not the user's, so it can't be put behind a contender's server.
+    pub(crate) foreign: bool,
+    /// As it is today, it has no HTTP/3.
+    pub(crate) tcp_only: bool,
+    /// Whether it is among the relay's hosts, if the user listed them.
+    pub(crate) relayed: Option<bool>,
+}
+
+impl Host {
+    /// Its name in the lab.
+    pub(crate) fn name(self) -> String {
+        match self.number {
+            0 => NAME.to_owned(),
+            number => format!("host-{number}.{NAME}"),
+        }
+    }
 }
 
 impl Request {
     /// The URL that the user knows it by.
     pub(crate) fn address(&self) -> Option<&str> {
-        self.url.as_deref()
+        self.url.as_deref().or(self.recorded.as_deref())
     }
 
-    /// Whether it is for a made-up body, and waits for nothing but its turn.
+    /// Whether it is for a made-up body from the first host, and waits for nothing but its turn.
     pub(crate) fn is_plain(&self) -> bool {
-        self.after.is_none() && self.delay.is_zero() && self.url.is_none()
+        let waits = self.after.is_some() || !self.delay.is_zero() || !self.wait.is_zero();
+        !waits && self.host.number == 0 && self.url.is_none()
     }
 }
 
@@ -65,16 +98,19 @@ pub(crate) struct Fetch {
     pub(crate) index: usize,
     pub(crate) response: Body,
     pub(crate) upload: Option<Body>,
+    pub(crate) wait: Duration,
+    pub(crate) host: Host,
     pub(crate) url: Option<String>,
 }
 
 impl Fetch {
     /// The request that opens a connection or earns a ticket before the clock starts.
     pub(crate) fn warm_up() -> Self {
-        Self { index: 0, response: Body::new(1000, 0), upload: None, url: None }
+        let (response, wait, host) = (Body::new(1000, 0), Duration::ZERO, Host::default());
+        Self { index: 0, response, upload: None, wait, host, url: None }
     }
 
-    /// The request's head, for the lab's server at `authority`. An upload's query gives its size.
+    /// The request's head, for the lab's server at `authority`. Its query has what [`Asked`] needs.
     pub(crate) fn request(&self, authority: &str) -> http::Result<http::Request<()>> {
         let target = match &self.url {
             Some(url) => {
@@ -82,34 +118,53 @@ impl Fetch {
             }
             None => self.response.path(),
         };
+        let wait = match self.wait.as_millis() {
+            0 => String::new(),
+            millis => format!("&{millis}"),
+        };
         match self.upload {
             Some(Body { len, .. }) => {
-                http::Request::post(format!("https://{authority}{target}?{len}"))
+                http::Request::post(format!("https://{authority}{target}?{len}{wait}"))
                     .header(http::header::CONTENT_LENGTH, len)
             }
-            None => http::Request::get(format!("https://{authority}{target}")),
+            None if wait.is_empty() => http::Request::get(format!("https://{authority}{target}")),
+            None => http::Request::get(format!("https://{authority}{target}?0{wait}")),
         }
         .body(())
     }
 }
 
+/// A [`Fetch`], as a server reads it from the request's head.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Asked {
+    pub(crate) response: Body,
+    pub(crate) upload: Body,
+    pub(crate) wait: Duration,
+}
+
+impl Asked {
+    pub(crate) fn by(uri: &http::Uri) -> Option<Self> {
+        let (response, query) = (Body::at(uri.path())?, uri.query().unwrap_or("0"));
+        let (upload, wait) = query.split_once('&').unwrap_or((query, "0"));
+        let (upload, wait) = (response.resized(upload.parse().ok()?), wait.parse().ok()?);
+        Some(Self { response, upload, wait: Duration::from_millis(wait) })
+    }
+}
+
 impl Plan {
     pub(crate) fn fetch(&self, index: usize) -> Fetch {
-        let (down, up, url) = match self {
+        let sized =
+            |size, kind| Fetch { index, response: Body::new(size, kind), ..Fetch::warm_up() };
+        match self {
             Self::Requests { requests, .. } => {
-                (requests[index].down, requests[index].up, requests[index].url.clone())
+                let Request { down, up, wait, host, ref url, .. } = requests[index];
+                let upload = (up > 0).then(|| Body::new(up, index));
+                Fetch { upload, wait, host, url: url.clone(), ..sized(down, index) }
             }
-            Self::Video { size, .. } => (*size, 0, None),
+            Self::Video { size, .. } => sized(*size, index),
             Self::Bulk { .. } => {
-                let size = if index < FIRST_CALL { BULK_PIECE } else { CALL };
-                return Fetch { index, response: Body::new(size, index % 2), ..Fetch::warm_up() };
+                sized(if index < FIRST_CALL { BULK_PIECE } else { CALL }, index % 2)
             }
-        };
-        Fetch {
-            index,
-            response: Body::new(down, index),
-            upload: (up > 0).then(|| Body::new(up, index)),
-            url,
         }
     }
 
@@ -130,7 +185,24 @@ impl Plan {
     }
 
     pub(crate) fn uploads(&self) -> bool {
-        matches!(self, Self::Requests { requests, .. } if requests.iter().any(|request| request.up > 0))
+        self.requests().iter().any(|request| request.up > 0)
+    }
+
+    /// Whether a server of files is not enough for it.
+    pub(crate) fn needs_origin(&self) -> bool {
+        self.uploads() || self.requests().iter().any(|request| !request.wait.is_zero())
+    }
+
+    pub(crate) fn hosts(&self) -> BTreeSet<Host> {
+        match self {
+            Self::Requests { requests, .. } => requests.iter().map(|it| it.host).collect(),
+            _ => [Host::default()].into(),
+        }
+    }
+
+    /// Those of a list.
+    fn requests(&self) -> &[Request] {
+        if let Self::Requests { requests, .. } = self { requests } else { &[] }
     }
 
     pub(crate) fn fresh_connections(&self) -> bool {

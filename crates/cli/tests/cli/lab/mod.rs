@@ -5,6 +5,7 @@ mod link;
 mod page;
 mod real;
 mod refresh;
+mod replay;
 mod report;
 mod verdict;
 

@@ -1,7 +1,7 @@
 //! Chromium as a trial's client, driven through its DevTools protocol.
 //!
 //! A browser takes seconds of CPU to start, so a run has one, in a namespace with no way out. Each
-//! trial is an origin that it has never met, and so has a cold connection of its own. The origin is
+//! host of a trial is an origin that it has never met, and so has a cold connection. The origin is
 //! a port of the browser's loopback, whose datagrams are relayed to and from the trial's link.
 
 use std::{
@@ -28,7 +28,7 @@ use serde_json::{Value, json};
 
 use super::{child::Child, host::Host, servers::Site};
 use crate::{
-    client::{Errand, Report, timed_out},
+    client::{Errand, Report, Servers, timed_out},
     path::client_address,
     tls::{CHAIN_KEY_HASH, NAME},
     workload::{Body, Exchange, NOISE, Plan},
@@ -129,19 +129,23 @@ impl Browser {
     pub(super) fn run(
         &self,
         errand: &Errand,
-        server: SocketAddrV4,
+        servers: Servers,
         give_up: impl Fn() -> bool,
     ) -> io::Result<Result<Report, String>> {
         let Plan::Requests { requests, parallel, .. } = &errand.plan else {
             return Ok(Err("Chromium takes only a list of requests".to_owned()));
         };
-        let port = PORTS.start + self.count.fetch_add(1, Relaxed) % (PORTS.end - PORTS.start);
-        let door = self.host.inside(|| UdpSocket::bind((Ipv4Addr::LOCALHOST, port as u16)))?;
-        let mut relay = Relay { door: roomy(door)?, server, ports: Vec::new() };
+        let mut relays = Vec::new();
+        for host in errand.plan.hosts() {
+            let port = PORTS.start + self.count.fetch_add(1, Relaxed) % (PORTS.end - PORTS.start);
+            let door = self.host.inside(|| UdpSocket::bind((Ipv4Addr::LOCALHOST, port as u16)))?;
+            relays.push(Relay { door: roomy(door)?, server: servers.of(host), ports: Vec::new() });
+        }
         let stretch = |body: Body| [body.start(), body.len];
         let mut list = Vec::new();
         for (index, request) in requests.iter().enumerate() {
             let fetch = errand.plan.fetch(index);
+            let port = relays[fetch.host.number].door.local_addr()?.port();
             let head = fetch.request(&format!("{NAME}:{port}")).map_err(io::Error::other)?;
             list.push(json!({
                 "url": head.uri().to_string(),
@@ -159,7 +163,7 @@ impl Browser {
         let answer = loop {
             match answer.try_recv() {
                 Ok(answer) => break answer,
-                Err(TryRecvError::Empty) if !give_up() => relay.carry()?,
+                Err(TryRecvError::Empty) if !give_up() => carry(&mut relays)?,
                 Err(_) => return Err(io::Error::other("Chromium never answered")),
             }
         };
@@ -220,13 +224,22 @@ struct Relay {
     ports: Vec<(SocketAddr, UdpSocket)>,
 }
 
+/// Waits briefly for datagrams, and passes them on.
+fn carry(relays: &mut [Relay]) -> io::Result<()> {
+    let sockets = relays.iter().flat_map(Relay::sockets);
+    let mut polled: Vec<_> =
+        sockets.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
+    let _ = poll(&mut polled, 100u8);
+    relays.iter_mut().try_for_each(Relay::pass_on)
+}
+
 impl Relay {
-    /// Waits briefly for datagrams, and passes them on. As on any hop, one that fails is lost.
-    fn carry(&mut self) -> io::Result<()> {
-        let sockets = iter::once(&self.door).chain(self.ports.iter().map(|port| &port.1));
-        let mut polled: Vec<_> =
-            sockets.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
-        let _ = poll(&mut polled, 100u8);
+    fn sockets(&self) -> impl Iterator<Item = &UdpSocket> {
+        iter::once(&self.door).chain(self.ports.iter().map(|port| &port.1))
+    }
+
+    /// As on any hop, a datagram that fails is lost.
+    fn pass_on(&mut self) -> io::Result<()> {
         let mut datagram = [0; 2048];
         while let Ok((len, from)) = self.door.recv_from(&mut datagram) {
             let place = self.ports.iter().position(|port| port.0 == from);

@@ -31,14 +31,23 @@ pub(super) fn command() -> Option<PathBuf> {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Line {
-    Failed { error: String },
-    Done { url: String, protocol: String, bytes: u64, start_ms: f64, end_ms: f64, relayed: Option<bool> },
+    Failed {
+        error: String,
+    },
+    Done {
+        url: String,
+        protocol: String,
+        bytes: u64,
+        start_ms: f64,
+        end_ms: f64,
+        relayed: Option<bool>,
+    },
 }
 
 /// Runs the errand from this thread's namespace. The JVM's start is not part of its times.
 pub(super) fn run(
     errand: &Errand,
-    Servers { own: server, relay }: Servers,
+    Servers { own: server, relay, .. }: Servers,
     site: &Site,
     give_up: impl Fn() -> bool,
 ) -> io::Result<Result<Report, String>> {

@@ -1,4 +1,4 @@
-//! An origin that checks uploads, which a server of files can't take.
+//! An origin that checks uploads and takes its time, which a server of files can't.
 
 use std::{convert::Infallible, io, net};
 
@@ -6,9 +6,9 @@ use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{net::TcpListener, task::JoinSet, time::sleep};
 
-use crate::workload::{Body, Check, Stream};
+use crate::workload::{Asked, Body, Check, Stream};
 
 /// Serves on the current runtime, until the result is dropped.
 pub(super) fn spawn(listener: net::TcpListener) -> io::Result<JoinSet<()>> {
@@ -35,12 +35,16 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Stream>, Infallib
     Ok(response)
 }
 
-/// The body that the request asks for, if its own was right.
+/// The body that the request asks for, after the wait that it asks for, if its own was right.
 async fn receive(mut request: Request<Incoming>) -> Option<Body> {
-    let (response, upload) = Body::asked_by(request.uri())?;
+    let Asked { response, upload, wait } = Asked::by(request.uri())?;
     let mut check = Check::new(upload);
     while let Some(frame) = request.body_mut().frame().await {
         check.feed(&frame.ok()?.into_data().unwrap_or_default()).ok()?;
     }
-    check.finish().ok().map(|()| response)
+    check.finish().ok()?;
+    if !wait.is_zero() {
+        sleep(wait).await;
+    }
+    Some(response)
 }

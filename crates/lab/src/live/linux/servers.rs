@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     experiment::{Contender, Experiment, Server, Target},
-    tls::{CHAIN, CHAIN_KEY, CHAIN_ROOT, NAME},
+    tls::{CHAIN, CHAIN_KEY, CHAIN_ROOT},
 };
 
 const START_WITHIN: Duration = Duration::from_secs(30);
@@ -53,7 +53,7 @@ impl Site {
                 .cells
                 .iter()
                 .map(|cell| &cell.workload.plan)
-                .filter(|plan| !plan.uploads());
+                .filter(|plan| !plan.needs_origin());
             for body in plans.flat_map(|plan| plan.bodies()).collect::<BTreeSet<_>>() {
                 let mut file = File::create(site.path(&format!("www{}", body.path())))?;
                 body.chunks().try_for_each(|chunk| file.write_all(&chunk))?;
@@ -83,7 +83,7 @@ impl Site {
         upstream: Option<&str>,
     ) -> io::Result<Child> {
         let (command, sockets) = match contender.server {
-            Server::Edge => {
+            Server::Edge | Server::Stock => {
                 let mut edge = self.edge(contender, listen)?;
                 match upstream {
                     Some(url) => edge.arg(format!("--upstream={url}")),
@@ -100,21 +100,23 @@ impl Site {
         self.start(command, listen, sockets)
     }
 
-    /// Starts an edge in this thread's namespace that only relays, to `origin` under the lab's name.
+    /// Starts an edge in this thread's namespace that only relays, to these names and addresses.
     pub(super) fn relay(
         &self,
         contender: &Contender,
         listen: SocketAddrV4,
-        origin: SocketAddrV4,
+        origins: &[(String, SocketAddrV4)],
     ) -> io::Result<Child> {
         let mut hosts = tempfile::NamedTempFile::new_in(&self.folder)?;
-        writeln!(hosts, "{} {NAME}", origin.ip())?;
+        let mut targets = BTreeSet::new();
+        for (name, address) in origins {
+            writeln!(hosts, "{} {name}", address.ip())?;
+            // The address is a private one, which a name leads to only if it is written out.
+            targets.extend([format!("{name}:{}", address.port()), address.to_string()]);
+        }
         use_hosts_file(&hosts.keep()?.1).map_err(doing("give the relay its names"))?;
         let mut edge = self.edge(contender, listen)?;
-        // The origin's address is a private one, which a name leads to only if it is written out.
-        for target in [format!("{NAME}:{}", origin.port()), origin.to_string()] {
-            edge.args(["--relay", &target]);
-        }
+        edge.args(targets.iter().map(|target| format!("--relay={target}")));
         self.start(edge, listen, Sockets::Both)
     }
 

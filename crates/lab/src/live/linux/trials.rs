@@ -36,6 +36,7 @@ use crate::{
 };
 
 const PORT: u16 = 4433;
+const OTHERS_PORT: u16 = 4434;
 
 impl Live {
     /// Why the contender can't run the experiment on this machine, if it can't.
@@ -58,7 +59,7 @@ impl Live {
         {
             return Some("it takes only requests for made-up bodies, on one connection".to_owned());
         }
-        if contender.server == Server::Tquic && !made_up(|plan| !plan.uploads()) {
+        if contender.server == Server::Tquic && !made_up(|plan| !plan.needs_origin()) {
             return Some("its server only serves files".to_owned());
         }
         if has_own_origin(contender) && experiment.target != Target::MadeUp {
@@ -190,12 +191,12 @@ impl Stage<'_> {
             // Only the machine's own network reaches the origin, so the edge runs there.
             let port = any_port()?.local_addr()?.port();
             let server = self.site.serve(
-                flow.contender,
+                &flow.contender.serving(false),
                 SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
                 Some(origin),
             )?;
             return Ok(Serving {
-                addresses: Servers { own: on_link(port), relay: None },
+                addresses: Servers { own: on_link(port), others: None, relay: None },
                 processes: vec![server],
                 _tasks: Forward::bind(&ends.server, port)?.spawn()?,
             });
@@ -206,18 +207,31 @@ impl Stage<'_> {
         };
         host.join()?;
         let (mut upstream, mut tasks) = (None, JoinSet::new());
-        if flow.plan.uploads() {
+        if flow.plan.needs_origin() {
             let listener = any_port()?;
             upstream = Some(format!("http://{}", listener.local_addr()?));
             tasks = origin::spawn(listener)?;
         }
-        let mut processes = vec![self.site.serve(flow.contender, own, upstream.as_deref())?];
-        let relay = flow.contender.relay.then(|| on_link(PORT));
-        if let Some(relay) = relay {
-            ends.server.join()?;
-            processes.push(self.site.relay(flow.contender, relay, own)?);
+        let (contender, hosts) = (flow.contender, flow.plan.hosts());
+        let others = (hosts.iter().any(|&host| contender.leaves(host)))
+            .then(|| SocketAddrV4::new(*own.ip(), OTHERS_PORT));
+        let mut addresses = Servers { own, others, relay: None };
+        let mut processes = Vec::new();
+        for listen in others.into_iter().chain([own]) {
+            let settings = contender.serving(listen != own);
+            processes.push(self.site.serve(&settings, listen, upstream.as_deref())?);
         }
-        Ok(Serving { addresses: Servers { own, relay }, processes, _tasks: tasks })
+        let relayed = hosts.into_iter().filter(|&host| contender.relays(host));
+        let relayed: Vec<_> = relayed.map(|host| (host.name(), addresses.of(host))).collect();
+        if !relayed.is_empty() {
+            ends.server.join()?;
+            processes.push(self.site.relay(
+                contender,
+                *addresses.relay.insert(on_link(PORT)),
+                &relayed,
+            )?);
+        }
+        Ok(Serving { addresses, processes, _tasks: tasks })
     }
 
     /// Runs one server and its client. It needs a thread of its own, which it leaves in a namespace.
@@ -255,7 +269,7 @@ impl Stage<'_> {
         }
         if let Some(browser) = self.browser.filter(|_| flow.contender.client == Client::Chromium) {
             let browser = browser.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
-            return Ok(browser.run(&errand, servers.own, give_up)?.map(|report| (report, None)));
+            return Ok(browser.run(&errand, servers, give_up)?.map(|report| (report, None)));
         }
         let mut command = tethered(env::current_exe()?)?;
         command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped());
