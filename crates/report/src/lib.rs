@@ -26,8 +26,8 @@ mod verdict;
 pub use budget::Budget;
 pub use compare::Comparison;
 pub use results::{
-    Cause, CellResult, Lateness, Measure, Mode, Packets, Published, Results, Row, Series, Span,
-    Timeline, Trial, Waterfall,
+    Cause, CellResult, Figure, Lateness, Measure, Mode, Packets, Published, Results, Row, Series,
+    Span, Timeline, Trial, Waterfall,
 };
 pub use schedule::{FIRST_ROUND, Schedule, Slot};
 pub use stats::{quantile, spread};

@@ -15,7 +15,7 @@ pub use closeup::{Cause, Packets, Row, Span, Timeline, Waterfall};
 use fulmar_input::{InputError, read_text, units::Share};
 pub use lateness::Lateness;
 pub use measure::Measure;
-pub use published::Published;
+pub use published::{Figure, Published};
 use serde::{Deserialize, Serialize};
 pub use series::{Series, Trial};
 
