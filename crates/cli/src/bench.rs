@@ -3,14 +3,14 @@
 use std::{
     fs,
     num::NonZeroU32,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use fulmar_lab::{
-    Comparison, Experiment, Overrides, Results,
+    Budget, Comparison, Experiment, Overrides, Replay, Results,
     bench::{self, Venue},
     live::{Live, Unavailable},
     network::NetworkSpec,
@@ -26,7 +26,7 @@ use crate::stdout::print;
 /// Measure Fulmar beside HTTP/2 and other HTTP/3 stacks, over emulated bad networks
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A built-in experiment or a TOML file [default: gallery]
+    /// A built-in experiment, a TOML file, or a recording (.har, .har.gz) [default: gallery]
     experiment: Option<PathBuf>,
     /// Name the built-in experiments
     #[arg(long, exclusive = true)]
@@ -34,9 +34,12 @@ pub(crate) struct Args {
     /// Print a built-in experiment's file, to start your own from
     #[arg(long, value_name = "NAME", exclusive = true)]
     show: Option<String>,
-    /// Trials of each contender in each cell [default: the experiment's]
+    /// Trials of each contender in each cell [default: the experiment's, or until the verdict is firm]
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroU32>,
+    /// Add trials until the verdict is firm, for at most this long [default: 160s]
+    #[arg(long, value_name = "TIME", conflicts_with = "trials")]
+    time_limit: Option<Time>,
     /// Run only the workloads, networks or contenders of this name (repeats)
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
@@ -55,9 +58,11 @@ pub(crate) struct Args {
     /// Folder for report.html, results.json, results.csv and chart.svg
     #[arg(long, value_name = "DIR", default_value = "fulmar-results")]
     out: PathBuf,
-    /// Replay this recording's sizes, order and dependencies as the workload
+    /// Replay this recording's sizes, hosts, waits and dependencies as the workload
     #[arg(long, value_name = "FILE")]
     har: Option<PathBuf>,
+    #[command(flatten)]
+    replay: Replay,
     /// Fetch these URLs, one a line, over the real network
     #[arg(long, value_name = "FILE", conflicts_with_all = ["har", "sim"])]
     urls: Option<PathBuf>,
@@ -67,6 +72,18 @@ pub(crate) struct Args {
     /// With --urls: trust these certificates, and not the system's
     #[arg(long, value_name = "FILE", requires = "urls", conflicts_with = "upstream")]
     cacert: Option<PathBuf>,
+    /// Judge by the time to this request: a part of its URL, or its number
+    #[arg(long, value_name = "TEXT")]
+    request: Option<String>,
+    /// Put the hosts and paths of requests in the reports, which otherwise hold nothing of a URL
+    #[arg(long)]
+    show_urls: bool,
+    /// Exit with 1 if the last contender is worse than this in any cell, such as time=2s or time.p90=3s (repeats)
+    #[arg(long, value_name = "MEASURE=LIMIT")]
+    budget: Vec<Budget>,
+    /// With --compare: exit with 1 if the last contender got worse beyond chance
+    #[arg(long, requires = "compare")]
+    fail_on_regression: bool,
     /// Show what got worse or better since this results.json
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
@@ -78,7 +95,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     if args.list {
         return print(
             Experiment::builtin()
-                .map(|(name, title)| format!("{name:<11} {title}\n"))
+                .map(|(name, title)| format!("{name:<12} {title}\n"))
                 .collect::<String>(),
         );
     }
@@ -90,10 +107,33 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         };
         return print(Experiment::builtin_text(&name).ok_or_else(unknown)?);
     }
-    let Args { trials, timeout, seed, link, har, urls, upstream, cacert, out, .. } = args;
-    let usual = if urls.is_some() && upstream.is_none() { "urls" } else { "gallery" };
-    let overrides = Overrides { trials, timeout, seed, link, har, urls, upstream, cacert };
-    let experiment = Experiment::load(&args.experiment.unwrap_or(usual.into()), overrides)
+    let Args { mut experiment, har, urls, upstream, out, .. } = args;
+    let har = match experiment.take_if(|path| is_recording(path)) {
+        Some(_) if har.is_some() || urls.is_some() => {
+            return Err(Failure::usage("give one recording or list of URLs, not two"));
+        }
+        recording => recording.or(har),
+    };
+    let usual = match (&har, &urls, &upstream) {
+        (Some(_), ..) => "app",
+        (_, Some(_), None) => "urls",
+        _ => "gallery",
+    };
+    let overrides = Overrides {
+        trials: args.trials,
+        time_limit: args.time_limit,
+        timeout: args.timeout,
+        seed: args.seed,
+        link: args.link,
+        har,
+        replay: args.replay,
+        urls,
+        upstream,
+        cacert: args.cacert,
+        request: args.request,
+        show_urls: args.show_urls,
+    };
+    let experiment = Experiment::load(&experiment.unwrap_or(usual.into()), overrides)
         .and_then(|experiment| experiment.only(&args.only))
         .map_err(Failure::usage)?
         .at_most_at_once(args.at_once.unwrap_or(NonZeroU32::MAX));
@@ -104,22 +144,40 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         .and_then(|()| tempfile::tempfile_in(&out))
         .map_err(|error| Failure::usage(unwritable(error)))?;
 
+    let account = experiment.account(true);
+    account.iter().for_each(|line| eprintln!("{}", plain(line)));
     let venue = venue(&experiment, args.sim);
     let started = Instant::now();
     let results = measure(&experiment, &venue)?;
     let saved = results.save(&out);
-    let comparison = old.map(|old| format!("\n{}", Comparison::new(&old, &results)));
-    print(results.text() + &comparison.unwrap_or_default())?;
+    let comparison = old.map(|old| Comparison::new(&old, &results, args.fail_on_regression));
+    let changes = comparison.as_ref().map(|comparison| format!("\n{comparison}"));
+    eprintln!("{}\n", plain(&results.finding()));
+    print(format!("{}{}", results.text(), changes.unwrap_or_default()))?;
 
-    eprintln!("\n{}", plain(&results.finding()));
-    for note in results.notes() {
+    eprintln!();
+    for note in results.notes().iter().filter(|note| !account.contains(note)) {
         eprintln!("{}", plain(note));
     }
     for path in saved.map_err(|error| Failure::runtime(unwritable(error)))? {
         eprintln!("Wrote {}", path.display());
     }
     eprintln!("Took {:.1} s", started.elapsed().as_secs_f64());
-    Ok(if results.interrupted() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let mut breaches: Vec<_> = args.budget.iter().flat_map(|one| one.breaches(&results)).collect();
+    breaches.extend(comparison.iter().flat_map(Comparison::breaches).cloned());
+    for breach in &breaches {
+        eprintln!("Budget not met. {}", plain(breach));
+    }
+    Ok(if results.interrupted() || !breaches.is_empty() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+fn is_recording(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    name.strip_suffix(".gz").unwrap_or(&name).ends_with(".har")
 }
 
 /// No thread may have been started yet.

@@ -12,8 +12,8 @@ fn complaint(text: &str) -> String {
 
 #[test]
 fn every_built_in_experiment_loads_and_its_published_figures_name_its_cells() {
-    // `urls` waits for its list.
-    for (name, title) in Experiment::builtin().filter(|&(name, _)| name != "urls") {
+    // Two wait for the user's own traffic.
+    for (name, title) in Experiment::builtin().filter(|(name, _)| !["app", "urls"].contains(name)) {
         let experiment = builtin(name, "");
         assert_eq!(experiment.warnings(), [""; 0], "{name}");
         assert!(!title.is_empty() && !experiment.about.is_empty(), "{name}");
@@ -37,12 +37,26 @@ fn the_floors_are_the_formulas() {
 
 #[test]
 fn a_floor_follows_the_policer_and_the_trials_place_in_a_radio() {
-    let floor = |link, seed| builtin("feed", link).cells[0].floor(seed).unwrap();
+    let floor = |link, seed| {
+        let Experiment { cells, contenders, .. } = builtin("feed", link);
+        cells[0].floor(&contenders[0], seed).unwrap()
+    };
     // Two round trips, and all but the bucket of 720 KB at 1 Mbit/s.
     let policed = floor("like = 'lte'\npolicer = '1mbit'\npolicer-burst = '95KB'", 1);
     assert!((policed - 5.14).abs() < 1e-6, "{policed}");
     let [first, again, other] = [1, 1, 2].map(|seed| floor("like = 'radio-3g'", seed));
     assert!(first == again && first != other, "{first}, {again}, {other}");
+}
+
+#[test]
+fn a_floor_counts_the_origins_delay_in_each_round_trip_and_a_crowd_has_none() {
+    let floor = |name| {
+        let Experiment { cells, contenders, .. } = builtin(name, "");
+        cells[0].floor(&contenders[0], 1)
+    };
+    let more = floor("relay").unwrap() - floor("gallery").unwrap();
+    assert!((more - 17.0 * 0.01).abs() < 1e-6, "{more}");
+    assert_eq!(floor("rush"), None);
 }
 
 #[test]
@@ -68,6 +82,49 @@ fn flags_narrow_a_sweep_or_replace_the_networks() {
         "12 Mbit/s down, 12 Mbit/s up, RTT 70 ms, a queue of 70 packets, 5% loss each way, jitter up to 5 ms"
     );
     assert!(experiment.published.is_none());
+}
+
+#[test]
+fn a_link_is_what_was_asked_for_or_a_note_says_what_it_is() {
+    let india = builtin("gallery", "like = 'india'");
+    assert_eq!(Vec::from_iter(india.cells.iter().map(|cell| cell.network.down.loss)), [0.08]);
+    assert!(india.cells[0].is_stress() && india.notes.is_empty());
+    assert!(builtin("handshake", "like = 'india'").notes[0].contains("replace that of india"));
+    assert!(builtin("gallery", "down = '5mbit'").notes[0].ends_with("the round trip is 0 ms."));
+}
+
+#[test]
+fn trials_are_added_only_where_none_are_stated() {
+    let until = |least, seconds| Trials::UntilFirm { least, limit: Duration::from_secs(seconds) };
+    assert_eq!(builtin("gallery", "").trials, Trials::Exactly(5));
+    assert_eq!(builtin("gallery", "like = 'lte'").trials, until(5, 160));
+    let trials = |keys: &str, trials: u32, time_limit: Option<&str>| {
+        let text = format!("version = 1\n{keys}\nworkload = [{{ requests = {{ size = '1KB' }} }}]");
+        let overrides = Overrides {
+            trials: NonZeroU32::new(trials),
+            time_limit: time_limit.map(|time| time.parse().unwrap()),
+            link: toml::from_str("like = 'lte'").unwrap(),
+            ..Overrides::default()
+        };
+        let source = Source { path: Path::new("mine.toml"), text: &text };
+        Experiment::parse(&source, overrides).map(|experiment| experiment.trials)
+    };
+    assert_eq!(trials("trials = 3", 0, None), Ok(Trials::Exactly(3)));
+    assert_eq!(trials("trials = 3", 0, Some("9s")), Ok(until(0, 9)));
+    assert_eq!(trials("time-limit = '1min'", 0, None), Ok(until(0, 60)));
+    assert_eq!(trials("time-limit = '1min'", 7, None), Ok(Trials::Exactly(7)));
+    assert!(trials("time-limit = '1min'\ntrials = 3", 0, None).is_err());
+}
+
+#[test]
+fn every_published_table_has_a_set_number_of_trials() {
+    let page = include_str!("../../../../docs/results.md");
+    let commands =
+        page.lines().filter_map(|line| line.strip_prefix("`fulmar bench ")?.strip_suffix('`'));
+    for command in commands.filter(|command| !command.contains("--trials")) {
+        let name = command.split(' ').next().unwrap();
+        assert!(matches!(builtin(name, "").trials, Trials::Exactly(_)), "{command}");
+    }
 }
 
 #[test]
@@ -132,6 +189,8 @@ fn a_mistake_is_named_with_its_file_and_line() {
         ("mtu = 100", "line 4: an mtu of 100"),
         ("[[network]]\nlike = 'LTE'", "1 × 1 KB on lte at 70 ms and 0% comes twice"),
         ("[[contender]]\nname = 'a'\nprotocol = 'h4'", "line 8: \"h4\" is not one of h2, h3, auto"),
+        ("[[contender]]\nname = 'a'\nrelay = true\nprotocol = 'h3'", "line 6: a relay has"),
+        ("[[contender]]\nname = 'a'\norigin-delay = '10s'", "line 6: an origin-delay of 10 s"),
         ("[[contender]]\nname = 'a'\ncontroller = 'vegas'", "line 6: unknown controller"),
         (
             "[[workload]]\nrequests = { size = '1KB', count = 999999999 }",

@@ -1,10 +1,10 @@
 //! OkHttp as a trial's client, through a command that takes and prints what `fulmar get` does.
 
 use std::{
+    collections::HashMap,
     env,
     fs::{self, File},
     io,
-    net::SocketAddrV4,
     path::{Path, PathBuf},
     process::Stdio,
     thread,
@@ -18,9 +18,9 @@ use super::{
     servers::Site,
 };
 use crate::{
-    client::{Errand, Report},
+    client::{Errand, Report, Servers},
     experiment::Protocol,
-    tls::NAME,
+    tls::{NAME, RELAY_NAME},
     workload::{Body, Check, Exchange, Plan},
 };
 
@@ -31,14 +31,23 @@ pub(super) fn command() -> Option<PathBuf> {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Line {
-    Failed { error: String },
-    Done { protocol: String, bytes: u64, start_ms: f64, end_ms: f64 },
+    Failed {
+        error: String,
+    },
+    Done {
+        url: String,
+        protocol: String,
+        bytes: u64,
+        start_ms: f64,
+        end_ms: f64,
+        relayed: Option<bool>,
+    },
 }
 
 /// Runs the errand from this thread's namespace. The JVM's start is not part of its times.
 pub(super) fn run(
     errand: &Errand,
-    server: SocketAddrV4,
+    Servers { own: server, relay, .. }: Servers,
     site: &Site,
     give_up: impl Fn() -> bool,
 ) -> io::Result<Result<Report, String>> {
@@ -58,7 +67,17 @@ pub(super) fn run(
     let folder = tempfile::tempdir_in(site.path(""))?;
     let (output, origin) = (folder.path().join("lines"), format!("{NAME}:{}", server.port()));
     let mut command = tethered(command().ok_or(io::ErrorKind::NotFound)?)?;
-    command.arg(if errand.contender.protocol == Protocol::H2 { "--http2" } else { "--http3" });
+    match relay {
+        // `--http3` is a hint, which would keep the origin from the relay.
+        Some(relay) => command.args([
+            "--relay",
+            &format!("https://{RELAY_NAME}:{}", relay.port()),
+            "--resolve",
+            &format!("{RELAY_NAME}:{}:{}", relay.port(), relay.ip()),
+        ]),
+        None if errand.contender.protocol == Protocol::H2 => command.arg("--http2"),
+        None => command.arg("--http3"),
+    };
     command.args([
         "--json",
         "--resolve",
@@ -89,6 +108,11 @@ fn check(
 ) -> Result<Vec<Exchange>, String> {
     let time =
         |millis: f64| Duration::try_from_secs_f64(millis / 1e3).map_err(|error| error.to_string());
+    // Of the requests for one body, the earliest is taken to end first.
+    let mut unanswered = HashMap::<_, Vec<_>>::new();
+    for (index, body) in bodies.iter().enumerate().rev() {
+        unanswered.entry(body.path()).or_default().push(index);
+    }
     let mut exchanges = Vec::new();
     for line in lines.lines() {
         match serde_json::from_str(line).map_err(|error| format!("OkHttp's output: {error}"))? {
@@ -96,16 +120,19 @@ fn check(
             Line::Done { end_ms, .. } if time(end_ms)? > timeout => {
                 return Err(crate::client::timed_out(timeout));
             }
-            Line::Done { protocol, bytes, start_ms, end_ms } => {
+            Line::Done { url, protocol, bytes, start_ms, end_ms, relayed } => {
+                let path = &url[url.rfind('/').unwrap_or(0)..];
+                let index = unanswered.get_mut(path).and_then(Vec::pop);
                 // Its lines don't time the first byte.
                 let (start, end) = (time(start_ms)?, time(end_ms)?);
                 exchanges.push(Exchange {
+                    index: index.ok_or("OkHttp fetched a URL that it wasn't given")?,
                     start,
                     first_byte: end,
                     end,
                     down: bytes,
                     up: 0,
-                    http3: protocol == "h3",
+                    http3: protocol == "h3" || relayed == Some(true),
                 });
             }
         }

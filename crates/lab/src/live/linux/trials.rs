@@ -14,6 +14,7 @@ use tokio::{runtime::Handle, task::JoinSet};
 
 use super::{
     Live,
+    backhaul::Origin,
     child::{Child, tethered},
     chromium::{self, Browser},
     doing,
@@ -25,16 +26,17 @@ use super::{
     wire::{Ends, Wire},
 };
 use crate::{
-    bench::{Job, Outcome, Run},
-    client::{Destination, Errand, Report},
+    client::{Destination, Errand, Report, Servers},
     experiment::{Client, Contender, Experiment, Flow, Server, Target},
     live::Lateness,
     measure::{Observed, Usage},
-    path::{Path, client_address, server_address},
+    path::{Path, client_address, origin_address, server_address},
+    run::{Job, Outcome, Run},
     workload::Plan,
 };
 
 const PORT: u16 = 4433;
+const OTHERS_PORT: u16 = 4434;
 
 impl Live {
     /// Why the contender can't run the experiment on this machine, if it can't.
@@ -57,8 +59,11 @@ impl Live {
         {
             return Some("it takes only requests for made-up bodies, on one connection".to_owned());
         }
-        if contender.server == Server::Tquic && !made_up(|plan| !plan.uploads()) {
+        if contender.server == Server::Tquic && !made_up(|plan| !plan.needs_origin()) {
             return Some("its server only serves files".to_owned());
+        }
+        if has_own_origin(contender) && experiment.target != Target::MadeUp {
+            return Some("a relay or an origin's delay takes only made-up bodies".to_owned());
         }
         if contender.first_window.is_some() {
             return Some("the edge has no setting for the first window; use --sim".to_owned());
@@ -80,7 +85,7 @@ impl Live {
             Site::new(run.experiment).map_err(doing("write the bodies to a temporary folder"))?;
         let runtime = relay_runtime()?;
         let load = Load::default();
-        let needs_browser = run.jobs.iter().any(|job| job.contender.client == Client::Chromium);
+        let needs_browser = run.contenders.iter().any(|one| one.client == Client::Chromium);
         let browser = needs_browser.then(|| Browser::start(&site).map_err(doing("start Chromium")));
         let mut gauge = Gauge::new(&load);
         let stage = &Stage {
@@ -92,21 +97,35 @@ impl Live {
         };
         thread::scope(|scope| {
             let mut running: Vec<thread::ScopedJoinHandle<'_, ()>> = Vec::new();
-            let mut jobs = run.jobs.iter().peekable();
-            while jobs.peek().is_some() && !run.stopped() {
+            while !run.stopped() {
                 let room = gauge.next_has_room();
                 running.retain(|trial| !trial.is_finished());
                 let go = running.is_empty() || (room && running.len() < run.experiment.at_once);
-                let Some(job) = jobs.next_if(|_| go) else { continue };
-                let trial = move || match stage.trial(job) {
-                    Ok((outcome, lateness)) => run.record(job, outcome, Some(lateness)),
-                    Err(error) => run.record(job, Err(format!("the lab failed: {error}")), None),
+                let Some(job) = go.then(|| run.next_job()).flatten() else {
+                    if running.is_empty() { break } else { continue }
+                };
+                let trial = move || match stage.trial(&job) {
+                    Ok((outcome, lateness)) => run.record(&job, outcome, Some(lateness)),
+                    Err(error) => run.record(&job, Err(format!("the lab failed: {error}")), None),
                 };
                 running.push(thread::Builder::new().spawn_scoped(scope, trial)?);
             }
             Ok(())
         })
     }
+}
+
+/// Whether its server has a namespace beyond the link's end.
+fn has_own_origin(contender: &Contender) -> bool {
+    contender.relay || !contender.origin_delay.is_zero()
+}
+
+/// A flow's servers, for as long as this is kept.
+struct Serving {
+    addresses: Servers,
+    /// The last is the one that is measured: the relay, if there is one.
+    processes: Vec<Child>,
+    _tasks: JoinSet<()>,
 }
 
 /// What a client did, and what it and its server cost, where that is measured.
@@ -127,7 +146,13 @@ impl Stage<'_> {
         let flows = job.cell.workload.flows(job.contender);
         let ends = (flows.iter().enumerate())
             .map(|(number, flow)| {
-                Ends::new(number, network, flow.contender.tcp_controller.as_deref())
+                let controller = flow.contender.tcp_controller.as_deref();
+                let mut ends = Ends::new(number, network, controller)?;
+                if has_own_origin(flow.contender) {
+                    let host = Host::new(origin_address(number), network.least_mtu(), controller)?;
+                    ends.origin = Some(Origin { host, delay: flow.contender.origin_delay });
+                }
+                Ok(ends)
             })
             .collect::<io::Result<Vec<_>>>()?;
         let weight = if job.contender.client == Client::Chromium { chromium::WEIGHT } else { 1 };
@@ -157,13 +182,8 @@ impl Stage<'_> {
         Ok((seen.map(|seen| Observed::of_flows(&job.cell.workload, seen, log)), wire.lateness))
     }
 
-    /// Starts a flow's server. Gives its address on the link, and any tasks that work for it.
-    fn serve(
-        &self,
-        number: usize,
-        flow: &Flow<'_>,
-        host: &Host,
-    ) -> io::Result<(Child, SocketAddrV4, JoinSet<()>)> {
+    /// Starts a flow's servers, and any tasks that work for them.
+    fn serve(&self, number: usize, flow: &Flow<'_>, ends: &Ends) -> io::Result<Serving> {
         let _context = self.runtime.enter();
         let any_port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let on_link = |port| SocketAddrV4::new(server_address(number), port);
@@ -171,24 +191,47 @@ impl Stage<'_> {
             // Only the machine's own network reaches the origin, so the edge runs there.
             let port = any_port()?.local_addr()?.port();
             let server = self.site.serve(
-                flow.contender,
+                &flow.contender.serving(false),
                 SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
                 Some(origin),
             )?;
-            return Ok((server, on_link(port), Forward::bind(host, port)?.spawn()?));
+            return Ok(Serving {
+                addresses: Servers { own: on_link(port), others: None, relay: None },
+                processes: vec![server],
+                _tasks: Forward::bind(&ends.server, port)?.spawn()?,
+            });
         }
+        let (host, own) = match &ends.origin {
+            Some(origin) => (&origin.host, SocketAddrV4::new(origin_address(number), PORT)),
+            None => (&ends.server, on_link(PORT)),
+        };
         host.join()?;
-        let (mut origin, mut tasks) = (None, JoinSet::new());
-        if flow.plan.uploads() {
+        let (mut upstream, mut tasks) = (None, JoinSet::new());
+        if flow.plan.needs_origin() {
             let listener = any_port()?;
-            origin = Some(format!("http://{}", listener.local_addr()?));
+            upstream = Some(format!("http://{}", listener.local_addr()?));
             tasks = origin::spawn(listener)?;
         }
-        Ok((
-            self.site.serve(flow.contender, on_link(PORT), origin.as_deref())?,
-            on_link(PORT),
-            tasks,
-        ))
+        let (contender, hosts) = (flow.contender, flow.plan.hosts());
+        let others = (hosts.iter().any(|&host| contender.leaves(host)))
+            .then(|| SocketAddrV4::new(*own.ip(), OTHERS_PORT));
+        let mut addresses = Servers { own, others, relay: None };
+        let mut processes = Vec::new();
+        for listen in others.into_iter().chain([own]) {
+            let settings = contender.serving(listen != own);
+            processes.push(self.site.serve(&settings, listen, upstream.as_deref())?);
+        }
+        let relayed = hosts.into_iter().filter(|&host| contender.relays(host));
+        let relayed: Vec<_> = relayed.map(|host| (host.name(), addresses.of(host))).collect();
+        if !relayed.is_empty() {
+            ends.server.join()?;
+            processes.push(self.site.relay(
+                contender,
+                *addresses.relay.insert(on_link(PORT)),
+                &relayed,
+            )?);
+        }
+        Ok(Serving { addresses, processes, _tasks: tasks })
     }
 
     /// Runs one server and its client. It needs a thread of its own, which it leaves in a namespace.
@@ -199,10 +242,12 @@ impl Stage<'_> {
         ends: &Ends,
         all_serve: &Barrier,
     ) -> io::Result<Result<Ended, String>> {
-        let serving = self.load.starting(|| self.serve(number, flow, &ends.server));
+        let serving = self.load.starting(|| self.serve(number, flow, ends));
         // A server's start takes long enough to spoil the flows' timing.
         all_serve.wait();
-        let (server, address, _tasks) = serving?;
+        let serving = serving?;
+        let (servers, server) =
+            (serving.addresses, &serving.processes[serving.processes.len() - 1]);
         let idle = server.usage()?.cpu;
 
         ends.client.join()?;
@@ -210,7 +255,7 @@ impl Stage<'_> {
         let errand = Errand {
             contender: flow.contender.clone(),
             plan: flow.plan.clone(),
-            destination: Destination::Lab(address),
+            destination: Destination::Lab(servers),
             delay: flow.delay,
             timeout,
         };
@@ -219,12 +264,12 @@ impl Stage<'_> {
         let give_up = || self.run.stopped() || Instant::now() > deadline;
         if flow.contender.client == Client::Okhttp {
             return Ok(
-                okhttp::run(&errand, address, self.site, give_up)?.map(|report| (report, None))
+                okhttp::run(&errand, servers, self.site, give_up)?.map(|report| (report, None))
             );
         }
         if let Some(browser) = self.browser.filter(|_| flow.contender.client == Client::Chromium) {
             let browser = browser.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
-            return Ok(browser.run(&errand, address, give_up)?.map(|report| (report, None)));
+            return Ok(browser.run(&errand, servers, give_up)?.map(|report| (report, None)));
         }
         let mut command = tethered(env::current_exe()?)?;
         command.args(["lab", "client"]).stdin(Stdio::piped()).stdout(Stdio::piped());
