@@ -10,7 +10,8 @@ use crate::call::{self, Caller, Started};
 use crate::dialer::Dialer;
 use crate::driver::Core;
 use crate::{
-    Arm, Body, Error, ErrorKind, Network, Off, Options, Origin, Quality, Record, ResponseBody, lock,
+    Arm, Body, Error, ErrorKind, Network, Off, Options, Origin, Quality, Record, ResponseBody,
+    lock, task,
 };
 
 /// How long [`Client::close`] waits for its goodbyes to leave.
@@ -148,9 +149,8 @@ impl Client {
             state.shut_down()
         });
         let core = self.caller.core.clone();
-        let finish = self.caller.core.runtime.spawn(async move {
-            let saved =
-                core.store.is_some().then(|| tokio::task::spawn_blocking(move || core.save()));
+        let finish = task::spawn(&self.caller.core.runtime, async move {
+            let saved = core.store.is_some().then(|| task::blocking(move || core.save()));
             let told = async {
                 for quic in links.iter().filter_map(|link| link.quic()) {
                     quic.closed().await;

@@ -15,7 +15,7 @@ use crate::leg::{Link, Stream};
 use crate::record::Recorder;
 use crate::state::{Conn, Order, Slot, State};
 use crate::store::Store;
-use crate::task::{Boxed, Task};
+use crate::task::{self, Boxed, Task};
 use crate::{Error, Options, lock};
 
 /// Measurements change with every request, so writes are gathered.
@@ -61,7 +61,7 @@ impl Core {
         let (core, gone) = (Arc::downgrade(self), "its client was dropped");
         match action {
             Action::Resolve { lookup, scope, host, port } => match dialer(scope) {
-                Some(dialer) => drop(self.runtime.spawn(async move {
+                Some(dialer) => drop(task::spawn(&self.runtime, async move {
                     let answer = dialer.look_up(&host, port).await;
                     report(&core, |state, now| state.router.resolved(now, lookup, answer));
                 })),
@@ -132,7 +132,7 @@ impl Core {
             Action::Save { urgent } => {
                 state.saver = Some(Task::spawn(&self.runtime, async move {
                     tokio::time::sleep(if urgent { URGENT_SAVE_DELAY } else { SAVE_DELAY }).await;
-                    tokio::task::spawn_blocking(move || core.upgrade().map(|core| core.save()));
+                    task::blocking(move || core.upgrade().map_or((), |core| core.save()));
                 }));
             }
         }

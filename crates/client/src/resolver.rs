@@ -1,6 +1,7 @@
 //! Turning names into addresses.
 
 use std::io;
+use std::net::ToSocketAddrs;
 use std::pin::Pin;
 
 use fulmar_route::Resolution;
@@ -28,7 +29,8 @@ impl Resolver for System {
     fn resolve(&self, host: &str, port: u16) -> Resolving {
         let host = host.to_owned();
         Box::pin(async move {
-            let found = tokio::net::lookup_host((host, port)).await?;
+            let found = crate::task::blocking(move || (host, port).to_socket_addrs()).await;
+            let found = found.map_err(|_| io::Error::other("the lookup did not finish"))??;
             Ok(found.map(|address| address.ip()).collect::<Vec<_>>().into())
         })
     }

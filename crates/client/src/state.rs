@@ -2,7 +2,7 @@
 //!
 //! A request's own future moves its bytes. The router reaches it by leaving an [`Order`] in its slot.
 
-use std::collections::BTreeMap;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
@@ -20,9 +20,9 @@ pub(crate) struct State {
     /// What QUIC connections start from, with the address tokens.
     pub(crate) transport: fulmar_transport::Config,
     pub(crate) launch: Launch,
-    pub(crate) slots: BTreeMap<RequestId, Slot>,
+    pub(crate) slots: HashMap<RequestId, Slot>,
     pub(crate) dialers: Vec<(Scope, Weak<Dialer>)>,
-    pub(crate) conns: BTreeMap<ConnId, Conn>,
+    pub(crate) conns: HashMap<ConnId, Conn>,
     pub(crate) closed: bool,
     pub(crate) clock: Clock,
     pub(crate) timer: Option<(Time, Task)>,
@@ -82,9 +82,9 @@ impl State {
             router,
             transport,
             launch: Launch::default(),
-            slots: BTreeMap::new(),
+            slots: HashMap::new(),
             dialers: Vec::new(),
-            conns: BTreeMap::new(),
+            conns: HashMap::new(),
             closed: false,
             clock: Clock::new(),
             timer: None,
@@ -127,7 +127,8 @@ impl State {
     /// Fails every request with `error`.
     pub(crate) fn fail_all(&mut self, now: Time, error: &Error) {
         // The newest go first, so that no waiting request takes the place of a cancelled one.
-        for id in self.slots.keys().rev().copied().collect::<Vec<_>>() {
+        let mut ids: BinaryHeap<_> = self.slots.keys().copied().collect();
+        while let Some(id) = ids.pop() {
             self.router.cancel(now, id);
             self.order(id, Order::Fail(error.clone()));
             self.touch(id, Stream::abort);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -144,6 +145,11 @@ fn run(mut runtime: Owned, client: fulmar::Client, mut gone: mpsc::Receiver<()>)
     runtime.shutdown_timeout(LOOKUP_GRACE);
 }
 
+/// The box gives it the type of the core's tasks, so that the runtime's code is there only once.
+pub(crate) fn spawn(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
+    runtime.spawn(Box::pin(work) as Pin<Box<dyn Future<Output = ()> + Send>>);
+}
+
 /// A C program dies of SIGPIPE by default, and `writev` to a closed socket raises it.
 fn block_sigpipe() {
     let mut signals = MaybeUninit::uninit();
@@ -278,7 +284,7 @@ pub unsafe extern "C" fn fulmar_client_preconnect(
         let Engine { client, runtime, .. } = &given(client, "client")?.engine;
         let client = client.clone();
         // If it fails, so will the request, which has someone to tell.
-        runtime.spawn(async move { client.preconnect(&url).await });
+        spawn(runtime, async move { drop(client.preconnect(&url).await) });
         Ok(())
     })
 }

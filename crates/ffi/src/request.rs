@@ -8,7 +8,7 @@ use bytes::Bytes;
 use fulmar::{Body, Priority};
 
 use crate::args::{self, given};
-use crate::client::{Client, Registry};
+use crate::client::{Client, Registry, spawn};
 use crate::control::{Control, Upload};
 use crate::error::{Code, Failure, contain, guard};
 use crate::events::Callbacks;
@@ -260,7 +260,7 @@ pub unsafe extern "C" fn fulmar_request_start(
         drop(registry);
         let runtime = engine.runtime.clone();
         let user = UserData::new(user_data, None);
-        runtime.spawn(Transfer { request, engine, callbacks, user }.run(draft));
+        spawn(&runtime, Transfer { request, engine, callbacks, user }.run(draft));
         Ok(())
     })
 }

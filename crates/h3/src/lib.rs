@@ -18,6 +18,7 @@ mod outbox;
 mod priority;
 pub mod qpack;
 mod settings;
+mod sorted;
 
 pub use connection::{Connection, NotEarly, RequestId, State};
 pub use endpoint::{Endpoint, Limits};

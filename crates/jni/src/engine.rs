@@ -1,5 +1,6 @@
 //! One `Fulmar` instance, and the thread that all instances share.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const MAX_IDLE: usize = 16;
 /// Scopes and exchanges hold it too, so a request in flight outlives `Fulmar.close`.
 pub(crate) struct Engine {
     pub(crate) client: Client,
-    pub(crate) runtime: Handle,
+    runtime: Handle,
 }
 
 impl Engine {
@@ -70,11 +71,16 @@ impl Engine {
         Ok(Self { client: builder.build()?, runtime })
     }
 
+    /// The box gives it the type of the core's tasks, so that the runtime's code is there only once.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(Box::pin(work) as Pin<Box<dyn Future<Output = ()> + Send>>);
+    }
+
     /// If nothing is in flight, waits until the state is written and the servers are told.
     pub(crate) fn close(self: Arc<Self>) {
         if let Some(engine) = Arc::into_inner(self) {
             let (client, (done, wait)) = (engine.client.clone(), mpsc::channel::<()>());
-            engine.runtime.spawn(async move {
+            engine.spawn(async move {
                 client.close().await;
                 drop(done);
             });

@@ -92,7 +92,7 @@ impl Exchange {
     }
 
     fn pump(&self, scope: &Scope, stage: Stage) {
-        scope.engine.runtime.spawn(inbox::pump(stage, self.inbox.clone(), self.app.clone()));
+        scope.engine.spawn(inbox::pump(stage, self.inbox.clone(), self.app.clone()));
     }
 
     /// Queues `piece()` if there is room, or its `None` as the body's end.
@@ -172,7 +172,7 @@ impl Exchange {
             (_, Some(mut staged), _) => staged.abort(kind),
             (None, None, Some(scope)) if failure.is_none() => {
                 let inbox = self.inbox.clone();
-                scope.engine.runtime.spawn(async move {
+                scope.engine.spawn(async move {
                     tokio::time::sleep(LINGER).await;
                     lock(&inbox).abort(kind);
                 });

@@ -1,7 +1,8 @@
 //! The objects that Java holds, by number. A number is never used twice.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +12,8 @@ use crate::lock;
 pub(crate) type Handle = i64;
 type Object = Arc<dyn Any + Send + Sync>;
 
-static OBJECTS: Mutex<BTreeMap<Handle, Object>> = Mutex::new(BTreeMap::new());
+static OBJECTS: Mutex<HashMap<Handle, Object, BuildHasherDefault<DefaultHasher>>> =
+    Mutex::new(HashMap::with_hasher(BuildHasherDefault::new()));
 static NEXT: AtomicI64 = AtomicI64::new(1);
 
 pub(crate) fn add(object: impl Any + Send + Sync) -> Handle {

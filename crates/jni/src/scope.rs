@@ -42,7 +42,7 @@ impl Scope {
     pub(crate) fn preconnect(&self, url: String) {
         let client = self.client.clone();
         // Nobody waits for it. The request that follows meets the same failure, and reports it.
-        self.engine.runtime.spawn(async move { drop(client.preconnect(&url).await) });
+        self.engine.spawn(async move { drop(client.preconnect(&url).await) });
     }
 }
 

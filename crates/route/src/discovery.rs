@@ -93,13 +93,14 @@ pub(crate) fn from_headers(
 
 /// The HTTP/3 endpoints among `records`, best first.
 pub(crate) fn from_records(origin: &Origin, records: &[HttpsRecord]) -> Vec<Target> {
-    let mut ranked = std::collections::BTreeMap::new();
+    let mut ranked = std::collections::BinaryHeap::new();
     for (index, record) in records.iter().enumerate() {
         if record.priority != 0 && record.alpn.iter().any(|protocol| protocol == "h3") {
-            ranked.insert((record.priority, index), record);
+            ranked.push((record.priority, index));
         }
     }
-    let targets = ranked.into_values().filter_map(|record| {
+    let targets = ranked.into_sorted_vec().into_iter().filter_map(|(_, index)| {
+        let record = &records[index];
         let host = match record.target.trim_end_matches('.') {
             "" => None,
             name => Some(canonical_host(name)?),

@@ -20,6 +20,7 @@ mod policy;
 mod reader;
 mod resume;
 mod router;
+mod serial_map;
 mod site;
 mod time;
 

@@ -1,9 +1,9 @@
 //! What outlives a process: alternatives per origin, and marks and measurements per network.
 
-use std::collections::BTreeMap;
+use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::discovery::{Alternative, MAX_ALTERNATIVES};
 use crate::policy::Versioned;
@@ -171,9 +171,17 @@ impl Memory {
 }
 
 /// A map that keeps the `MAX` entries that were written last.
-#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Table<T, const MAX: usize>(BTreeMap<String, Entry<T>>);
+pub(crate) struct Table<T, const MAX: usize>(HashMap<String, Entry<T>>);
+
+/// In the order of the keys, so that equal memories are equal files.
+impl<T: Serialize, const MAX: usize> Serialize for Table<T, MAX> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let keys = self.0.keys().collect::<BinaryHeap<_>>().into_sorted_vec();
+        serializer.collect_map(keys.into_iter().map(|key| (key, &self.0[key])))
+    }
+}
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Entry<T> {
@@ -207,9 +215,9 @@ impl<T: Default, const MAX: usize> Table<T, MAX> {
 
     fn shrink_to(&mut self, len: usize) {
         while self.0.len() > len {
-            let Some((oldest, _)) = self.0.iter().min_by_key(|(_, entry)| entry.updated) else {
-                break;
-            };
+            // The key settles a tie, so that a simulation repeats.
+            let ages = self.0.iter().map(|(key, entry)| (entry.updated, key));
+            let Some((_, oldest)) = ages.min() else { break };
             self.0.remove(&oldest.clone());
         }
     }
@@ -222,6 +230,19 @@ mod tests {
 
     fn at(seconds: u64) -> Time {
         Time::from_unix(Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn a_table_evicts_and_is_written_the_same_way_every_time() {
+        let mut table = Table::<u8, 4>::default();
+        for key in ["e", "a", "d", "b", "f", "c"] {
+            table.edit(key, at(1));
+        }
+        let json = serde_json::to_string(&table).unwrap();
+        assert_eq!(
+            json.split('"').filter(|it| matches!(it.as_bytes(), [b'a'..=b'z'])).collect::<String>(),
+            "cdef"
+        );
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! The router: takes events, hands each to its origin's [`Site`], and queues the actions.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use http::{HeaderMap, StatusCode};
 
 use crate::context::Context;
 use crate::reader::{MAX_PAUSED_BYTES, PAUSED_CEILING};
+use crate::serial_map::SerialMap;
 use crate::site::Site;
 use crate::{
     Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
@@ -33,14 +33,14 @@ pub enum Off {
 #[derive(Debug)]
 pub struct Router {
     cx: Context,
-    sites: BTreeMap<u64, Site>,
+    sites: SerialMap<Site>,
 }
 
 /// Settings and state.
 impl Router {
     /// A router that starts from what `memory` holds.
     pub fn new(config: Config, memory: Memory) -> Self {
-        Self { cx: Context::new(config, memory), sites: BTreeMap::new() }
+        Self { cx: Context::new(config, memory), sites: SerialMap::new() }
     }
 
     /// Replaces the policy. Requests in flight finish where they are.

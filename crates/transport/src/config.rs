@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::controller::Controller;
-use crate::engine::TokenCache;
+use crate::engine::{StockController, TokenCache};
 use crate::rate::Rate;
 
 /// Which congestion controller a sender runs.
@@ -80,6 +80,7 @@ pub type QlogOpener =
 #[derive(Clone)]
 pub struct Config {
     pub(crate) congestion: Congestion,
+    pub(crate) stock_controller: Option<StockController>,
     pub(crate) first_window: u32,
     pub(crate) copies: bool,
     pub(crate) repair: bool,
@@ -98,6 +99,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             congestion: Congestion::Goodput,
+            stock_controller: None,
             first_window: 48_000,
             copies: true,
             repair: true,
@@ -122,6 +124,7 @@ impl Config {
 
     /// The congestion controller. The default is [`Congestion::Goodput`].
     pub fn controller(mut self, congestion: Congestion) -> Self {
+        self.stock_controller = StockController::of(&congestion);
         self.congestion = congestion;
         self
     }

@@ -1,10 +1,12 @@
 //! All the connections on one socket.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
 
 use crate::config::Config;
 use crate::connection::{Connection, Event};
@@ -35,8 +37,9 @@ pub struct Handle(pub u64);
 /// Time must never run backwards.
 pub struct Endpoint {
     engine: engine::Endpoint,
-    slots: BTreeMap<Handle, Slot>,
-    by_key: BTreeMap<engine::Key, Handle>,
+    /// The keys of both tables are counted out here, so a peer can't make them collide.
+    slots: FxHashMap<Handle, Slot>,
+    by_key: FxHashMap<engine::Key, Handle>,
     next_handle: u64,
     handshakes: usize,
     hellos: Option<Box<dyn Unfinished>>,
@@ -87,8 +90,8 @@ impl Endpoint {
     fn new(engine: engine::Endpoint) -> Self {
         Self {
             engine,
-            slots: BTreeMap::new(),
-            by_key: BTreeMap::new(),
+            slots: FxHashMap::default(),
+            by_key: FxHashMap::default(),
             next_handle: 0,
             handshakes: 0,
             hellos: None,
@@ -353,6 +356,7 @@ impl Endpoint {
             self.slots.remove(&handle);
             if self.slots.is_empty() && mem::take(&mut self.grown) {
                 self.engine.renew();
+                (self.slots, self.by_key) = Default::default();
             }
         }
     }

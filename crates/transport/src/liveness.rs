@@ -5,7 +5,7 @@
 //! nor a changed address would ever be found. But each one wakes a radio, so once the peer has
 //! shown that it is there and has nothing to say, only the idle timeout and NATs set the pace.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::stream::{Side, StreamId};
@@ -47,7 +47,7 @@ pub(crate) struct Liveness {
     side: Side,
     idle_timeout: Duration,
     /// Those that a client has not read to their end, or that a server has not delivered.
-    responses: BTreeMap<StreamId, Response>,
+    responses: HashMap<StreamId, Response>,
     /// A request waits for the server to allow a stream.
     stream_wanted: bool,
     /// When something last arrived, or a response fell due.
@@ -67,7 +67,7 @@ impl Liveness {
         Self {
             side,
             idle_timeout,
-            responses: BTreeMap::new(),
+            responses: HashMap::new(),
             stream_wanted: false,
             quiet_since: None,
             bare_answers: 0,

@@ -34,5 +34,5 @@ pub(super) async fn judge(
     if !may_block {
         return ask();
     }
-    tokio::task::spawn_blocking(ask).await.unwrap_or(Err("the check did not finish".into()))
+    crate::task::blocking(ask).await.unwrap_or(Err("the check did not finish".into()))
 }

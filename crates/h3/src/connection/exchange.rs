@@ -14,6 +14,7 @@ use crate::inbox::{Expect, Inbox, Part};
 use crate::message::{self, Fault};
 use crate::outbox::{Outbox, SHORT};
 use crate::priority::Priority;
+use crate::sorted::sorted;
 
 #[derive(Debug)]
 pub(super) struct Exchange {
@@ -266,10 +267,10 @@ impl<Q: Quic> Connection<'_, Q> {
             let (urgency, nth) = priority.order(id.0);
             (urgency, Reverse(exchange.map_or(0, |it| it.lead(priority.is_incremental()))), nth)
         };
-        let mut blocked = std::mem::take(&mut self.state.blocked);
-        blocked.sort_by_key(|&id| order(self.state, id));
+        let blocked = std::mem::take(&mut self.state.blocked).into_iter().enumerate();
+        let blocked = sorted(blocked.map(|(turn, id)| (order(self.state, id), turn, id)));
         let mut served = Vec::new();
-        for id in blocked {
+        for (_, _, id) in blocked {
             let (urgency, _, nth) = order(self.state, id);
             let order = (urgency, nth);
             if self.state.room_kept_for.is_some_and(|kept| kept < order) {

@@ -19,6 +19,7 @@ use crate::frame;
 use crate::outbox::Outbox;
 use crate::priority::Priority;
 use crate::settings::Settings;
+use crate::sorted::sorted;
 
 /// Names a request and its response on one connection. It stays the same if the request moves to
 /// another stream after rejected 0-RTT.
@@ -114,9 +115,7 @@ impl State {
 
     /// In order, so that a simulation repeats.
     fn requests(&self) -> Vec<RequestId> {
-        let mut ids: Vec<_> = self.exchanges.keys().copied().collect();
-        ids.sort_unstable();
-        ids
+        sorted(self.exchanges.keys().copied())
     }
 }
 

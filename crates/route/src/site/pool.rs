@@ -1,11 +1,11 @@
 //! An origin's connections: which has room, when another is allowed, and when one is closed.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::leg::Leg;
 use crate::context::Context;
 use crate::discovery::Target;
+use crate::serial_map::SerialMap;
 use crate::{Action, Arm, ConnId, Protocol, Setup, Time};
 
 const MAX_MULTIPLEXED: usize = 4;
@@ -88,12 +88,12 @@ impl Conn {
 #[derive(Debug)]
 pub(super) struct Pool {
     site: u64,
-    conns: BTreeMap<u64, Conn>,
+    conns: SerialMap<Conn>,
 }
 
 impl Pool {
     pub(super) fn new(site: u64) -> Self {
-        Self { site, conns: BTreeMap::new() }
+        Self { site, conns: SerialMap::new() }
     }
 
     pub(super) fn get(&self, serial: u64) -> Option<&Conn> {
@@ -229,7 +229,7 @@ impl Pool {
     /// Closes the connections that are retired and empty, or have been unused for too long.
     pub(super) fn expire(&mut self, cx: &mut Context, rtt: Duration) {
         let mut next = 0;
-        while let Some((&serial, conn)) = self.conns.range_mut(next..).next() {
+        while let Some((serial, conn)) = self.conns.at_or_after(next) {
             next = serial + 1;
             conn.settled |= conn.is_open() && conn.active == 0 && cx.now - conn.used > SETTLING;
             let expires = conn.used + cx.config.idle_timeout;

@@ -14,6 +14,6 @@ mod unprotected;
 
 pub(crate) use connection::{Connection, Poll};
 pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};
-pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, TokenCache};
+pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, StockController, TokenCache};
 pub(crate) use tap::{Opened, Plaintext, Sealed, Shield};
 pub(crate) use unprotected::is_retry;

@@ -24,13 +24,24 @@ pub(crate) const MAX_MTU: usize = 1400;
 pub(super) const NO_INITIAL_SUITE: SetupError =
     SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
 
+/// One of the engine's controllers. It is made when it is chosen, so that a library which offers no
+/// choice carries none of them.
+#[derive(Clone)]
+pub(crate) struct StockController(Arc<dyn ControllerFactory + Send + Sync>);
+
+impl StockController {
+    pub(crate) fn of(congestion: &Congestion) -> Option<Self> {
+        Some(Self(match congestion {
+            Congestion::Cubic => Arc::new(CubicConfig::default()),
+            Congestion::NewReno => Arc::new(NewRenoConfig::default()),
+            Congestion::Bbr => Arc::new(Bbr3Config::default()),
+            Congestion::Goodput | Congestion::Custom(_) => return None,
+        }))
+    }
+}
+
 pub(super) fn transport(config: &Config) -> Arc<TransportConfig> {
-    let controller: Option<Arc<dyn ControllerFactory + Send + Sync>> = match config.congestion {
-        Congestion::Cubic => Some(Arc::new(CubicConfig::default())),
-        Congestion::NewReno => Some(Arc::new(NewRenoConfig::default())),
-        Congestion::Bbr => Some(Arc::new(Bbr3Config::default())),
-        Congestion::Goodput | Congestion::Custom(_) => None,
-    };
+    let controller = config.stock_controller.clone().map(|stock| stock.0);
     // One probe, straight at the top: a search would spend five packets and five round trips,
     // and the sizes in between save under 1% of headers.
     let mut discovery = MtuDiscoveryConfig::default();
