@@ -11,7 +11,7 @@ use crate::dialer::Dialer;
 use crate::driver::Core;
 use crate::{
     Arm, Body, Error, ErrorKind, LocalProxy, Network, Off, Options, Origin, Quality, Record,
-    ResponseBody, lock,
+    ResponseBody, lock, task,
 };
 
 /// How long [`Client::close`] waits for its goodbyes to leave.
@@ -171,9 +171,8 @@ impl Client {
             state.shut_down()
         });
         let core = self.caller.core.clone();
-        let finish = self.caller.core.runtime.spawn(async move {
-            let saved =
-                core.store.is_some().then(|| tokio::task::spawn_blocking(move || core.save()));
+        let finish = task::spawn(&self.caller.core.runtime, async move {
+            let saved = core.store.is_some().then(|| task::blocking(move || core.save()));
             let told = async {
                 for quic in links.iter().filter_map(|link| link.quic()) {
                     quic.closed().await;

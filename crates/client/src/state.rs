@@ -2,7 +2,7 @@
 //!
 //! A request's own future moves its bytes. The router reaches it by leaving an [`Order`] in its slot.
 
-use std::collections::BTreeMap;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
@@ -21,13 +21,13 @@ pub(crate) struct State {
     /// What QUIC connections start from, with the address tokens.
     pub(crate) transport: fulmar_transport::Config,
     pub(crate) launch: Launch,
-    pub(crate) slots: BTreeMap<RequestId, Slot>,
+    pub(crate) slots: HashMap<RequestId, Slot>,
     /// The tunnels that wait for the relay's connection.
     pub(crate) seats: Vec<(RequestId, oneshot::Sender<Seating>)>,
     /// The origin of each of the host's own connections that runs through the relay.
     pub(crate) piped: Vec<Origin>,
     pub(crate) dialers: Vec<(Scope, Weak<Dialer>)>,
-    pub(crate) conns: BTreeMap<ConnId, Conn>,
+    pub(crate) conns: HashMap<ConnId, Conn>,
     pub(crate) closed: bool,
     pub(crate) clock: Clock,
     pub(crate) timer: Option<(Time, Task)>,
@@ -93,11 +93,11 @@ impl State {
             router,
             transport,
             launch: Launch::default(),
-            slots: BTreeMap::new(),
+            slots: HashMap::new(),
             seats: Vec::new(),
             piped: Vec::new(),
             dialers: Vec::new(),
-            conns: BTreeMap::new(),
+            conns: HashMap::new(),
             closed: false,
             clock: Clock::new(),
             timer: None,
@@ -151,7 +151,8 @@ impl State {
     /// Fails every request with `error`.
     pub(crate) fn fail_all(&mut self, now: Time, error: &Error) {
         // The newest go first, so that no waiting request takes the place of a cancelled one.
-        for id in self.slots.keys().rev().copied().collect::<Vec<_>>() {
+        let mut ids: BinaryHeap<_> = self.slots.keys().copied().collect();
+        while let Some(id) = ids.pop() {
             self.router.cancel(now, id);
             self.order(id, Order::Fail(error.clone()));
             self.touch(id, Stream::abort);

@@ -22,6 +22,7 @@ mod reader;
 mod relay;
 mod resume;
 mod router;
+mod serial_map;
 mod site;
 mod time;
 
