@@ -9,10 +9,11 @@ mod tunnel;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fulmar_transport::hellos::subscriber;
 use http::header::PROXY_AUTHENTICATE;
-use http::{HeaderValue, Response, StatusCode, request};
+use http::{HeaderName, HeaderValue, Response, StatusCode, request};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
@@ -46,8 +47,7 @@ impl Failure {
 
     pub(crate) fn response(&self) -> Response<Body> {
         let mut response = self.refusal.response();
-        let (name, headers) =
-            (http::HeaderName::from_static("proxy-status"), response.headers_mut());
+        let (name, headers) = (HeaderName::from_static("proxy-status"), response.headers_mut());
         insert(headers, name, format!("fulmar; error={}", self.kind));
         if self.refusal.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             headers.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"fulmar\""));
@@ -99,11 +99,18 @@ impl Relay {
         }
         let shares = self.shares(asker, token)?;
         let began = Instant::now();
-        let socket = self.dial(target, &asker.config.relay).await?;
+        let limit = asker.config.relay.connect_timeout.0;
+        let addresses = self.look_up(target, limit).await?;
+        let found = Instant::now();
+        let socket = reach(addresses, limit).await?;
+        let timing = format!("connect;dur={:.1}", found.elapsed().as_secs_f64() * 1e3);
         if let Ok(address) = socket.peer_addr() {
             asker.note_origin((address.to_string().into(), began.elapsed()));
         }
-        Ok(Response::new(tunnel::open(socket, body, asker.clone(), shares)))
+        let mut response = Response::new(tunnel::open(socket, body, asker.clone(), shares));
+        // A client judges by this how far the relay takes it out of its way.
+        insert(response.headers_mut(), HeaderName::from_static("server-timing"), timing);
+        Ok(response)
     }
 
     fn shares(&self, asker: &Asker, token: Option<Token>) -> Result<Vec<Share>, Failure> {
@@ -132,9 +139,9 @@ impl Relay {
         shares.collect()
     }
 
-    /// It dials the very addresses that it has judged, so a second answer from DNS changes nothing.
-    async fn dial(&self, target: Target, settings: &config::Relay) -> Result<TcpStream, Failure> {
-        let (targets, limit) = (self.targets.clone(), settings.connect_timeout.0);
+    /// These very addresses are dialled, so a second answer from DNS changes nothing.
+    async fn look_up(&self, target: Target, limit: Duration) -> Result<Vec<SocketAddr>, Failure> {
+        let targets = self.targets.clone();
         let addresses = match target {
             Target::Address(address) => vec![address],
             Target::Name(name, port) => {
@@ -158,19 +165,21 @@ impl Relay {
                 "the name has no public address",
             ));
         }
-        let connected = timeout(limit, dial::race(&dial::interleave(addresses))).await;
-        connected.unwrap_or_else(|late| Err(late.into())).map(|(_, socket)| socket).map_err(
-            |error| {
-                let (kind, status) = match error.kind() {
-                    ErrorKind::TimedOut => ("connection_timeout", 504),
-                    ErrorKind::ConnectionRefused => ("connection_refused", 502),
-                    ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
-                        ("destination_ip_unroutable", 502)
-                    }
-                    _ => ("destination_unavailable", 503),
-                };
-                Failure::new(kind, status, "the target can't be reached").because(&error)
-            },
-        )
+        Ok(addresses)
     }
+}
+
+async fn reach(addresses: Vec<SocketAddr>, limit: Duration) -> Result<TcpStream, Failure> {
+    let connected = timeout(limit, dial::race(&dial::interleave(addresses))).await;
+    connected.unwrap_or_else(|late| Err(late.into())).map(|(_, socket)| socket).map_err(|error| {
+        let (kind, status) = match error.kind() {
+            ErrorKind::TimedOut => ("connection_timeout", 504),
+            ErrorKind::ConnectionRefused => ("connection_refused", 502),
+            ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
+                ("destination_ip_unroutable", 502)
+            }
+            _ => ("destination_unavailable", 503),
+        };
+        Failure::new(kind, status, "the target can't be reached").because(&error)
+    })
 }

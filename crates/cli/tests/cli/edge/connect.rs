@@ -154,6 +154,8 @@ impl Scene {
     async fn open(&self, protocol: &str, token: &str) -> (Tunnel, TcpStream) {
         let tunnel = self.ask(protocol, token).await;
         assert_eq!(tunnel.refusal(), (200, ""), "{protocol}");
+        let timing = tunnel.headers["server-timing"].to_str().unwrap();
+        assert!(timing.strip_prefix("connect;dur=").unwrap().parse::<f64>().is_ok(), "{timing}");
         let (mut far, mut first) = (self.target.accept().await.unwrap().0, [0; 5]);
         far.read_exact(&mut first).await.unwrap();
         assert_eq!(&first, b"hello");
