@@ -49,6 +49,12 @@ impl Failure {
     }
 }
 
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
 /// Joins lines, and escapes the control characters that a file name or a server may have supplied.
 pub(crate) fn one_line(message: &str) -> String {
     let parts = message.lines().map(str::trim).filter(|part| !part.is_empty());

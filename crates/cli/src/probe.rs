@@ -1,9 +1,14 @@
-//! `fulmar probe`: does HTTP/3 work between here and an origin?
+//! `fulmar probe`: does HTTP/3 work between here and an origin, or through a relay?
 
-use std::{net::IpAddr, path::PathBuf, process::ExitCode};
+use std::{fmt::Display, net::IpAddr, path::PathBuf, process::ExitCode};
 
 use fulmar::Origin;
-use fulmar_lab::{Roots, probe::Probe, units::Time};
+use fulmar_lab::{
+    Roots,
+    probe::{Probe, Token},
+    units::Time,
+};
+use serde::Serialize;
 
 use crate::{
     failure::Failure,
@@ -17,6 +22,12 @@ pub(crate) struct Args {
     /// An https URL; it is asked for with HEAD
     #[arg(value_parser = url)]
     url: Url,
+    /// Check instead that this relay carries a TLS handshake to the URL's host
+    #[arg(long, value_name = "https://HOST:PORT", value_parser = url)]
+    relay: Option<Url>,
+    /// Show the relay the first token in this file
+    #[arg(long, value_name = "FILE", requires = "relay")]
+    relay_token_file: Option<PathBuf>,
     /// Trust the certificates in this file, in place of the system's
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
@@ -34,11 +45,25 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let roots = args.cacert.as_deref().map(Roots::load).transpose().map_err(Failure::usage)?;
     let probe = Probe { url: args.url.uri, roots, resolve: args.resolve, timeout: args.timeout.0 };
-    let findings = probe.run().map_err(Failure::usage)?;
-    print(if args.json {
-        serde_json::to_string(&findings).map_err(Failure::runtime)? + "\n"
+    let Some(relay) = args.relay else {
+        let findings = probe.run().map_err(Failure::usage)?;
+        return show(&findings, findings.reached(), args.json);
+    };
+    let token =
+        args.relay_token_file.as_deref().map(Token::load).transpose().map_err(Failure::usage)?;
+    let findings = probe.run_through(&relay.uri, token.as_ref()).map_err(Failure::usage)?;
+    show(&findings, findings.works(), args.json)
+}
+
+fn show(
+    findings: &(impl Display + Serialize),
+    good: bool,
+    json: bool,
+) -> Result<ExitCode, Failure> {
+    print(if json {
+        serde_json::to_string(findings).map_err(Failure::runtime)? + "\n"
     } else {
         findings.to_string()
     })?;
-    Ok(if findings.reached() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

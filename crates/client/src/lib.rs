@@ -53,6 +53,8 @@ pub use peer::Peer;
 pub use record::Record;
 pub use resolver::{Resolver, Resolving};
 pub use tls::Verifier;
+#[doc(hidden)]
+pub use tls::built_in_verifier;
 pub use {bytes, http};
 
 /// Congestion control, which governs what the client sends: uploads.

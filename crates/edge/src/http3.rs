@@ -8,7 +8,7 @@ use std::time::Duration;
 use fulmar_h3::{self as h3, Code};
 use fulmar_net::{Accepted, Handshake, Receiver, Sender};
 use fulmar_transport::{self as transport, Stats};
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
@@ -22,7 +22,8 @@ use crate::metrics::Limit;
 use crate::peer::Peer;
 use crate::state::SETTLE;
 
-/// How often a connection with requests in flight is looked at. An idle one never is.
+/// How often a connection that sends is looked at. A quiet one never is, even with tunnels or event
+/// streams open.
 const TICK: Duration = Duration::from_millis(250);
 
 /// What `send_multiple` allows beside bodies: the handshake with its copies, and for each request
@@ -40,7 +41,7 @@ enum Ending {
 }
 
 pub(crate) async fn serve(live: Arc<Live>, mut connection: Accepted, peer: Arc<Peer>) {
-    let mut watch = Watch { counted: Stats::default(), busy: false };
+    let mut watch = Watch { counted: Stats::default(), busy: false, sending: false };
     let mut ending = Ending::No;
     let mut withdrawn = pin!(peer.state.http3_withdrawn());
     let mut reclaimed = pin!(peer.memory.reclaimed());
@@ -48,7 +49,7 @@ pub(crate) async fn serve(live: Arc<Live>, mut connection: Accepted, peer: Arc<P
     loop {
         tokio::select! {
             biased;
-            () = &mut tick, if watch.busy || ending != Ending::No => {
+            () = &mut tick, if watch.sending || ending != Ending::No => {
                 let limits = &live.config().limits;
                 // Closing would have some clients discard what they have received and not yet read.
                 let over = advance(&mut ending, &connection) && !peer.may_be_reading(limits.idle_timeout.0);
@@ -68,9 +69,14 @@ pub(crate) async fn serve(live: Arc<Live>, mut connection: Accepted, peer: Arc<P
                 let rtt = connection.inspect(transport::Connection::stats).rtt;
                 ending = Ending::Announced(Instant::now() + (6 * rtt).max(TICK));
             }
+            () = peer.stirred.notified(), if watch.busy && !watch.sending => {
+                watch.sending = true;
+                tick.as_mut().reset(Instant::now() + TICK);
+            }
             next = connection.next_request() => {
                 let Some((request, sender)) = next else { break };
-                if !std::mem::replace(&mut watch.busy, true) {
+                watch.busy = true;
+                if !std::mem::replace(&mut watch.sending, true) {
                     tick.as_mut().reset(Instant::now() + TICK);
                 }
                 tokio::spawn(exchange(live.clone(), peer.clone(), request, sender, connection.pending_handshake()));
@@ -103,13 +109,18 @@ fn advance(ending: &mut Ending, connection: &Accepted) -> bool {
 struct Watch {
     /// What the metrics already include.
     counted: Stats,
+    /// It has requests in flight.
     busy: bool,
+    /// They had bytes under way at the last look, or have stirred since.
+    sending: bool,
 }
 
 impl Watch {
     /// Says whether the connection may go on.
     fn look(&mut self, connection: &Accepted, peer: &Peer, limits: &Limits) -> bool {
+        let before = self.counted.bytes_sent;
         self.count(connection, peer, connection.active_requests() == 0);
+        self.sending = self.busy && (self.counted.bytes_sent > before || peer.memory.sending() > 0);
         let (stats, activity) = (&self.counted, *peer.activity());
         let allowed = activity.body_bytes.saturating_mul(limits.send_multiple.into())
             + activity.requests * REQUEST_ALLOWANCE
@@ -144,6 +155,9 @@ async fn exchange(
         return;
     }
     let early = handshake.take().is_some();
+    // RFC 9114 §4.4.
+    let tunnel = request.method() == Method::CONNECT;
+    let failed = if tunnel { Code::H3_CONNECT_ERROR } else { Code::H3_INTERNAL_ERROR };
     let request = request.map(|body| match body.is_end_stream() {
         true => Body::default(),
         false => body.map_err(Into::into).boxed_unsync(),
@@ -160,6 +174,6 @@ async fn exchange(
     let (head, body) = response.into_parts();
     if sender.send_response(&Response::from_parts(head, ())).is_ok() {
         // The client learns of a failure from the stream's reset, and the log from the body.
-        let _ = sender.send_body(body).await;
+        let _ = sender.send_body_or(body, failed).await;
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct Peer {
     pub(crate) memory: Arc<Account>,
     /// For HTTP/2 alone. HTTP/3 orders its responses by itself, and HTTP/1.1 has one at a time.
     pub(crate) turns: Option<Arc<Turns>>,
+    /// Notified when a response has more to send, or has ended.
+    pub(crate) stirred: Notify,
     /// Notified when the client has cancelled too much, too fast.
     overloaded: Notify,
     activity: Mutex<Activity>,
@@ -82,6 +84,7 @@ impl Peer {
             from,
             protocol,
             turns: matches!(protocol, Protocol::Http2).then(Arc::default),
+            stirred: Notify::new(),
             overloaded: Notify::new(),
             activity: Mutex::new(activity),
             place,

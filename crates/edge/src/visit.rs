@@ -173,6 +173,7 @@ impl Drop for Visit {
             peer.count_cancellation(self.asker.config.limits.resets_per_second);
         }
         peer.place.requests.fetch_sub(1, Relaxed);
+        peer.stirred.notify_one();
         let mut activity = peer.activity();
         activity.in_flight -= 1;
         activity.last_ended = Instant::now();
@@ -223,6 +224,7 @@ impl http_body::Body for Outgoing {
         visit.bytes += size;
         visit.whole = frame.is_trailers() || body.is_end_stream() || *length == Some(visit.bytes);
         peer.activity().body_bytes += size;
+        peer.stirred.notify_one();
         let frame = frame.map_data(|chunk| peer.memory.count(chunk, at_least));
         Poll::Ready(Some(Ok(match turn {
             Some(turn) => frame.map_data(|chunk| turn.count(chunk)),

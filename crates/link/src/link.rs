@@ -136,6 +136,26 @@ impl<P: Packet> Link<P> {
         fate
     }
 
+    /// Takes other settings at `now`, which is time zero from then on. Packets that have left the
+    /// queue arrive as they would have, and those still in it join the new one. Counters go on.
+    pub fn change(&mut self, now: Duration, config: Config) {
+        let seed = self.rng.next_u64();
+        let old = std::mem::replace(self, Self::new(config, seed));
+        self.counters = old.counters;
+        let Config { jitter, batch, retry_delay, reorder_delay, .. } = old.config;
+        let latest = now + old.config.delay_at(now) + jitter + batch + retry_delay + reorder_delay;
+        for (arrival, packet) in old.in_flight {
+            if arrival <= latest {
+                self.in_order_until = arrival.saturating_sub(now);
+                self.launch(self.in_order_until, packet);
+            } else {
+                self.send(Duration::ZERO, packet);
+                (self.counters.sent, self.counters.sent_bytes) =
+                    (old.counters.sent, old.counters.sent_bytes);
+            }
+        }
+    }
+
     /// When [`recv`](Self::recv) next has a packet.
     pub fn next_arrival(&self) -> Option<Duration> {
         self.in_flight.front().map(|&(arrival, _)| arrival)

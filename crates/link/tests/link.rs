@@ -41,6 +41,18 @@ fn losses(fates: &[Fate]) -> (f64, f64) {
 }
 
 #[test]
+fn a_change_keeps_the_order_and_frees_what_a_stall_held() {
+    let stalls = Vec::from_iter(Some(ms(2)..Duration::from_secs(3600)));
+    let (mut link, _) = offer(Config { stalls, ..clean() }, 4, Duration::ZERO);
+    link.change(ms(5), Config::new(Rate::from_mbit(1.2), Duration::ZERO));
+    link.send(Duration::ZERO, vec![4; 1500]);
+    let next = || Some((link.next_arrival()?, link.recv(Duration::MAX)?[3]));
+    let arrivals = Vec::from_iter(std::iter::from_fn(next));
+    assert_eq!(arrivals, [(ms(6), 0), (ms(7), 1), (ms(10), 2), (ms(20), 3), (ms(30), 4)]);
+    assert_eq!((link.counters().sent, link.counters().delivered), (5, 5));
+}
+
+#[test]
 fn a_flight_leaves_at_the_rate_and_overflows_the_buffer() {
     let (mut link, fates) = offer(clean(), 52, Duration::ZERO);
     assert_eq!(fates[0], Fate::Arrives(ms(11)));

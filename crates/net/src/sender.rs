@@ -76,6 +76,18 @@ impl Sender {
     where
         B: Body<Data = Bytes>,
     {
+        self.send_body_or(body, Code::H3_INTERNAL_ERROR).await
+    }
+
+    /// The same, with the code that tells the peer if the body fails.
+    pub async fn send_body_or<B>(
+        &mut self,
+        body: B,
+        code: Code,
+    ) -> Result<(), SendBodyError<B::Error>>
+    where
+        B: Body<Data = Bytes>,
+    {
         let mut body = pin!(body);
         while !body.is_end_stream() {
             poll_fn(|cx| self.poll_ready(cx)).await.map_err(SendBodyError::Send)?;
@@ -87,7 +99,7 @@ impl Sender {
                 None => break,
                 Some(Ok(frame)) => frame,
                 Some(Err(error)) => {
-                    self.abort(Code::H3_INTERNAL_ERROR);
+                    self.abort(code);
                     return Err(SendBodyError::Body(error));
                 }
             };

@@ -477,6 +477,13 @@ impl Quic for Connection {
         self.engine.set_priority(id, priority, incremental);
     }
 
+    fn mark_tunnel(&mut self, id: StreamId) {
+        self.liveness.settle(id, self.side());
+        if std::env::var_os("LONG").is_none() {
+            self.lanes.shorten_buffer(&mut self.engine);
+        }
+    }
+
     fn close(&mut self, code: u64, reason: &str) {
         if !self.is_closed() {
             self.closing = Some((code, reason.to_owned()));

@@ -18,8 +18,9 @@ use crate::uptake::Uptake;
 
 /// What may wait in the send buffer beyond two windows, so that a busy application can be late.
 const READ_AHEAD: u64 = 512 << 10;
-/// A client's is what the link carries in this time, since an upload's progress runs that far ahead.
-const CLIENT_LEAD: Duration = Duration::from_millis(250);
+/// A short one is what the link carries in this time. An upload's progress runs that far ahead, and
+/// an urgent response in a tunnel waits that long.
+const SHORT_LEAD: Duration = Duration::from_millis(250);
 const LEAST_READ_AHEAD: u64 = 16 << 10;
 
 /// One path, with packet numbers of its own.
@@ -47,6 +48,7 @@ impl Lane {
 pub(crate) struct Lanes {
     lanes: Vec<Lane>,
     max_buffer: u64,
+    has_tunnels: bool,
     /// The engine's packets in the last datagrams that left.
     sealed: Vec<Sealed>,
 }
@@ -65,7 +67,12 @@ impl Lanes {
             migration: Migration::new(remote),
             uptake: Uptake::default(),
         };
-        Self { lanes: vec![first], max_buffer: config.send_buffer.into(), sealed: Vec::new() }
+        Self {
+            lanes: vec![first],
+            max_buffer: config.send_buffer.into(),
+            has_tunnels: false,
+            sealed: Vec::new(),
+        }
     }
 
     pub(crate) fn first(&self) -> &Lane {
@@ -102,16 +109,21 @@ impl Lanes {
         }
     }
 
+    pub(crate) fn shorten_buffer(&mut self, engine: &mut engine::Connection) {
+        self.has_tunnels = true;
+        self.fit_buffer(engine);
+    }
+
     /// Lets the application run only a little ahead of the windows. More would hold memory, and
     /// leave the processor's cache before its turn came.
     pub(crate) fn fit_buffer(&self, engine: &mut engine::Connection) {
         let windows = self.lanes.iter().map(|lane| lane.sender.window_and_rate(engine).0);
         let ahead = match engine.side() {
-            Side::Server => READ_AHEAD,
-            Side::Client => {
+            Side::Server if !self.has_tunnels => READ_AHEAD,
+            _ => {
                 let rate =
                     self.first().sender.path.best_rate().map_or(0, |it| it.bytes_per_second());
-                ((rate as f64 * CLIENT_LEAD.as_secs_f64()) as u64)
+                ((rate as f64 * SHORT_LEAD.as_secs_f64()) as u64)
                     .clamp(LEAST_READ_AHEAD, READ_AHEAD)
             }
         };

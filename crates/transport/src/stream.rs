@@ -127,6 +127,11 @@ pub trait Quic {
     /// and the others go one by one. The default is 0, not incremental.
     fn set_priority(&mut self, id: StreamId, priority: i32, incremental: bool);
 
+    /// Tells a server that this stream is a tunnel. It has no end to wait for, so keeping the
+    /// connection alive is left to the client. And nothing in it can overtake, so from now on the
+    /// send buffer is kept short.
+    fn mark_tunnel(&mut self, _id: StreamId) {}
+
     /// Closes the connection with an application error code.
     fn close(&mut self, code: u64, reason: &str);
 

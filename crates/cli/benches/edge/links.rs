@@ -24,7 +24,7 @@ pub(crate) fn run(site: &Arc<Site>) {
     let site = site.clone();
     let inside = move || {
         let link = fulmar_link::Config::new(Rate::from_mbit(5.0), Duration::from_millis(80));
-        if let Err(error) = wire::enter(&link, CLIENTS) {
+        if let Err(error) = wire::enter(&vec![link; CLIENTS]) {
             return println!("links  skipped: {error}; run as root, or under `unshare -r`");
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

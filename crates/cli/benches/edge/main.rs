@@ -1,7 +1,8 @@
 //! What the edge costs its operator, beside Caddy in the same run. Linux only.
 //!
 //! `cargo bench -p fulmar-cli --bench edge -- [PART]...`, of `links`, `bytes`, `hello`, `rate`, `idle`,
-//! `gone`, `slow` and `churn`. docs/edge-cost.md has the figures, and the variables that it reads.
+//! `gone`, `slow`, `churn`, `tunnels`, `relayed` and `ahead`.
+//! docs/edge-cost.md has the figures, and the variables that it reads.
 
 #[allow(dead_code, reason = "shared with the tests")]
 #[path = "../../tests/cli/edge"]
@@ -12,6 +13,8 @@ mod edge {
 mod clients;
 #[cfg(target_os = "linux")]
 mod links;
+#[cfg(target_os = "linux")]
+mod relay;
 mod server;
 #[cfg(target_os = "linux")]
 mod wire;
@@ -279,6 +282,18 @@ async fn main() {
     }
     if wanted("bytes") {
         bytes(&site).await;
+    }
+    #[cfg(target_os = "linux")]
+    {
+        if wanted("tunnels") {
+            relay::tunnels(&site).await;
+        }
+        if wanted("relayed") {
+            relay::relayed(&site).await;
+        }
+        if wanted("ahead") {
+            relay::ahead(&site);
+        }
     }
     if wanted("slow") {
         slow(&site).await;

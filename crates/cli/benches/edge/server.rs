@@ -19,6 +19,13 @@ impl Server {
         Self { name: "fulmar".into(), address: edge.address, process: edge.process }
     }
 
+    /// The same, at `address`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn edge_at(site: &Site, address: SocketAddr, flags: &str) -> Self {
+        let process = site.edge(&format!("--listen {address} {flags}")).process;
+        Self { name: "fulmar".into(), address, process }
+    }
+
     /// Those that `FULMAR_SERVERS` lists, or else this build's edge and Caddy. They serve `www` at
     /// loopback and at `also`. `settings` are an edge's.
     pub(crate) fn all(site: &Site, settings: &str, also: Option<&str>) -> Vec<Self> {

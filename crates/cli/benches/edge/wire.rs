@@ -29,15 +29,16 @@ pub(crate) fn address(link: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 0, 1, link as u8)
 }
 
-/// Moves this thread, and all that it starts from now on, behind `count` such links.
-pub(crate) fn enter(config: &Config, count: usize) -> io::Result<()> {
+/// Moves this thread, and all that it starts from now on, behind these links.
+pub(crate) fn enter(configs: &[Config]) -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     let device = tun()?;
     let address = format!("address add {HOST}/16 dev tun0");
     for words in ["link set lo up", &address, "link set tun0 txqueuelen 20000 up"] {
         output(Command::new("ip").args(words.split(' ')));
     }
-    let links = (0..2 * count).map(|seed| Link::new(config.clone(), seed as u64)).collect();
+    let links =
+        (0..2 * configs.len()).map(|i| Link::new(configs[i / 2].clone(), i as u64)).collect();
     std::thread::spawn(move || carry(device, links));
     Ok(())
 }

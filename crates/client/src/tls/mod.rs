@@ -69,6 +69,13 @@ impl Tls {
     }
 }
 
+/// For the lab's probe, which makes connections of its own. It is no promise.
+pub fn built_in_verifier(roots: &[impl AsRef<[u8]>]) -> Result<Arc<dyn Verifier>, crate::Error> {
+    let mut verifier = Roots::default();
+    roots.iter().try_for_each(|root| verifier.add(root.as_ref()))?;
+    Ok(Arc::new(verifier))
+}
+
 /// A failed handshake with `host`, in the same words for both legs.
 pub(crate) fn failure(host: &str, error: &rustls::Error) -> Failure {
     let rustls::Error::InvalidCertificate(fault) = error else {

@@ -72,14 +72,14 @@ impl<F: Fn() + Unpin> http_body::Body for Received<F> {
     }
 }
 
-/// Sends all of `body` with back-pressure. It stops as soon as the peer does.
-pub(crate) async fn send<B>(body: B, mut stream: SendStream<Bytes>)
+/// Sends all of `body` with back-pressure, or resets with `failed`. It stops as soon as the peer does.
+pub(crate) async fn send<B>(body: B, mut stream: SendStream<Bytes>, failed: Reason)
 where
     B: http_body::Body<Data = Bytes, Error = BoxError> + Unpin,
 {
     if pass(body, &mut stream).await.is_err() {
         // Never the code that the other side gave: clients take NO_ERROR for a body's end.
-        stream.send_reset(Reason::INTERNAL_ERROR);
+        stream.send_reset(failed);
     }
 }
 

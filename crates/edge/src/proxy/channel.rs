@@ -180,7 +180,8 @@ impl Shared {
         let sent = (*self.0).clone().send_request(Request::from_parts(head, ()), empty);
         let (mut response, stream) =
             sent.map_err(|error| Lost { cause: error.into(), unprocessed: true })?;
-        let sending = (!empty).then(|| tokio::spawn(body::http2::send(body, stream)));
+        let send = || body::http2::send(body, stream, h2::Reason::INTERNAL_ERROR);
+        let sending = (!empty).then(send).map(tokio::spawn);
         let upload = sending.and_then(|task| leash(task.abort_handle()));
         // An error comes again with the response.
         while let Some(Ok(interim)) = poll_fn(|cx| response.poll_informational(cx)).await {

@@ -15,6 +15,7 @@ use fulmar_transport::hellos::subscriber;
 use http::header::PROXY_AUTHENTICATE;
 use http::{HeaderName, HeaderValue, Response, StatusCode, request};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
@@ -26,6 +27,10 @@ use crate::body::Body;
 use crate::error::{Error, Refusal};
 use crate::ranges::insert;
 use crate::{config, dial};
+
+/// Lookups at a time. One can't be cancelled, and holds a thread of the pool that files and origins
+/// need too.
+const LOOKUPS: usize = 128;
 
 /// Why there is no tunnel: a type of RFC 9209 §2.3, with its status.
 pub(crate) struct Failure {
@@ -60,6 +65,7 @@ pub(crate) struct Relay {
     targets: Arc<Targets>,
     tokens: Option<Tokens>,
     quota: Arc<Quota>,
+    lookups: Arc<Semaphore>,
 }
 
 impl Relay {
@@ -69,6 +75,8 @@ impl Relay {
             targets: Targets::new(&settings.targets)?.into(),
             tokens: settings.token_file.as_deref().map(Tokens::read).transpose()?,
             quota: previous.map(|previous| previous.quota.clone()).unwrap_or_default(),
+            lookups: previous
+                .map_or_else(|| Semaphore::new(LOOKUPS).into(), |it| it.lookups.clone()),
         })
     }
 
@@ -145,10 +153,15 @@ impl Relay {
         let addresses = match target {
             Target::Address(address) => vec![address],
             Target::Name(name, port) => {
-                let lookup = spawn_blocking(move || -> io::Result<Vec<SocketAddr>> {
-                    let (found, own) = ((name, port).to_socket_addrs()?, targets::own_addresses()?);
-                    Ok(found.filter(|&address| targets.may_dial(address, &own)).collect())
-                });
+                let lookup = async {
+                    let turn = self.lookups.clone().acquire_owned().await;
+                    let work = move || -> io::Result<Vec<SocketAddr>> {
+                        let (found, _turn) = ((name, port).to_socket_addrs()?, turn);
+                        let own = targets::own_addresses()?;
+                        Ok(found.filter(|&address| targets.may_dial(address, &own)).collect())
+                    };
+                    spawn_blocking(work).await
+                };
                 let found = timeout(limit, lookup).await;
                 let found = found
                     .map_err(|_| Failure::new("dns_timeout", 504, "the lookup took too long"))?;

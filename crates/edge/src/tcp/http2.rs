@@ -9,10 +9,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use h2::RecvStream;
 use h2::server::{Builder, SendResponse};
+use h2::{Reason, RecvStream};
 use http::header::CONTENT_LENGTH;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -87,6 +87,9 @@ async fn exchange(
     sender: SendResponse<Bytes>,
 ) {
     let (head, stream) = request.into_parts();
+    // RFC 9113 §8.5.
+    let failed =
+        if head.method == Method::CONNECT { Reason::CONNECT_ERROR } else { Reason::INTERNAL_ERROR };
     let uploading = Arc::new(AtomicBool::new(!stream.is_end_stream()));
     let flag = uploading.clone();
     let body = body::http2::receive(stream, &head.headers, move || flag.store(false, Relaxed));
@@ -112,7 +115,7 @@ async fn exchange(
     let Ok(stream) = sent else { return };
     match empty {
         true => drop(body),
-        false => body::http2::send(body, stream).await,
+        false => body::http2::send(body, stream, failed).await,
     }
     if uploading.load(Relaxed) {
         let _ = timeout(BEFORE_RESET, poll_fn(|cx| sender.locked().poll_reset(cx))).await;

@@ -1,7 +1,7 @@
 //! The server's side: taking requests, answering them in order of priority, and shutting down.
 
 use fulmar_transport::{Quic, Side, StreamId, varint};
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 
 use super::exchange::Exchange;
 use super::{Connection, Phase, RequestId};
@@ -76,9 +76,12 @@ impl<Q: Quic> Connection<'_, Q> {
 
     pub(super) fn read_request(&mut self, id: RequestId) {
         let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
-        let Some((_, inbox)) = &mut exchange.stream else { return };
+        let Some((stream, inbox)) = &mut exchange.stream else { return };
         match inbox.request(self.quic) {
             Ok(request) => {
+                if request.method() == Method::CONNECT {
+                    self.quic.mark_tunnel(*stream);
+                }
                 exchange.held = true;
                 exchange.early = self.state.phase == Phase::Handshaking;
                 // RFC 9218 §7: a PRIORITY_UPDATE outranks the header.

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, io, process::ExitStatus};
 
-use super::{Behind, Lateness, Unavailable};
+use super::{Door, Lateness, Remote, Setup, Traffic, Unavailable};
 use crate::{
     bench::Run,
     experiment::{Contender, Experiment},
@@ -19,7 +19,21 @@ impl Live {
     }
 
     /// Runs a command behind a link.
-    pub fn run_behind(&self, _: &Behind) -> io::Result<(ExitStatus, Lateness)> {
+    pub fn run_behind(
+        &self,
+        _: &Setup,
+        _: &[OsString],
+    ) -> io::Result<(ExitStatus, Traffic, Lateness)> {
+        match *self {}
+    }
+
+    /// Leads ports over a link.
+    pub fn run_gateway(
+        &self,
+        _: &Setup,
+        _: Vec<Door>,
+        _: impl FnOnce(&Remote) -> io::Result<()>,
+    ) -> io::Result<(Traffic, Lateness)> {
         match *self {}
     }
 

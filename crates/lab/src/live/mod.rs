@@ -5,7 +5,10 @@
 //! namespaces have no names, so they end with this process however it ends, and the machine's own
 //! network is never touched.
 
+mod door;
+mod forwarding;
 mod lateness;
+mod remote;
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -17,11 +20,13 @@ mod elsewhere;
 #[cfg(not(target_os = "linux"))]
 pub use elsewhere::{Live, tether};
 
-use std::ffi::OsString;
-
+pub use door::Door;
+pub use forwarding::Forwarding;
 pub use lateness::Lateness;
+pub use remote::Remote;
 
 use crate::network::Network;
+pub use crate::path::Traffic;
 
 /// Why this machine can't run a live link.
 #[derive(Debug, thiserror::Error)]
@@ -34,17 +39,17 @@ impl Unavailable {
         --privileged -v \"$PWD\":/src -w /src rust cargo run --release --target-dir /tmp/target -- bench";
 }
 
-/// A command to run behind a link.
+/// A link, and the servers beyond it.
 #[derive(Debug)]
-pub struct Behind {
+pub struct Setup {
     /// The link.
     pub network: Network,
     /// The seed of its losses.
     pub seed: u64,
-    /// Ports of the machine's loopback that the command can reach over the link.
-    pub forward: Vec<u16>,
+    /// What can be reached over it. No port is there twice.
+    pub forward: Vec<Forwarding>,
     /// The kernel's name for TCP's controller at both ends, if not its default.
     pub tcp_controller: Option<String>,
-    /// The program and its arguments.
-    pub command: Vec<OsString>,
+    /// Tells the user that a server is down, or a limit is met.
+    pub warn: fn(&str),
 }

@@ -7,7 +7,7 @@ use crate::units::{Onset, Share, Size, Speed, Time};
 
 impl Network {
     /// Every setting that isn't harmless, in words.
-    pub(crate) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let Self { down, up, faults, .. } = self;
         let rate = |config: &Config| match &config.capacity {
             Capacity::Trace(trace) => format!("a trace of mean {}", Speed(Some(trace.mean_rate()))),

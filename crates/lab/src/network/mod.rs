@@ -80,6 +80,8 @@ impl Network {
         [down, up]: [Config; 2],
         buffers: [Option<Buffer>; 2],
     ) -> Result<Self, InputError> {
+        // Traces may take the place of a named network's radio.
+        let radio_is_replaced = !spec.radio && spec.down_trace.is_some();
         let spec = spec.with_builtin().map_err(InputError::new)?;
         let mtus = || spec.mtu.into_iter().chain(spec.mtu_step.iter().map(|step| step.1));
         if let Some(mtu) = mtus().find(|&mtu| !(576..=FULL_PACKET).contains(&mtu.into())) {
@@ -92,7 +94,10 @@ impl Network {
         if !spec.radio && (spec.radio_spread.is_some() || spec.radio_stalls.is_some()) {
             return Err(InputError::new("radio-spread and radio-stalls need radio"));
         }
-        if spec.radio && [spec.down, spec.up].iter().flatten().all(|speed| speed.0.is_none()) {
+        if spec.radio
+            && !radio_is_replaced
+            && [spec.down, spec.up].iter().flatten().all(|speed| speed.0.is_none())
+        {
             return Err(InputError::new("a radio needs its mean rate; give down or up"));
         }
         one_at_a_time("down-step", &spec.down_step)?;
@@ -165,6 +170,16 @@ impl Network {
     /// A sentence for each setting that was given and has no effect.
     pub fn warnings(&self) -> &[&'static str] {
         &self.warnings
+    }
+
+    /// Checks that this can take the place of `first` on a live link.
+    pub fn may_follow(&self, first: &Self) -> Result<(), InputError> {
+        match (self.least_mtu(), first.least_mtu()) {
+            (wanted, fitted) if wanted < fitted => Err(InputError::new(format_args!(
+                "TCP's segments were sized for an MTU of {fitted}; start again with --mtu {wanted}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The network as one trial meets it: `rng` picks where its traces start.

@@ -191,6 +191,41 @@ impl NetworkSpec {
         }
     }
 
+    /// These settings as a change to `first`. Naming a network starts afresh.
+    pub fn amending(self, first: &Self) -> Self {
+        if self.like.is_some() { self } else { self.over(first) }
+    }
+
+    /// A sentence for each setting that a link like this needs, and that was left out.
+    pub fn omissions(&self) -> Vec<&'static str> {
+        let limited = |speed: Option<Speed>| speed.is_some_and(|speed| speed.0.is_some());
+        let traced = self.down_trace.is_some() || self.up_trace.is_some();
+        let shaped = traced || limited(self.down) || limited(self.up);
+        let unset =
+            |speed: Option<Speed>, trace: &Option<PathBuf>| speed.is_none() && trace.is_none();
+        let omitted = [
+            (
+                (shaped || self.loss.is_some()) && self.rtt.is_none(),
+                "the round trip is 0 ms; give one with --rtt, or start from a --network",
+            ),
+            (
+                traced && unset(self.up, &self.up_trace),
+                "the way up is unlimited; give --up-trace or --up",
+            ),
+            (
+                traced && unset(self.down, &self.down_trace),
+                "the way down is unlimited; give --down-trace or --down",
+            ),
+            (
+                !shaped
+                    && self.down_step.len() + self.up_step.len() + self.stall.len() == 0
+                    && (self.buffer.is_some() || self.codel || self.cross_traffic.is_some()),
+                "no queue forms without a rate; give --down or --up",
+            ),
+        ];
+        omitted.iter().filter(|it| it.0 && self.like.is_none()).map(|it| it.1).collect()
+    }
+
     /// Whether these settings make a network by themselves, rather than adjust another.
     pub(crate) fn replaces_networks(&self) -> bool {
         self.like.is_some() || self.down.is_some() || self.down_trace.is_some()

@@ -5,11 +5,13 @@
 
 mod middlebox;
 mod packet;
+mod traffic;
 
 use std::{net::Ipv4Addr, time::Duration};
 
 use fulmar_link::{Fate, Link, Rng};
 pub(crate) use packet::IpPacket;
+pub use traffic::Traffic;
 
 use self::middlebox::Middlebox;
 use crate::network::Network;
@@ -63,6 +65,7 @@ pub(crate) struct Path {
     /// Indexed by direction.
     links: [Link<IpPacket>; 2],
     middlebox: Middlebox,
+    traffic: Traffic,
     log: Option<Vec<Crossing>>,
 }
 
@@ -74,6 +77,7 @@ impl Path {
             links: [&network.up, &network.down]
                 .map(|config| Link::new(config.clone(), rng.next_u64())),
             middlebox: Middlebox::new(network.faults),
+            traffic: Traffic::default(),
             log: None,
         }
     }
@@ -85,12 +89,34 @@ impl Path {
         Self { log: Some(Vec::new()), ..Self::new(&network, rng.next_u64()) }
     }
 
+    /// Becomes another network at `now`, which is time zero from then on.
+    pub(crate) fn change(&mut self, now: Duration, network: &Network) {
+        for (link, config) in self.links.iter_mut().zip([&network.up, &network.down]) {
+            link.change(now, config.clone());
+        }
+        self.middlebox = Middlebox::new(network.faults);
+    }
+
+    /// The figures so far.
+    pub(crate) fn traffic(&mut self) -> Traffic {
+        let mut taken = self.traffic;
+        for (way, link) in self.links.iter().enumerate() {
+            taken.0[way].link = link.counters();
+            self.traffic.0[way].recent_wait = Duration::ZERO;
+        }
+        taken
+    }
+
     /// Offers a packet to the path.
     pub(crate) fn send(&mut self, now: Duration, direction: Direction, mut packet: IpPacket) {
         let link = &mut self.links[direction as usize];
         let (bytes, flow) = (packet.as_bytes().len() as u16, flow_of(*packet.source().ip()) as u8);
         let queued = link.queue_delay(now);
         let fate = self.middlebox.pass(now, direction, &mut packet).then(|| link.send(now, packet));
+        let tally = &mut self.traffic.0[direction as usize];
+        tally.blocked += u64::from(fate.is_none());
+        tally.recent_wait = tally.recent_wait.max(queued);
+        tally.longest_wait = tally.longest_wait.max(queued);
         if let Some(log) = &mut self.log {
             let arrived = if let Some(Fate::Arrives(at)) = fate { Some(at) } else { None };
             let congested = matches!(fate, Some(Fate::Overflowed | Fate::Policed));
@@ -106,9 +132,13 @@ impl Path {
     /// Takes the earliest packet that has arrived by `now`.
     pub(crate) fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
         let due = self.next_arrival().filter(|&due| due <= now)?;
-        [Direction::Up, Direction::Down]
+        let (direction, packet) = [Direction::Up, Direction::Down]
             .into_iter()
-            .find_map(|direction| Some((direction, self.links[direction as usize].recv(due)?)))
+            .find_map(|direction| Some((direction, self.links[direction as usize].recv(due)?)))?;
+        if packet.is_udp() {
+            self.traffic.0[direction as usize].udp_bytes += packet.as_bytes().len() as u64;
+        }
+        Some((direction, packet))
     }
 
     /// Every packet sent, in order, if this is a trial's path.
@@ -156,6 +186,31 @@ mod tests {
         let outside = cross(&mut path, 1, Up, 40_000, 0).unwrap();
         assert_ne!(outside, 40_000);
         assert_eq!(cross(&mut path, 1, Down, outside, 0), Some(40_000));
+    }
+
+    #[test]
+    fn the_figures_count_on_through_a_change_and_name_each_cause() {
+        let mut path = path("udp-blocked = true");
+        assert!(cross(&mut path, 5, Up, 40_000, 0).is_none());
+        let before = path.traffic();
+        let outage = Network::new(toml::from_str("outage = ['1s..2s']").unwrap()).unwrap();
+        path.change(Duration::from_secs(5), &outage);
+        assert_eq!(
+            [0, 1, 2].map(|second| cross(&mut path, second, Up, 1, 0)),
+            [Some(1), None, Some(1)]
+        );
+        let (after, second) = (path.traffic(), Duration::from_secs(1));
+        assert_eq!(
+            after.to_string(),
+            "down  0.0 KB, 0% UDP; 0 of 0 packets dropped; queued for up to 0 ms\n\
+             up    2.5 KB, 100% UDP; 2 of 4 packets dropped (50.0%: 1 in an outage, 1 by the firewall or NAT); queued for up to 0 ms"
+        );
+        let line = after.since(&before, second).unwrap();
+        assert!(
+            line.ends_with("| up   0.02 Mbit/s 100% UDP    1 dropped    0 ms queued"),
+            "{line}"
+        );
+        assert_eq!(after.since(&after, second), None);
     }
 
     #[test]

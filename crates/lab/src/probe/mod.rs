@@ -1,7 +1,10 @@
 //! Examines one origin from where this machine stands: is HTTP/3 there, and does it get through?
 
 mod quic;
+mod relay;
 mod size;
+mod trust;
+mod tunnel;
 
 use std::{
     fmt, io,
@@ -10,12 +13,13 @@ use std::{
     time::Duration,
 };
 
-use fulmar::{Client, Mode, Options, Origin, Peer};
+use fulmar::{Client, ErrorKind, Mode, Options, Origin, Peer};
 use http::{Request, Uri};
-use rustls::RootCertStore;
+pub use relay::{RelayFindings, Token};
 use serde::Serialize;
+use tokio::{net::lookup_host, time::timeout};
 
-use crate::{InputError, Roots, client::runtime, plain, tls, units::rounded};
+use crate::{InputError, Roots, client::runtime, plain, units::rounded};
 
 const VERSION: u32 = 1;
 
@@ -39,6 +43,8 @@ pub struct Findings {
     origin: String,
     tcp: Option<Tcp>,
     tcp_error: Option<String>,
+    #[serde(skip)]
+    bad_certificate: bool,
     /// Whether an Alt-Svc header names HTTP/3. Null if TCP gave no response to tell by.
     offers_http3: Option<bool>,
     udp_address: Option<SocketAddr>,
@@ -76,26 +82,19 @@ fn millis(time: Duration) -> f64 {
 impl Probe {
     /// Examines the origin. What fails on the network is a finding, not an error.
     pub fn run(&self) -> Result<Findings, InputError> {
-        let origin = Origin::of(&self.url).map_err(InputError::new)?;
-        if !origin.is_secure() {
-            return Err(InputError::new("HTTP/3 needs a URL that starts with https://"));
-        }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.roots {
-            Some(roots) => roots.certificates(),
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let tls = tls::client(roots).map_err(InputError::new)?;
+        let origin = secure(&self.url)?;
+        let tls = trust::client(self.roots.as_ref(), &[fulmar_h3::ALPN])?;
         Ok(runtime().map_err(InputError::new)?.block_on(self.examine(&origin, tls)))
     }
 
     async fn examine(&self, origin: &Origin, tls: Arc<rustls::ClientConfig>) -> Findings {
-        let tcp = self.over_tcp().await;
+        let tcp = self.over_tcp(&self.url).await;
         let alternative = tcp.as_ref().ok().map(|tcp| tcp.alternative.clone());
         let mut findings = Findings {
             version: VERSION,
             origin: origin.to_string(),
             tcp_error: tcp.as_ref().err().map(ToString::to_string),
+            bad_certificate: tcp.as_ref().is_err_and(|it| it.kind() == ErrorKind::Certificate),
             tcp: tcp.ok(),
             offers_http3: alternative.as_ref().map(Option::is_some),
             udp_address: None,
@@ -113,7 +112,7 @@ impl Probe {
         };
         let server = match server {
             Ok(server) => *findings.udp_address.insert(server),
-            Err(error) => return Findings { http3_error: Some(error.to_string()), ..findings },
+            Err(error) => return Findings { http3_error: Some(error), ..findings },
         };
         match quic::examine(server, origin.host(), &self.url, tls, self.timeout).await {
             Ok(http3) => (findings.udp_passes, findings.http3) = (true, Some(http3)),
@@ -132,7 +131,7 @@ impl Probe {
         findings
     }
 
-    async fn over_tcp(&self) -> Result<Tcp, fulmar::Error> {
+    async fn over_tcp(&self, url: &Uri) -> Result<Tcp, fulmar::Error> {
         let options = Options::default().timeout(Some(self.timeout)).max_redirects(0);
         let mut builder = Client::builder().mode(Mode::TcpOnly).defaults(options);
         builder = self.roots.iter().fold(builder, |builder, roots| roots.trusted_by(builder));
@@ -143,7 +142,7 @@ impl Probe {
         }
         let client = builder.build()?;
         let mut request = Request::new(());
-        (*request.method_mut(), *request.uri_mut()) = (http::Method::HEAD, self.url.clone());
+        (*request.method_mut(), *request.uri_mut()) = (http::Method::HEAD, url.clone());
         let response = client.send(request).await?;
         let record = response.body().record();
         let tcp = Tcp {
@@ -157,19 +156,27 @@ impl Probe {
         Ok(tcp)
     }
 
-    async fn look_up(&self, host: &str, port: u16) -> io::Result<SocketAddr> {
+    async fn look_up(&self, host: &str, port: u16) -> Result<SocketAddr, String> {
         let mut fixed = self
             .resolve
             .iter()
             .filter(|(origin, _)| origin.host() == host)
             .flat_map(|(_, addresses)| addresses);
-        match fixed.next() {
-            Some(&address) => Ok(SocketAddr::new(address, port)),
-            None => tokio::net::lookup_host((host, port))
-                .await?
-                .next()
-                .ok_or_else(|| io::Error::other("the name has no address")),
+        if let Some(&address) = fixed.next() {
+            return Ok(SocketAddr::new(address, port));
         }
+        let found = timeout(self.timeout, lookup_host((host, port))).await;
+        let found = found.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+        let mut found = found.map_err(|error| format!("{host} can't be looked up: {error}"))?;
+        found.next().ok_or_else(|| format!("{host} has no address"))
+    }
+}
+
+fn secure(url: &Uri) -> Result<Origin, InputError> {
+    let origin = Origin::of(url).map_err(InputError::new)?;
+    match origin.is_secure() {
+        true => Ok(origin),
+        false => Err(InputError::new("HTTP/3 needs a URL that starts with https://")),
     }
 }
 
@@ -189,6 +196,9 @@ impl Findings {
             (Some(true), false, None) => "offers HTTP/3, but UDP doesn't get through from here",
             (Some(_), true, None) => "answers over UDP, but HTTP/3 fails",
             (Some(false), false, None) => "doesn't offer HTTP/3",
+            (None, _, None) if self.bad_certificate => {
+                "could not be reached, for its certificate; --cacert FILE trusts one of your own"
+            }
             (None, _, None) => "could not be reached",
         }
     }

@@ -1,24 +1,57 @@
 //! Two QUIC connections to an origin: a cold one, and one that tries 0-RTT.
 
 use std::{
+    io::ErrorKind,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use fulmar_net::{Closed, Connection};
-use fulmar_transport::Config;
+use fulmar_transport::{CloseReason, Config};
 use http::{Request, Uri};
 use rustls::ClientConfig;
 use tokio::time::{sleep, timeout};
 
-use super::{Http3, millis};
+use super::{Http3, millis, trust};
 
 /// Why there was no HTTP/3.
 pub(super) struct Failure {
     /// Whether anything came back over UDP.
     pub(super) heard: bool,
     pub(super) cause: String,
+}
+
+/// A new connection, and how long its handshake took.
+pub(super) async fn open(
+    server: SocketAddr,
+    name: &str,
+    tls: Arc<ClientConfig>,
+    limit: Duration,
+) -> Result<(Connection, Duration), Failure> {
+    let start = Instant::now();
+    let connection = Connection::connect(server, name, tls, &Config::default())
+        .map_err(|error| Failure { heard: false, cause: error.to_string() })?;
+    let cause = match timeout(limit, connection.handshake()).await {
+        Ok(Ok(())) => return Ok((connection, start.elapsed())),
+        Ok(Err(closed)) => words(name, closed),
+        Err(_) => "the handshake timed out".into(),
+    };
+    Err(Failure { heard: connection.stats().datagrams_received > 0, cause })
+}
+
+fn words(name: &str, closed: Closed) -> String {
+    use fulmar_h3::Closed::Transport;
+    match closed {
+        Closed::Unreachable(ErrorKind::ConnectionRefused) => {
+            "nothing listens on that UDP port".into()
+        }
+        Closed::Http3(Transport(CloseReason::Tls(error))) => trust::words(name, &error),
+        Closed::Http3(Transport(CloseReason::Aborted { code: code @ 0x100..0x200, .. })) => {
+            trust::refusal(name, (code as u8).into())
+        }
+        other => format!("the handshake failed: {other}"),
+    }
 }
 
 pub(super) async fn examine(
@@ -28,19 +61,8 @@ pub(super) async fn examine(
     tls: Arc<ClientConfig>,
     limit: Duration,
 ) -> Result<Http3, Failure> {
-    let connect = || Connection::connect(server, name, tls.clone(), &Config::default());
-    let start = Instant::now();
-    let cold = connect().map_err(|error| Failure { heard: false, cause: error.to_string() })?;
-    let fail = |cause: String| Failure { heard: cold.stats().datagrams_received > 0, cause };
-    match timeout(limit, cold.handshake()).await {
-        Ok(Ok(())) => {}
-        Ok(Err(Closed::Unreachable(_))) => {
-            return Err(fail("nothing listens on that UDP port".into()));
-        }
-        Ok(Err(error)) => return Err(fail(format!("the handshake failed: {error}"))),
-        Err(_) => return Err(fail("the handshake timed out".into())),
-    }
-    let handshake = start.elapsed();
+    let (cold, handshake) = open(server, name, tls.clone(), limit).await?;
+    let fail = |cause| Failure { heard: true, cause };
     let (status, _) = head(&cold, url, limit).await.map_err(|cause| {
         fail(format!("the handshake passed, and then the request failed: {cause}"))
     })?;
@@ -50,7 +72,7 @@ pub(super) async fn examine(
     close(&cold).await;
 
     let mut zero_rtt = false;
-    if let Ok(resumed) = connect() {
+    if let Ok(resumed) = Connection::connect(server, name, tls, &Config::default()) {
         zero_rtt = resumed.has_early_data()
             && head(&resumed, url, limit).await.is_ok_and(|(_, early)| early);
         close(&resumed).await;
@@ -74,7 +96,7 @@ async fn head(connection: &Connection, url: &Uri, limit: Duration) -> Result<(u1
     Ok((status.as_u16(), receiver.is_early() && status != http::StatusCode::TOO_EARLY))
 }
 
-async fn close(connection: &Connection) {
+pub(super) async fn close(connection: &Connection) {
     connection.close();
     connection.closed().await;
 }

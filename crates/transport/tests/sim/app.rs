@@ -10,6 +10,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use fulmar_transport::{CloseReason, Connection, Dir, Event, Quic, Side, StreamEvent, StreamId};
 
+/// Set in the size that a request asks for.
+const TUNNEL: u64 = 1 << 63;
 const PERIOD: usize = 65_521;
 static PATTERN: LazyLock<Bytes> =
     LazyLock::new(|| (0..2 * PERIOD).map(|i| ((i % PERIOD).pow(2) >> 5) as u8).collect());
@@ -21,9 +23,12 @@ pub(crate) struct Workload {
     pub(crate) parallel: usize,
     pub(crate) up: u64,
     pub(crate) down: u64,
+    /// The server leaves each stream open after its response.
+    pub(crate) tunnel: bool,
 }
 
-pub(crate) const GALLERY: Workload = Workload { requests: 16, parallel: 1, up: 60, down: 45_000 };
+pub(crate) const GALLERY: Workload =
+    Workload { requests: 16, parallel: 1, up: 60, down: 45_000, tunnel: false };
 pub(crate) const FEED: Workload = Workload { parallel: 16, ..GALLERY };
 pub(crate) const ENDLESS: Workload = download(1 << 40);
 
@@ -38,6 +43,7 @@ struct Exchange {
     unsent: Bytes,
     written: u64,
     to_write: Option<u64>,
+    stays_open: bool,
 }
 
 #[derive(Default)]
@@ -102,7 +108,10 @@ impl App {
             && let Some(id) = quic.open(Dir::Bi)
         {
             self.started += 1;
-            let unsent = workload.down.to_be_bytes().to_vec().into();
+            let unsent = (workload.down | if workload.tunnel { TUNNEL } else { 0 })
+                .to_be_bytes()
+                .to_vec()
+                .into();
             self.exchanges.insert(
                 id,
                 Exchange { unsent, to_write: Some(workload.up), ..Exchange::default() },
@@ -133,7 +142,9 @@ impl App {
             exchange.written += len;
             if len == 0 {
                 exchange.to_write = None;
-                quic.finish(id).unwrap();
+                if !exchange.stays_open {
+                    quic.finish(id).unwrap();
+                }
             }
         }
     }
@@ -152,6 +163,9 @@ impl App {
                     self.received += bytes.len() as u64;
                 }
                 Ok(None) => break,
+                Err(_) if self.workload.is_some_and(|it| it.tunnel && it.down == exchange.read) => {
+                    break;
+                }
                 Err(_) => {
                     if let (Dir::Uni, Ok(head)) = (id.dir(), exchange.head[..].try_into()) {
                         quic.set_peer_repair_offer(
@@ -163,7 +177,11 @@ impl App {
             }
         }
         if quic.side() == Side::Server {
-            exchange.to_write = Some(u64::from_be_bytes(exchange.head[..].try_into().unwrap()));
+            let asked = u64::from_be_bytes(exchange.head[..].try_into().unwrap());
+            (exchange.to_write, exchange.stays_open) = (Some(asked & !TUNNEL), asked >= TUNNEL);
+            if exchange.stays_open {
+                quic.mark_tunnel(id);
+            }
             self.write(quic, id);
         } else {
             assert_eq!(Some(exchange.read), self.workload.map(|w| w.down), "a cut response");

@@ -58,7 +58,7 @@ fn run(seed: u64) -> Result<(), String> {
     (0..2).try_for_each(|_| {
         let (up, down) = (rng.log_uniform(1.0, 2e4) as u64, rng.log_uniform(1.0, 1e5) as u64);
         let (requests, parallel) = (1 + rng.below(4) as usize, 1 + rng.below(3) as usize);
-        world.connect(0, Workload { requests, parallel, up, down });
+        world.connect(0, Workload { requests, parallel, up, down, tunnel: false });
         world.run_for(world.down.queue_delay(world.now) + ms(rng.below(1500)));
         // A server needs the handshake to end before it follows a client elsewhere.
         let settled = world.server().apps.values().last().is_some_and(|app| app.received > 0)

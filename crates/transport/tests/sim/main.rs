@@ -16,5 +16,6 @@ mod sharing;
 mod speed;
 mod thrift;
 mod tls;
+mod tunnels;
 mod uploads;
 mod world;

@@ -36,7 +36,7 @@ fn load(network: &Network, config: &Config, workload: Workload) -> (Duration, f6
 fn loads_are_near_the_floor_for_no_more_bytes_than_stock_quic_sends() {
     let (mut times, mut bytes) = (Vec::new(), Vec::new());
     for network in generated() {
-        for workload @ Workload { requests, parallel, up, down } in
+        for workload @ Workload { requests, parallel, up, down, .. } in
             [GALLERY, FEED, SEGMENTS, UPLOAD]
         {
             let wave = Wave { up: up * parallel as u64, down: down * parallel as u64 };
@@ -54,7 +54,7 @@ fn loads_are_near_the_floor_for_no_more_bytes_than_stock_quic_sends() {
 
 #[test]
 fn small_calls_cost_no_more_bytes_than_with_stock_quic() {
-    let calls = |requests| Workload { requests, parallel: 1, up: 300, down: 2000 };
+    let calls = |requests| Workload { requests, parallel: 1, up: 300, down: 2000, tunnel: false };
     let ratio = |network: Network| {
         let [ours, stock] = [Config::default(), Config::stock()].map(|config| {
             load(&network, &config, calls(100)).1 - load(&network, &config, calls(1)).1

@@ -66,7 +66,12 @@ impl Tunnel {
                 let (head, mut stream) = response.await.unwrap().into_parts();
                 tokio::spawn(async move {
                     while let Some(data) = stream.data().await {
-                        let Ok(data) = data else { return feed.abort("reset".into()) };
+                        let data = match data {
+                            Ok(data) => data,
+                            Err(error) => {
+                                return feed.abort(format!("{:?}", error.reason()).into());
+                            }
+                        };
                         let _ = stream.flow_control().release_capacity(data.len());
                         if !data.is_empty() && feed.send_data(data).await.is_err() {
                             return;
@@ -189,7 +194,8 @@ async fn each_way_of_a_tunnel_ends_by_itself_and_a_reset_is_never_an_end() {
         let (tunnel, far) = scene.open(protocol, "none").await;
         far.set_zero_linger().unwrap();
         drop(far);
-        assert!(tunnel.rest().await.is_err(), "{protocol}");
+        let error = tunnel.rest().await.unwrap_err().to_string();
+        assert!(protocol == "http/1.1" || error.contains("CONNECT_ERROR"), "{error}");
     }
     eventually("they have ended", || scene.edge.metric("relay_open_tunnels") == 0.0);
     assert_eq!(scene.edge.metric("relay_down_bytes_total"), 1_200_000.0);
@@ -197,6 +203,38 @@ async fn each_way_of_a_tunnel_ends_by_itself_and_a_reset_is_never_an_end() {
     assert!(
         line["method"] == "CONNECT" && line["host"] == *scene.address && line["bytes"] == 400_000
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_that_has_gone_does_not_take_its_last_bytes_with_it() {
+    const LENGTH: usize = 100_000;
+    let scene = Scene::new("").await;
+    for protocol in PROTOCOLS {
+        for orderly in [true, false] {
+            let (mut tunnel, mut far) = scene.open(protocol, "none").await;
+            let before = scene.edge.metric("relay_down_bytes_total");
+            far.write_all(&pattern(LENGTH)).await.unwrap();
+            if !orderly {
+                // A reset overtakes what the edge has not received.
+                eventually("it is read", || {
+                    scene.edge.metric("relay_down_bytes_total") == before + LENGTH as f64
+                });
+                far.set_zero_linger().unwrap();
+            }
+            drop(far);
+            // As an HTTP/2 client's window updates do, these meet a closed socket.
+            for _ in 0..3 {
+                let _ = tunnel.up.as_ref().unwrap().send("more".into()).await;
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            let mut read = Vec::new();
+            while read.len() < LENGTH {
+                read.extend(next_frame(&mut tunnel.down).await.into_data().unwrap());
+            }
+            assert!(read == pattern(LENGTH));
+            assert_eq!(tunnel.rest().await.is_ok(), orderly, "{protocol}");
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -154,6 +154,46 @@ fn the_command_keeps_its_output_its_status_and_its_signals() {
 }
 
 #[test]
+fn a_run_ends_with_its_link_and_its_figures() {
+    if lacks("curl") || lacks_live_link() {
+        return;
+    }
+    let (port, closed) = (serve_once(100_000), crate::edge::harness::free_port());
+    let script = format!("{}; {}", curl(80), curl(closed));
+    let Ended { out, err, .. } =
+        behind(&format!("--forward 80={port} --forward {closed}"), &script);
+    assert!(
+        !out.contains("down")
+            && err.contains(&format!("nothing listens for TCP at 127.0.0.1:{closed}")),
+        "{err}"
+    );
+    assert!(
+        (102.0..110.0).contains(&figure(&err, "\ndown  ")) && figure(&err, "\nup    ") < 10.0,
+        "{err}"
+    );
+}
+
+#[test]
+fn a_link_is_what_was_asked_for_and_what_it_lacks_is_said() {
+    if lacks_live_link() {
+        return;
+    }
+    let desk = Desk::new();
+    desk.write("t", "1\n2\n");
+    for (flags, warnings, words) in [
+        ("--network india", 0, "RTT 188 ms, a queue of 63 packets, 8% loss each way"),
+        ("--network radio-lte --down-trace t --up-trace t", 0, "12 Mbit/s up, RTT 60 ms"),
+        ("--down-trace t", 2, "the round trip is 0 ms"),
+        ("--down-trace t --rtt 0", 1, "the way up is unlimited"),
+        ("--loss 5%", 1, "the round trip is 0 ms"),
+        ("--rtt 1s --cross-traffic 1mbit", 1, "no queue forms"),
+    ] {
+        let err = desk.run(&format!("lab run {flags} -- true")).err;
+        assert!(err.lines().count() == 3 + warnings && err.contains(words), "{flags}: {err}");
+    }
+}
+
+#[test]
 fn a_wrong_link_is_refused_before_anything_runs() {
     let desk = Desk::new();
     desk.write("back.trace", "5\r\n9\r\n7\r\n");

@@ -1,10 +1,13 @@
 //! `fulmar lab`, `bench`, `probe` and `report`.
 
 mod bench;
+#[cfg(target_os = "linux")]
+mod gateway;
 mod link;
 mod page;
 mod real;
 mod refresh;
+mod relay_probe;
 mod report;
 
 use std::{

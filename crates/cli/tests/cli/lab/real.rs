@@ -123,7 +123,26 @@ fn probe_says_in_words_that_an_untrusted_origin_was_not_reached() {
         "{}",
         ended.out
     );
+    assert_eq!(ended.out.matches("bad certificate from 127.0.0.1: it").count(), 2, "{}", ended.out);
     assert!(desk.refuse("probe http://127.0.0.1:1/").contains("https://"));
+}
+
+#[test]
+fn probe_trusts_what_the_client_trusts() {
+    // As `openssl req -x509` makes it.
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let (site, key) = (crate::edge::harness::Site::new(), rcgen::KeyPair::generate().unwrap());
+    site.write("cert.pem", params.self_signed(&key).unwrap().pem());
+    site.write("key.pem", key.serialize_pem());
+    let edge = site.edge("--root www");
+    let probe = |flags: &str| {
+        let output = site.fulmar(&format!("probe {flags} https://{}/", edge.address)).output();
+        super::Ended::from(output.unwrap()).out
+    };
+    assert!(probe("--cacert cert.pem").contains("and it works from here"));
+    let out = probe("");
+    assert_eq!(out.matches("it is not signed by a trusted authority").count(), 2, "{out}");
 }
 
 #[test]

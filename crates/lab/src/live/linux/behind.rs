@@ -1,6 +1,6 @@
 //! Runs any command behind a link.
 
-use std::{collections::BTreeSet, io, process::ExitStatus, slice, thread};
+use std::{ffi::OsString, io, process::ExitStatus, slice, thread};
 
 use nix::{
     libc,
@@ -13,34 +13,32 @@ use super::{
     Live,
     child::tethered,
     forward::Forward,
-    relay_runtime,
     wire::{Ends, Wire},
 };
 use crate::{
-    live::{Behind, Lateness},
-    path::{Path, server_address},
+    live::{Lateness, Setup},
+    path::{Path, Traffic, server_address},
 };
 
 impl Live {
-    /// Runs the command to its end, and says how it ended and how punctual the link was.
-    pub fn run_behind(&self, job: &Behind) -> io::Result<(ExitStatus, Lateness)> {
-        let ends = Ends::new(0, &job.network, job.tcp_controller.as_deref())?;
-        let runtime = relay_runtime()?;
-        let _context = runtime.enter();
-        let ports = BTreeSet::from_iter(&job.forward).into_iter();
-        let _relays = ports
-            .map(|&port| Forward::bind(&ends.server, port)?.spawn())
-            .collect::<io::Result<Vec<_>>>()?;
-        let path = Path::new(&job.network, job.seed);
-        let mut wire = Wire::new(&job.network, path, slice::from_ref(&ends));
-        let status = wire.during(|| ends.client.inside(|| run(job)))?;
-        Ok((status, wire.lateness))
+    /// Runs the command to its end. Says how it ended, what crossed the link, and how punctually.
+    pub fn run_behind(
+        &self,
+        setup: &Setup,
+        command: &[OsString],
+    ) -> io::Result<(ExitStatus, Traffic, Lateness)> {
+        let ends = Ends::new(0, &setup.network, setup.tcp_controller.as_deref())?;
+        let _exits = Forward::exits(&ends.server, setup)?;
+        let path = Path::new(&setup.network, setup.seed);
+        let mut wire = Wire::new(&setup.network, path, slice::from_ref(&ends));
+        let status = wire.during(|| ends.client.inside(|| run(command)))?;
+        Ok((status, wire.path.traffic(), wire.lateness))
     }
 }
 
 /// Signals go to the command, and the link stays up until it has dealt with them.
-fn run(job: &Behind) -> io::Result<ExitStatus> {
-    let (program, arguments) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+fn run(command: &[OsString]) -> io::Result<ExitStatus> {
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new([libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
     let mut child = tethered(program)?

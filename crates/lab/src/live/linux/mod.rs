@@ -5,6 +5,7 @@ mod child;
 mod chromium;
 mod device;
 mod forward;
+mod gateway;
 mod host;
 mod load;
 mod netlink;
@@ -68,7 +69,7 @@ fn enter_user_namespace() -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-/// A runtime whose one thread stays in the machine's own namespace.
+/// A runtime whose one thread stays in the caller's namespace.
 fn relay_runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
 }

@@ -1,12 +1,15 @@
 //! The thread that carries packets between namespaces, on time.
 
 use std::{
-    io::{self, PipeReader},
+    io::{self, PipeReader, Read},
     os::fd::AsFd,
     panic,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -17,7 +20,7 @@ use nix::{
 
 use super::host::Host;
 use crate::{
-    live::Lateness,
+    live::{Lateness, Remote, remote::Order},
     network::Network,
     path::{Direction, Path, client_address, flow_of, server_address},
 };
@@ -46,18 +49,29 @@ impl Ends {
 /// A path, and the flows that share it.
 #[derive(Debug)]
 pub(super) struct Wire<'a> {
-    network: &'a Network,
+    /// When the clients' addresses are to change, and whether they have.
+    change_address: Option<Duration>,
+    moved: bool,
     flows: &'a [Ends],
     pub(super) path: Path,
-    /// When the first packet was sent: the path's time zero.
+    /// The path's time zero: when the first packet was sent, or the link was last changed.
     pub(super) epoch: Option<Instant>,
     pub(super) lateness: Lateness,
     counter: Option<(&'a AtomicU64, u64)>,
 }
 
 impl<'a> Wire<'a> {
-    pub(super) fn new(network: &'a Network, path: Path, flows: &'a [Ends]) -> Self {
-        Self { network, flows, path, epoch: None, lateness: Lateness::default(), counter: None }
+    pub(super) fn new(network: &Network, path: Path, flows: &'a [Ends]) -> Self {
+        let change_address = network.faults.change_address;
+        Self {
+            change_address,
+            moved: false,
+            flows,
+            path,
+            epoch: None,
+            lateness: Lateness::default(),
+            counter: None,
+        }
     }
 
     /// Adds `weight` to `counter` for each packet sent.
@@ -67,27 +81,34 @@ impl<'a> Wire<'a> {
 
     /// Carries packets for as long as `work` runs.
     pub(super) fn during<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let (stopped, running) = io::pipe()?;
+        self.steered(|_| work())
+    }
+
+    /// The same, for `work` that watches or changes the link.
+    pub(super) fn steered<T>(
+        &mut self,
+        work: impl FnOnce(&Remote) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let ((rung, bell), (orders, ordered)) = (io::pipe()?, mpsc::channel());
         thread::scope(|scope| {
-            let carrier = thread::Builder::new().spawn_scoped(scope, || self.carry(&stopped))?;
-            let result = work();
-            drop(running);
+            let carrier =
+                thread::Builder::new().spawn_scoped(scope, || self.carry(rung, ordered))?;
+            let result = work(&Remote { orders, bell });
             carrier.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
             result
         })
     }
 
-    fn carry(&mut self, stopped: &PipeReader) -> io::Result<()> {
+    fn carry(&mut self, bell: PipeReader, orders: mpsc::Receiver<Order>) -> io::Result<()> {
         // By default the kernel may wake a sleeper 50 µs late.
         prctl::set_timerslack(1)?;
         let sources: Vec<_> = (self.flows.iter())
             .flat_map(|ends| [(&ends.client, Direction::Up), (&ends.server, Direction::Down)])
             .collect();
-        let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([stopped.as_fd()]);
+        let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([bell.as_fd()]);
         let mut polled: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let mut change_address = self.network.faults.change_address;
         loop {
-            let wake = self.path.next_arrival().into_iter().chain(change_address).min();
+            let wake = self.path.next_arrival().into_iter().chain(self.change_address).min();
             let sleep =
                 wake.zip(self.epoch).map(|(wake, epoch)| wake.saturating_sub(epoch.elapsed()));
             match ppoll(&mut polled, sleep.map(Into::into), None) {
@@ -95,7 +116,10 @@ impl<'a> Wire<'a> {
                 result => result?,
             };
             if polled[sources.len()].any() == Some(true) {
-                return Ok(());
+                if (&bell).read(&mut [0])? == 0 {
+                    return Ok(());
+                }
+                orders.try_iter().for_each(|order| self.obey(order));
             }
             for (&(host, direction), polled) in sources.iter().zip(&polled) {
                 if polled.any() == Some(true) {
@@ -103,14 +127,29 @@ impl<'a> Wire<'a> {
                 }
             }
             let Some(epoch) = self.epoch else { continue };
-            if change_address.take_if(|at| *at <= epoch.elapsed()).is_some() {
+            if self.change_address.take_if(|at| *at <= epoch.elapsed()).is_some() {
+                self.moved = !self.moved;
                 for (flow, ends) in self.flows.iter().enumerate() {
-                    ends.client
-                        .change_address(client_address(flow, false), client_address(flow, true))?;
+                    let [old, new] = [!self.moved, self.moved].map(|it| client_address(flow, it));
+                    ends.client.change_address(old, new)?;
                 }
             }
             self.deliver(epoch)?;
         }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Report(answer) => drop(answer.send(self.path.traffic())),
+            Order::Change(network, _done) => self.change(&network),
+        }
+    }
+
+    fn change(&mut self, network: &Network) {
+        let now = Instant::now();
+        self.path.change(self.epoch.map_or(Duration::ZERO, |epoch| now - epoch), network);
+        (self.epoch, self.change_address) =
+            (self.epoch.and(Some(now)), network.faults.change_address);
     }
 
     fn collect(&mut self, host: &Host, direction: Direction) -> io::Result<()> {
