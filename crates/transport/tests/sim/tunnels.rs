@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use fulmar_transport::{Config, Side};
 
-use crate::app::{ENDLESS, FEED, GALLERY, Workload, download};
+use crate::app::{ENDLESS, GALLERY, Workload, download};
 use crate::measure::{cell, surveyed};
 use crate::world::{Network, World, ms};
 
@@ -16,7 +16,7 @@ fn tunnelled(workload: Workload) -> Workload {
 #[test]
 fn silence_starts_repair_as_an_end_does() {
     for network in surveyed() {
-        for workload in [GALLERY, FEED] {
+        for workload in [GALLERY, download(720_000)] {
             for loss in [0.0, 0.015, 0.05, 0.2] {
                 let [ended, silent] = [workload, tunnelled(workload)]
                     .map(|it| cell(&network.clone().loss(loss), &Config::default(), it, 15));
