@@ -119,7 +119,8 @@ impl<'a> Wire<'a> {
         let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([bell.as_fd()]);
         let mut polled: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         loop {
-            let wakes = [self.path.next_arrival(), self.backhaul.next_arrival(), self.change_address];
+            let wakes =
+                [self.path.next_arrival(), self.backhaul.next_arrival(), self.change_address];
             let wake = wakes.into_iter().flatten().min();
             let sleep =
                 wake.zip(self.epoch).map(|(wake, epoch)| wake.saturating_sub(epoch.elapsed()));
