@@ -479,9 +479,7 @@ impl Quic for Connection {
 
     fn mark_tunnel(&mut self, id: StreamId) {
         self.liveness.settle(id, self.side());
-        if std::env::var_os("LONG").is_none() {
-            self.lanes.shorten_buffer(&mut self.engine);
-        }
+        self.lanes.shorten_buffer(&mut self.engine);
     }
 
     fn close(&mut self, code: u64, reason: &str) {

@@ -16,17 +16,16 @@ fn tunnelled(workload: Workload) -> Workload {
 #[test]
 fn silence_starts_repair_as_an_end_does() {
     for network in surveyed() {
-        for workload in [GALLERY, download(720_000)] {
-            for loss in [0.0, 0.015, 0.05, 0.2] {
-                let [ended, silent] = [workload, tunnelled(workload)]
-                    .map(|it| cell(&network.clone().loss(loss), &Config::default(), it, 15));
-                println!(
-                    "{:?} {} {loss} {ended:.3?} {silent:.3?}",
-                    network.rtt(),
-                    workload.parallel
-                );
-            }
-        }
+        let median = |config: &Config, workload| {
+            cell(&network.clone().loss(0.1), config, workload, 9).median
+        };
+        let [ended, silent] =
+            [GALLERY, tunnelled(GALLERY)].map(|it| median(&Config::default(), it));
+        let unrepaired = median(&Config::default().repair(false), tunnelled(GALLERY));
+        assert!(
+            silent < 1.06 * ended && silent < 0.95 * unrepaired,
+            "{ended} {silent} {unrepaired}"
+        );
     }
 }
 
