@@ -26,10 +26,12 @@ use crate::state::SETTLE;
 /// streams open.
 const TICK: Duration = Duration::from_millis(250);
 
-/// What `send_multiple` allows beside bodies: the handshake with its copies, and for each request
-/// its head, with the copies and repair that a tiny response gets.
+/// What `send_multiple` allows beside bodies: the handshake with its copies; for each request its
+/// head, with the copies and repair that a tiny response gets; and the same for each message of a
+/// tunnel or an event stream, which may be far smaller than its packet.
 const CONNECTION_ALLOWANCE: u64 = 256 << 10;
 const REQUEST_ALLOWANCE: u64 = 32 << 10;
+const CHUNK_ALLOWANCE: u64 = 512;
 
 /// How far a connection's orderly end has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,6 +126,7 @@ impl Watch {
         let (stats, activity) = (&self.counted, *peer.activity());
         let allowed = activity.body_bytes.saturating_mul(limits.send_multiple.into())
             + activity.requests * REQUEST_ALLOWANCE
+            + activity.chunks * CHUNK_ALLOWANCE
             + CONNECTION_ALLOWANCE
             + stats.bytes_received;
         if stats.bytes_sent > allowed {

@@ -38,6 +38,8 @@ pub(crate) struct Activity {
     pub(crate) last_ended: Instant,
     pub(crate) requests: u64,
     pub(crate) body_bytes: u64,
+    /// The pieces in which those came.
+    pub(crate) chunks: u64,
     /// Whether the last request had a body.
     pub(crate) uploaded: bool,
     /// When the current second of cancellations began, and how many it has had.
@@ -75,6 +77,7 @@ impl Peer {
             last_ended: now,
             requests: 0,
             body_bytes: 0,
+            chunks: 0,
             uploaded: false,
             cancelled: (now, 0),
         };

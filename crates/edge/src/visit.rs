@@ -223,7 +223,9 @@ impl http_body::Body for Outgoing {
         let size = frame.data_ref().map_or(0, Bytes::len) as u64;
         visit.bytes += size;
         visit.whole = frame.is_trailers() || body.is_end_stream() || *length == Some(visit.bytes);
-        peer.activity().body_bytes += size;
+        let mut activity = peer.activity();
+        (activity.body_bytes, activity.chunks) = (activity.body_bytes + size, activity.chunks + 1);
+        drop(activity);
         peer.stirred.notify_one();
         let frame = frame.map_data(|chunk| peer.memory.count(chunk, at_least));
         Poll::Ready(Some(Ok(match turn {

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::client::{self, Body, Client, Error, PROTOCOLS, fed, next_frame};
 use super::harness::{Edge, PATIENCE, Site, eventually, free_port, output, pattern, tool};
+use super::relay::Relay;
 
 /// A client's end of a tunnel.
 struct Tunnel {
@@ -322,6 +323,26 @@ async fn one_connection_has_only_so_many_tunnels() {
         assert_eq!(kept.last().unwrap().0.status(), status);
     }
     assert_eq!(scene.ask("h3", "none").await.status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_run_of_tiny_messages_is_no_flood() {
+    let scene = Scene::new("[limits]\nsend_multiple = 2").await;
+    let path = Relay::start(scene.edge.address, 0.0).await;
+    let mut tunnel = Tunnel::open(&scene.site, path.address, "h3", &scene.address, "none").await;
+    let mut far = scene.target.accept().await.unwrap().0;
+    far.set_nodelay(true).unwrap();
+    *path.loss.lock().unwrap() = [0.3, 0.1];
+    tokio::spawn(async move {
+        for _ in 0..20_000 {
+            far.write_all(b".").await?;
+            tokio::task::block_in_place(|| std::thread::sleep(Duration::from_micros(80)));
+        }
+        far.shutdown().await?;
+        rest_of(&mut far).await
+    });
+    let _kept = (tunnel.up.take(), tunnel.connection.take());
+    assert_eq!(tunnel.rest().await.unwrap().len(), 20_000);
 }
 
 #[cfg(target_os = "linux")]
