@@ -1,6 +1,7 @@
 //! The relay: CONNECT (RFC 9110 §9.3.6) to the hosts that the operator lists. The client's own TLS
 //! runs through it, and the bad hop gets this edge's sender.
 
+mod intake;
 mod quota;
 mod targets;
 mod tokens;
@@ -111,12 +112,13 @@ impl Relay {
         let addresses = self.look_up(target, limit).await?;
         let found = Instant::now();
         let socket = reach(addresses, limit).await?;
-        let timing = format!("connect;dur={:.1}", found.elapsed().as_secs_f64() * 1e3);
+        let rtt = found.elapsed();
         if let Ok(address) = socket.peer_addr() {
             asker.note_origin((address.to_string().into(), began.elapsed()));
         }
-        let mut response = Response::new(tunnel::open(socket, body, asker.clone(), shares));
-        // A client judges by this how far the relay takes it out of its way.
+        let mut response = Response::new(tunnel::open(socket, rtt, body, asker.clone(), shares));
+        // `fulmar probe` works out from this how far the relay takes a client out of its way.
+        let timing = format!("connect;dur={:.1}", rtt.as_secs_f64() * 1e3);
         insert(response.headers_mut(), HeaderName::from_static("server-timing"), timing);
         Ok(response)
     }

@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::intake::Intake;
 use super::quota::Share;
 use crate::asker::Asker;
 use crate::body::{Body, BoxError, guarded};
@@ -64,21 +65,25 @@ impl Drop for Underway {
     }
 }
 
-/// Starts on `from_client`, and gives what the target sends.
+/// Starts on `from_client`, and gives what the target, which is `rtt` away, sends.
 pub(super) fn open(
     socket: TcpStream,
+    rtt: Duration,
     mut from_client: Body,
     asker: Arc<Asker>,
     shares: Vec<Share>,
 ) -> Body {
-    if let Ok(size) = std::env::var("RCVBUF") {
-        let _ = SockRef::from(&socket).set_recv_buffer_size(size.parse().unwrap());
-    }
+    let intake = Intake::new(Instant::now(), rtt);
+    intake.apply(&socket);
     let moved = Arc::new(Mutex::new(Moved { either_way: Instant::now(), down: None }));
     let tunnel = Arc::new(Tunnel { socket, moved, cut: None.into(), asker: asker.clone() });
     let ((ended, read_to_end), (fail, failure)) = (oneshot::channel(), oneshot::channel());
-    let body =
-        FromTarget { tunnel: Arc::downgrade(&tunnel), ended: Some(ended), failure: Some(failure) };
+    let body = FromTarget {
+        tunnel: Arc::downgrade(&tunnel),
+        intake,
+        ended: Some(ended),
+        failure: Some(failure),
+    };
     let open = asker.peer.open_tunnel();
     tokio::spawn(async move {
         let draining = async {
@@ -166,7 +171,11 @@ impl Tunnel {
     }
 
     /// The next chunk, or `None` at the target's orderly end.
-    fn poll_read(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+    fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        intake: &mut Intake,
+    ) -> Poll<io::Result<Option<Bytes>>> {
         loop {
             ready!(self.socket.poll_read_ready(cx))?;
             let mut chunk = Vec::with_capacity(CHUNK);
@@ -176,6 +185,9 @@ impl Tunnel {
                 Ok(0) => self.cut.locked().take().map_or(Ok(None), Err),
                 Ok(read) => {
                     let now = Instant::now();
+                    if intake.on_read(now, read) {
+                        intake.apply(&self.socket);
+                    }
                     *self.moved.locked() = Moved { either_way: now, down: Some(now) };
                     self.asker.peer.state.metrics.relayed_down.inc_by(read as u64);
                     Ok(Some(guarded(chunk.into_boxed_slice().into(), Underway(self.moved.clone()))))
@@ -198,6 +210,7 @@ impl Tunnel {
 struct FromTarget {
     /// A client that reads nothing must not keep the target waiting once the tunnel has failed.
     tunnel: Weak<Tunnel>,
+    intake: Intake,
     /// Told how reading ended. Dropping it fails the tunnel.
     ended: Option<oneshot::Sender<io::Result<()>>>,
     /// `None` once the body is over.
@@ -220,7 +233,7 @@ impl http_body::Body for FromTarget {
         let Some(tunnel) = self.tunnel.upgrade().filter(|_| self.ended.is_some()) else {
             return Poll::Pending;
         };
-        let end = match ready!(tunnel.poll_read(cx)) {
+        let end = match ready!(tunnel.poll_read(cx, &mut self.intake)) {
             Ok(Some(chunk)) => return Poll::Ready(Some(Ok(Frame::data(chunk)))),
             end => end.map(drop),
         };
