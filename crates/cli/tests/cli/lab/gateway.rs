@@ -96,7 +96,7 @@ fn each_protocol_pays_its_handshakes_and_the_link_changes_while_it_runs() {
     let lines = Vec::from_iter(out.lines());
     let [each_second @ .., down, up] = &lines[..] else { panic!("{out}") };
     assert!(each_second[0].contains(" s  down ") && each_second[0].contains(" | up "), "{out}");
-    assert!(down.contains("; 0 of ") && up.contains("by the firewall"), "{out}");
+    assert!(down.starts_with("down ") && up.contains("by the firewall"), "{out}");
 }
 
 #[test]

@@ -51,6 +51,8 @@ async fn join(mut client: TcpStream, leg: &Leg) {
     let connected = timeout(limit, TcpStream::connect(leg.target)).await;
     let mut server = match connected.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
         Ok(server) => server,
+        // It was accepted, and then reset. Across the link, the exit has said why.
+        Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return,
         Err(error) => return leg.failed(&error),
     };
     leg.answered();
