@@ -82,7 +82,10 @@ impl<'a> Server<'a> {
         let spec = &self.script.calls[call];
         assert!(body == content(call, spec.upload), "call {call} sent wrong bytes");
         self.runs[call] += 1;
-        let mut head = Response::builder().header("alt-svc", r#"h3=":443""#);
+        // This server is an edge, so a client that hears of its HTTP/3 soon leaves the relay for good.
+        let has_http3 = self.script.config.relay.is_none() || self.script.seed.is_multiple_of(4);
+        let alt_svc = if has_http3 { r#"h3=":443""# } else { "clear" };
+        let mut head = Response::builder().header("alt-svc", alt_svc);
         let (mut body, ready) = (content(call, spec.size), now + spec.think);
         if let Some(range) = request.headers().get("range") {
             let (first, last) = range.to_str().unwrap()["bytes=".len()..].split_once('-').unwrap();

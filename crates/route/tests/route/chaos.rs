@@ -80,6 +80,8 @@ fn fault(world: &mut World, rng: &mut Rng) {
 }
 
 fn simulate(seed: u64, requests: usize, config: Config) -> World {
+    // The relay's connection starts to idle only when its last idle tunnel has closed.
+    let relay_idles = config.relay.as_ref().map_or(0, |_| config.idle_timeout.as_millis() as u64);
     let (mut rng, mut world) = (Rng::new(seed), World::with(config, Memory::new("install".into())));
     let mut progress = Duration::ZERO;
     while world.calls.len() < requests {
@@ -98,7 +100,7 @@ fn simulate(seed: u64, requests: usize, config: Config) -> World {
         let call = world.wait(id);
         assert!(call.spec.method != Method::POST || call.runs <= 1, "seed {seed}: {call:?}");
     }
-    world.pass(60_000);
+    world.pass(60_000 + relay_idles);
     assert_eq!((world.conns.len(), world.router.poll_timeout()), (0, None), "seed {seed} leaks");
     world
 }

@@ -166,6 +166,11 @@ public final class Origin {
       write(Integer.toHexString(text.length()) + "\r\n" + text + "\r\n");
     }
 
+    /** Drops bytes that follow an upgrade. */
+    public void skip(long count) throws IOException {
+      in.skip(count);
+    }
+
     /** Waits until the edge gives up this connection. */
     public void awaitHangUp() {
       try {
