@@ -26,6 +26,9 @@ internal data class Door(private val proxy: LocalProxy, private val tunnel: Long
         return response.request.newBuilder().header(HEADER, credentials).build()
     }
 
+    /** The generated one needs Android 7. */
+    override fun hashCode() = tunnel.toInt()
+
     companion object {
         const val ANY = -1L
         private const val HEADER = "Proxy-Authorization"

@@ -45,7 +45,8 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
 
     /** For a call that the core doesn't see. Null if it is to go directly. */
     fun doorTo(url: HttpUrl): Door? {
-        if (settings.relay != null) quietly { if (Native.relays(handle, message { text(url.host).number(url.port) }) != 0) return door(Door.ANY) }
+        if (settings.relay == null) return null
+        quietly { if (Native.relays(handle, message { text(url.host).number(url.port) }) != 0) return door(Door.ANY) }
         return null
     }
 
