@@ -103,6 +103,9 @@ pub(super) struct Entry {
 #[serde(default)]
 struct Timings {
     blocked: Amount,
+    /// Chrome: the part of `blocked` in which the browser held it back.
+    #[serde(rename = "_blocked_queueing")]
+    queueing: Amount,
     dns: Amount,
     connect: Amount,
     ssl: Amount,
@@ -245,6 +248,11 @@ impl Entry {
     pub(super) fn wait(&self) -> Option<Duration> {
         let wait = &self.timings.as_ref()?.wait;
         wait.get().map(|_| wait.time())
+    }
+
+    /// From its start until the browser let it go.
+    pub(super) fn held_back(&self) -> Duration {
+        self.timings.as_ref().map_or(Duration::ZERO, |timings| timings.queueing.time())
     }
 
     /// From the response's first byte to its last.

@@ -174,6 +174,14 @@ fn a_request_follows_what_named_it_and_a_call_does_not_wait_for_an_image() {
 }
 
 #[test]
+fn a_request_that_the_browser_held_back_follows_what_ended_its_hold() {
+    let held = |ms| with(sized(110, 400, 1), "timings", json!({ "_blocked_queueing": ms }));
+    let entries = [sized(0, 100, 1), sized(105, 15, 1), sized(105, 195, 1), held(20), held(200)];
+    let causes = each(&read(&entries), |r| (r.after, r.delay.as_millis()));
+    assert_eq!(causes[3..], [(Some(0), 10), (Some(2), 10)]);
+}
+
+#[test]
 fn the_servers_time_is_the_wait_less_the_recordings_round_trip() {
     let timed = |host: &str, took, timings| {
         with(to(&format!("https://{host}/"), sized(0, took, 1)), "timings", timings)

@@ -1,20 +1,20 @@
 #!/usr/bin/env python3
 """Checks that a replayed recording takes as long as the page itself does in Chromium.
 
-usage: scripts/check-replay FULMAR [FOLDER]
+usage: crates/lab/benches/replay.py FULMAR [FOLDER]
 
 Each of three pages is recorded by Chromium's DevTools over a fast link. Then, over slower links,
 Chromium loads the page, and `fulmar bench` replays the recording. It prints both medians, and fails
-if they are over 10% apart. The recordings are kept in FOLDER. It takes about five minutes.
+if they are over 10% apart. The recordings are kept in FOLDER. It takes about seven minutes.
 """
 
 import contextlib, http.server, json, os, pathlib, socket, statistics, struct
 import subprocess, sys, tempfile, threading, time, zlib
 
-CHAIN = pathlib.Path(__file__).resolve().parent.parent / "crates/lab/chain"
+CHAIN = pathlib.Path(__file__).resolve().parent.parent / "chain"
 RECORDING_LINK = "--down 100mbit --up 100mbit --rtt 10ms".split()
 NETWORKS = ["true-4g", "3g-fast"]
-TRIALS = 5
+TRIALS = 7
 HOSTS = 10
 TOLERANCE = 0.1
 
@@ -57,7 +57,8 @@ def png(size):
 
 def article(page):
     """Wide: a slow document that names nearly everything."""
-    style = page.add(1, "text/css", 30_000, 80, f'body {{ background: url("{page.image(1, 20_000, 50)}") }}')
+    # A page can't time what another host's style sheet fetches.
+    style = page.add(0, "text/css", 30_000, 80, f'body {{ background: url("{page.image(1, 20_000, 50)}") }}')
     script = page.script(1, 60_000, 100, page.call(3, 500, 300))
     images = "".join(f'<img src="{page.image(2, 20_000 + 2000 * n, 60 + 15 * n)}">' for n in range(14))
     return page.html(40_000, 400, f'<link rel="stylesheet" href="{style}"><script src="{script}"></script>{images}')
@@ -142,7 +143,7 @@ class Browser:
     def evaluate(self, session, code):
         expression = f"(async () => {{ {code} }})()"
         answer = self.call("Runtime.evaluate", session, expression=expression, awaitPromise=True, returnByValue=True)
-        return sys.exit(str(answer)) if "exceptionDetails" in answer else answer["result"].get("value")
+        return sys.exit(str(answer["result"])) if "exceptionDetails" in answer else answer["result"].get("value")
 
     def settle(self):
         """Waits until the browser is idle."""
@@ -162,7 +163,7 @@ class Browser:
         seconds = self.evaluate(page, f"""
             const all = () => performance.getEntries().filter((entry) => entry.responseEnd);
             while (all().length < {requests}) {{
-                if (performance.now() > 60e3) throw "the page never finished";
+                if (performance.now() > 60e3) throw `only these loaded: ${{all().map((entry) => entry.name)}}`;
                 await new Promise((wake) => setTimeout(wake, 200));
             }}
             return (Math.max(...all().map((entry) => entry.responseEnd)) - all()[0].fetchStart) / 1e3;""")
