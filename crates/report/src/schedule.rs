@@ -243,7 +243,7 @@ mod tests {
         let rounds = |factors: &[f64], peers, noise| {
             Vec::from_iter(run(1, factors, peers, noise, 60).cells.iter().map(|cell| cell.rounds()))
         };
-        assert_eq!(rounds(&[0.2, 1.0], 1, NOISES[0]), [10, 60]);
+        assert_eq!(rounds(&[0.2, 0.2, 1.0], 1, NOISES[0]), [10, 10, 60]);
         // Cells that go opposite ways, a level pair, a lone contender, and nothing but failures.
         assert_eq!(rounds(&[0.2, 5.0], 1, NOISES[0]), [10, 10]);
         assert_eq!(rounds(&[1.01], 1, |_| Some(1.0)), [10]);

@@ -187,3 +187,20 @@ fn a_gate_that_could_see_nothing_does_not_pass() {
     assert!(breaches(run(3), run(3)).contains("too few trials"));
     assert!(breaches(blank(1, 1), run(5)).contains("no cell of A"));
 }
+
+#[test]
+fn the_page_shows_the_data_cost_of_cells_beside_a_sweep_and_of_two_points() {
+    let charts = |swept: usize| {
+        let mut results = filled([swept + 1, 1, 2], |_, _, _| Some(1.0));
+        for (step, cell) in results.cells[1..].iter_mut().enumerate() {
+            (cell.network, cell.loss) = ("swept".to_owned(), step as f64 / 100.0);
+        }
+        for trial in results.cells.iter_mut().flat_map(|cell| &mut cell.series[0].trials) {
+            trial.values.insert(Measure::WireBytes, 1.1);
+        }
+        let page = crate::page::page(&results);
+        ["against loss", "of each trial"]
+            .map(|kind| page.matches(&format!("label=\"Wire bytes per body byte {kind}")).count())
+    };
+    assert_eq!([charts(2), charts(3)], [[0, 3], [1, 1]]);
+}

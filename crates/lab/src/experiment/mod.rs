@@ -226,6 +226,12 @@ impl Experiment {
         )
         .map_err(|error| InputError::in_file(source.path, error))?;
         let workloads = own.map_or_else(|| workloads(source, &mut file), |own| Ok(vec![own]))?;
+        for Workload { name, reach, .. } in &workloads {
+            file.about.extend(reach.iter().map(|reach| match workloads.len() {
+                1 => format!(" {reach}"),
+                _ => format!(" {name}: {reach}"),
+            }));
+        }
         if file.measures.is_empty() {
             file.measures = usual_measures(&workloads[0].plan);
         }
@@ -320,13 +326,15 @@ impl Experiment {
         Self { at_once: self.at_once.min(trials.get() as usize), ..self }
     }
 
-    /// What was understood of its recordings, a sentence or two at a time. With `hosts`, some are named.
+    /// What was understood of its recordings, a sentence or two at a time. With `hosts`, it also says
+    /// which hosts each step reaches, and names some.
     pub fn account(&self, hosts: bool) -> Vec<String> {
         let mut workloads: Vec<_> = self.cells.iter().map(|cell| &cell.workload).collect();
         workloads.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let mut lines = Vec::new();
         for workload in &workloads {
-            let own = workload.account.iter().chain(workload.hosts.iter().filter(|_| hosts));
+            let on_hosts = workload.reach.iter().chain(&workload.hosts).filter(|_| hosts);
+            let own = workload.account.iter().chain(on_hosts);
             lines.extend(own.map(|line| match workloads.len() {
                 1 => line.clone(),
                 _ => format!("{}: {line}", workload.name),

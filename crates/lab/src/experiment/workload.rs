@@ -41,6 +41,8 @@ pub(crate) struct Workload {
     pub(crate) on: Vec<String>,
     /// What was understood of a recording, for reports.
     pub(crate) account: Vec<String>,
+    /// How much of a recording each step can speed up.
+    pub(crate) reach: Option<String>,
     /// A sentence that names a recording's hosts, which no report keeps.
     pub(crate) hosts: Option<String>,
 }
@@ -213,6 +215,7 @@ impl Workload {
             unsettled: Duration::ZERO,
             on: Vec::new(),
             account: Vec::new(),
+            reach: None,
             hosts: None,
         }
     }
@@ -226,8 +229,9 @@ impl Workload {
     }
 
     pub(super) fn from_har(path: &Path, replay: &Replay) -> Result<Self, InputError> {
-        let har::Recording { requests, account, hosts } = har::load(path, replay)?;
-        Ok(Self { account, hosts: Some(hosts), ..Self::from_file(path, requests, MAX_REQUESTS)? })
+        let har::Recording { requests, account, reach, hosts } = har::load(path, replay)?;
+        let (reach, hosts) = (Some(reach), Some(hosts));
+        Ok(Self { account, reach, hosts, ..Self::from_file(path, requests, MAX_REQUESTS)? })
     }
 
     /// One https URL a line, fetched one after another.

@@ -20,10 +20,11 @@ pub(super) enum Sweep {
 }
 
 impl Sweep {
+    /// Two points make no curve.
     pub(super) fn of(results: &Results) -> Option<Self> {
         [Self::Loss, Self::Rtt]
             .into_iter()
-            .find(|sweep| sweep.groups(results).iter().any(|group| group.len() > 1))
+            .find(|sweep| sweep.groups(results).iter().any(|group| group.len() > 2))
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -165,7 +166,10 @@ pub(super) fn lines(results: &Results, sweep: Sweep, measure: Measure) -> Vec<(S
 
 /// The cells that get panels of their own: each, or the last of each sweep.
 pub(super) fn shown_cells(results: &Results) -> Vec<&CellResult> {
-    let groups = Sweep::of(results).unwrap_or(Sweep::Loss).groups(results);
+    let Some(sweep) = Sweep::of(results) else {
+        return results.cells.iter().take(MAX_PANELS).collect();
+    };
+    let groups = sweep.groups(results);
     groups.iter().filter_map(|group| group.last().copied()).take(MAX_PANELS).collect()
 }
 
@@ -210,16 +214,18 @@ pub(super) fn distributions(results: &Results, measure: Measure) -> Vec<(String,
     shown_cells(results).into_iter().map(panel).collect()
 }
 
+/// The lines of each sweep, and the distribution of each cell that is in none.
+pub(super) fn overview(results: &Results, measure: Measure) -> Vec<(String, Svg)> {
+    let panels = distributions(results, measure);
+    let Some(sweep) = Sweep::of(results) else { return panels };
+    let alone = panels.into_iter().zip(sweep.groups(results)).filter(|pair| pair.1.len() == 1);
+    lines(results, sweep, measure).into_iter().chain(alone.map(|pair| pair.0)).collect()
+}
+
 /// The main chart as one picture, three panels wide.
 pub(crate) fn poster(results: &Results) -> String {
     let measure = results.headline();
-    let mut panels = distributions(results, measure);
-    if let Some(sweep) = Sweep::of(results) {
-        // Only a cell that stands outside the sweep keeps its distribution.
-        let alone = panels.into_iter().zip(sweep.groups(results)).filter(|pair| pair.1.len() == 1);
-        panels =
-            lines(results, sweep, measure).into_iter().chain(alone.map(|pair| pair.0)).collect();
-    }
+    let panels = overview(results, measure);
     let width = WIDTH * panels.len().clamp(1, 3) as f64;
     let legend = legend(results, measure, width);
     let mut svg = Svg::new(width + 24.0, legend.height + 20.0);

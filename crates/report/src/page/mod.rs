@@ -34,14 +34,20 @@ pub(crate) fn page(results: &Results) -> String {
     let (measure, sweep) = (results.headline(), Sweep::of(results));
     let whiskers = "Medians. An upright line runs from the 10th to the 90th percentile.";
     let dots = "Each mark is one trial, and the upright line is their median.";
-    let lines = |measure: Measure| {
-        let legend = || charts::legend(results, measure, WIDTH).finish("Key");
-        sweep.map(|sweep| legend() + &panels(charts::lines(results, sweep, measure)))
-    };
-    let distributions = |measure| panels(charts::distributions(results, measure));
+    let legend = |measure| charts::legend(results, measure, WIDTH).finish("Key");
+    let lines =
+        sweep.map(|sweep| legend(measure) + &panels(charts::lines(results, sweep, measure)));
     let has_data = results.all_trials().any(|trial| trial.values.contains_key(&Measure::WireBytes));
-    let data = has_data
-        .then(|| lines(Measure::WireBytes).unwrap_or_else(|| distributions(Measure::WireBytes)));
+    let data = has_data.then(|| {
+        let legend = sweep.map(|_| legend(Measure::WireBytes)).unwrap_or_default();
+        legend + &panels(charts::overview(results, Measure::WireBytes))
+    });
+    // Steps mean little until the reader knows what they are, and how much they reach.
+    let about = wrapped("<p>", Escaped(&results.about).to_string(), "</p>\n");
+    let (about_steps, about) = match results.baseline() {
+        Some(_) => (about, String::new()),
+        None => (String::new(), about),
+    };
     let timeline = results.timeline.as_ref().map(|timeline| {
         panels(vec![(
             format!("One trial's timeline: {}", timeline.subject),
@@ -52,7 +58,10 @@ pub(crate) fn page(results: &Results) -> String {
         (
             if results.baseline().is_some() { "What each step gives" } else { "Against each peer" },
             INTERVALS,
-            Group::all(results).map(|group| matches(results, &group)).collect(),
+            Group::all(results)
+                .map(|group| matches(results, &group))
+                .chain([about_steps])
+                .collect(),
         ),
         (
             "Network by network",
@@ -62,9 +71,9 @@ pub(crate) fn page(results: &Results) -> String {
         (
             &format!("{} against {}", measure.name(), sweep.map_or("", Sweep::name)),
             whiskers,
-            lines(measure).unwrap_or_default(),
+            lines.unwrap_or_default(),
         ),
-        ("Every trial", dots, distributions(measure)),
+        ("Every trial", dots, panels(charts::distributions(results, measure))),
         (
             "Requests",
             "A bar is pale until its first byte arrives. The thin line runs from the 10th to the 90th percentile of its end.",
@@ -122,12 +131,11 @@ pub(crate) fn page(results: &Results) -> String {
          <title>{title}</title>\n<style>\n{css}</style>\n<main>\n<h1>{title}</h1>\n\
          <p class=\"finding\">{verdict}</p>\n<p>{rest}</p>\n\
          <p class=\"quiet\">{mode}, seed {seed}; {host}.</p>\n{sections}\
-         <h2>About this run</h2>\n<p>{about}</p>\n{notes}</main>\n</html>\n",
+         <h2>About this run</h2>\n{about}{notes}</main>\n</html>\n",
         title = Escaped(&results.title),
         css = include_str!("page.css"),
         verdict = Escaped(&sentences[0]),
         rest = Escaped(&sentences[1..].join(" ")),
-        about = Escaped(&results.about),
         notes = list(results.notes.iter().map(|note| Escaped(note).to_string())),
         mode = if results.mode == Mode::Sim {
             "Simulated in virtual time"

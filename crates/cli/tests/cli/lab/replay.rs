@@ -38,9 +38,9 @@ fn a_replay_pays_the_servers_time_and_a_handshake_for_each_host() {
     for (hosts, handshakes) in [(["a", "a", "a"], 1.0), (["a", "b", "a"], 2.0)] {
         desk.write("app.har", chain(&hosts.map(|host| (host, "h2")), 400));
         desk.succeed(&format!("bench app.har --sim {LINK}"));
-        let least = 3.0 * 0.5 + handshakes * 0.1;
-        let times = each(&desk, "time");
-        assert!(times.iter().all(|time| (least..least + 0.03).contains(time)), "{times:?}");
+        // In whole round trips: each call takes one, and four more for the server.
+        let round_trips = each(&desk, "time").into_iter().map(|time| (time / 0.1).floor());
+        assert_eq!(Vec::from_iter(round_trips), [3.0 * 5.0 + handshakes; 2]);
     }
 }
 
@@ -71,6 +71,9 @@ fn each_step_reaches_only_its_own_hosts() {
         let ended = desk.run(&format!("bench app.har {LINK} {flags}"));
         assert_eq!(desk.results()["contenders"], json!(["Today", "SDK alone", "Relay", "Edge"]));
         assert_eq!(each(&desk, "on-http3"), on_http3, "{}", ended.err);
+        let page = desk.read("fulmar-results/report.html");
+        let steps = page.split("<h2>").find(|part| part.starts_with("What each step gives"));
+        assert!(steps.unwrap().contains("The edge serves 1 host (1 request, 25% of the bytes)"));
         // Each host needs a handshake, a request and its own time.
         assert!(each(&desk, "time").iter().all(|&time| time > 4.0 * 0.25));
     }

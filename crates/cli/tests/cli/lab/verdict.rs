@@ -131,3 +131,19 @@ fn a_broken_budget_or_a_regression_fails_the_exit_status() {
         ended.err
     );
 }
+
+/// The first release wrote the file, with `fulmar bench first.toml --sim`.
+#[test]
+fn the_first_releases_results_still_compare() {
+    let desk = Desk::new();
+    desk.write("old.json", include_str!("first-release/results.json"));
+    let file = include_str!("first-release/first.toml");
+    desk.write("first.toml", file);
+    let gate = "bench first.toml --sim --compare old.json --fail-on-regression";
+    let out = desk.succeed(gate);
+    assert!(out.contains("0 of 2 series regressed") && !out.contains("nothing to match"), "{out}");
+
+    desk.write("first.toml", file.replace(r#""goodput""#, r#""newreno", repair = false"#));
+    let Ended { code, out, .. } = desk.run(gate);
+    assert!(code == Some(1) && out.contains("1 of 2 series regressed"), "{out}");
+}

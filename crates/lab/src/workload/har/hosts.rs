@@ -125,7 +125,7 @@ impl Hosts {
             false => "",
         };
         format!(
-            "It shows HTTP/3 at {}. A relay carries {}. The edge serves {}{guess}.",
+            "The recording shows HTTP/3 at {}. A relay carries {}. The edge serves {}{guess}.",
             part(|host| !host.tcp_only),
             part(|host| host.relayed != Some(false)),
             part(|host| !host.foreign),

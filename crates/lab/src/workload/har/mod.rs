@@ -75,6 +75,8 @@ pub(crate) struct Recording {
     pub(crate) requests: Vec<Request>,
     /// What was understood, in sentences that a report may keep.
     pub(crate) account: Vec<String>,
+    /// How much of it each step can speed up.
+    pub(crate) reach: String,
     /// A sentence that names hosts, for the user's eyes only.
     pub(crate) hosts: String,
 }
@@ -124,10 +126,10 @@ fn parse(text: &str, replay: &Replay) -> Result<Recording, String> {
         }
     };
     let requests: Vec<_> = calls.iter().zip(&causes).enumerate().map(request).collect();
-    account.extend([shape(&requests, hosts.count()), hosts.describe()]);
+    account.push(shape(&requests, hosts.count()));
     let pauses = causes.iter().filter(|&&(_, gap)| gap > MAX_PAUSE).count();
     account.extend(doubts(&calls, pauses, &hosts));
-    Ok(Recording { requests, account, hosts: hosts.largest() })
+    Ok(Recording { requests, account, reach: hosts.describe(), hosts: hosts.largest() })
 }
 
 /// The entries by their starts, which count from the earliest.
