@@ -12,7 +12,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use fulmar_net as net;
 use fulmar_route::{ConnId, Echoes, Failure, FailureKind, TunnelNews};
-use http::{HeaderValue, Method, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
 use http_body::Body;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
@@ -41,11 +41,14 @@ pub(super) struct Tunnel {
     seat: Seat,
 }
 
+#[derive(Default)]
 struct Opening {
     /// The first bytes, and when they were written.
     hello: Option<(Bytes, Instant)>,
     /// When the relay said that it had connected.
     accepted: Option<Instant>,
+    /// The round trip from the relay to the origin, if the relay states it.
+    onward: Option<Duration>,
 }
 
 /// Why a tunnel was not opened, inside an [`io::Error`].
@@ -76,7 +79,7 @@ impl Tunnel {
             let (conn, carrier) = seat.carrier().await?;
             if let Ok((sender, receiver)) = carrier.open_stream(&head) {
                 let (unread, activity) = Default::default();
-                let opening = Some(Opening { hello: None, accepted: None });
+                let opening = Some(Opening::default());
                 return Ok(Self {
                     sender,
                     receiver,
@@ -95,8 +98,9 @@ impl Tunnel {
     }
 
     fn poll_accepted(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if let Some(Opening { accepted: accepted @ None, .. }) = &mut self.opening {
+        if let Some(Opening { accepted: accepted @ None, onward, .. }) = &mut self.opening {
             let head = ready!(self.receiver.poll_response(cx));
+            *onward = head.as_ref().ok().and_then(|head| connect_time(head.headers()));
             let verdict = head.map_err(|error| evidence::failure(&error)).and_then(judge);
             verdict.map_err(|failure| Unopened::error(self.seat.target.blame_relay(failure)))?;
             *accepted = Some(Instant::now());
@@ -108,8 +112,8 @@ impl Tunnel {
     fn time_both_ways(&self, opening: Opening) -> Option<()> {
         let ((hello, sent), target) = (opening.hello?, self.seat.target.clone());
         // The relay's lookup and connection are paid only once, and a lost packet is no distance.
-        let relayed =
-            sent.elapsed().min(self.carrier.stats().min_rtt + opening.accepted?.elapsed());
+        let onward = opening.onward.unwrap_or(opening.accepted?.elapsed());
+        let relayed = sent.elapsed().min(self.carrier.stats().min_rtt + onward);
         let core = target.core.upgrade()?;
         let (origin, scope) = (&target.origin, target.dialer.scope);
         core.with(|state, now| state.router.wants_echoes(now, origin, scope, relayed)).then(|| {
@@ -151,6 +155,12 @@ fn judge(head: Response<()>) -> Result<(), Failure> {
         detail += &format!(" ({cause:.200})");
     }
     Err(Failure::new(FailureKind::Connect, detail))
+}
+
+/// Whole milliseconds from an edge's `Server-Timing: connect;dur=MS`.
+fn connect_time(headers: &HeaderMap) -> Option<Duration> {
+    let millis = headers.get("server-timing")?.to_str().ok()?.strip_prefix("connect;dur=")?;
+    Some(Duration::from_millis(millis.split('.').next()?.parse::<u32>().ok()?.into()))
 }
 
 fn broken(error: &net::Error) -> io::Error {
@@ -229,3 +239,19 @@ impl fmt::Display for Unopened {
 }
 
 impl std::error::Error for Unopened {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_onward_round_trip_is_read_from_an_edges_timing_alone() {
+        let read = |value: &str| {
+            let field = ("server-timing".parse().unwrap(), value.parse().unwrap());
+            connect_time(&HeaderMap::from_iter([field])).map(|time| time.as_millis())
+        };
+        assert_eq!(["connect;dur=10.6", "connect;dur=7"].map(read), [Some(10), Some(7)]);
+        let others = ["db;dur=1", "connect;dur=-1", "connect;dur=99999999999999999999"];
+        assert_eq!(others.map(read), [None; 3]);
+    }
+}
