@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::controller::Controller;
 use crate::engine::{StockController, TokenCache};
 use crate::rate::Rate;
+use crate::stream::Side;
 
 /// Which congestion controller a sender runs.
 #[derive(Clone, Default)]
@@ -60,6 +61,27 @@ impl FromStr for Congestion {
     }
 }
 
+/// How a client uses its metered link beside its preferred one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Multipath {
+    /// Only while the preferred one has failed.
+    Handover,
+    /// Also for whatever is overdue on it.
+    Interactive,
+    /// Both at once, wherever that is quicker.
+    Aggregate,
+}
+
+/// One of a client's two ways to the network.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Link {
+    /// Such as Wi-Fi.
+    #[default]
+    Preferred,
+    /// Such as cellular.
+    Metered,
+}
+
 /// What an earlier connection measured on the same network.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct PathHint {
@@ -91,6 +113,8 @@ pub struct Config {
     pub(crate) stream_window: u32,
     pub(crate) connection_window: u32,
     pub(crate) send_buffer: u32,
+    pub(crate) multipath: Option<(Multipath, Link)>,
+    accepts_multipath: bool,
     pub(crate) tokens: TokenCache,
     pub(crate) qlog: Option<QlogOpener>,
 }
@@ -110,6 +134,8 @@ impl Default for Config {
             stream_window: 4 << 20,
             connection_window: 12 << 20,
             send_buffer: 8 << 20,
+            multipath: None,
+            accepts_multipath: true,
             tokens: TokenCache::default(),
             qlog: None,
         }
@@ -196,6 +222,26 @@ impl Config {
     pub fn send_buffer(mut self, bytes: u32) -> Self {
         self.send_buffer = bytes;
         self
+    }
+
+    /// Gives a client two links, and has it connect by `first`. Its driver must then follow
+    /// [`Connection::wants_link`](crate::Connection::wants_link).
+    pub fn multipath(mut self, mode: Multipath, first: Link) -> Self {
+        self.multipath = Some((mode, first));
+        self
+    }
+
+    /// Whether a server lets clients use several paths (RFC 10069). It does by default.
+    pub fn accept_multipath(mut self, on: bool) -> Self {
+        self.accepts_multipath = on;
+        self
+    }
+
+    pub(crate) fn offers_multipath(&self, side: Side) -> bool {
+        match side {
+            Side::Client => self.multipath.is_some(),
+            Side::Server => self.accepts_multipath,
+        }
     }
 
     /// Takes out one of the address tokens that `server` has handed out, to be used later.

@@ -2,19 +2,21 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustls::pki_types::CertificateDer;
 
 use crate::ack_spacing::AckSpacing;
-use crate::config::Config;
+use crate::config::{Config, Link, Multipath};
 use crate::datagram::{Ecn, Transmit};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
 use crate::handshake::Handshake;
 use crate::lane::Lanes;
 use crate::liveness::Liveness;
+use crate::multipath::{Links, Scheduler};
 use crate::packet::Space;
 use crate::path::Rtt;
 use crate::qlog::Qlog;
@@ -55,6 +57,8 @@ pub struct Connection {
     pub(crate) engine: engine::Connection,
     pub(crate) lanes: Lanes,
     pub(crate) receiver: Receiver,
+    /// Present while there may be more than one path.
+    scheduler: Option<Box<Scheduler>>,
     acks: AckSpacing,
     liveness: Liveness,
     /// Ours, until the handshake shows that the peer's is shorter.
@@ -92,6 +96,7 @@ impl Connection {
             liveness: Liveness::new(engine.side(), config.idle_timeout),
             idle_timeout: config.idle_timeout,
             last_heard: None,
+            scheduler: Scheduler::of(now, config, engine.side()),
             engine,
             lanes: Lanes::new(now, remote, config, unvalidated),
             receiver: Receiver::default(),
@@ -174,7 +179,7 @@ impl Connection {
 
     /// When the server last acknowledged some of a request whose response has yet to end.
     pub fn last_uptake(&self, id: StreamId) -> Option<Instant> {
-        self.lanes.first().uptake.last(id)
+        self.lanes.iter().filter_map(|lane| lane.uptake.last(id)).max()
     }
 
     /// Whether the peer's idle timeout could run out before a packet sent now, or its first
@@ -196,7 +201,7 @@ impl Connection {
     /// it back, and it is repeated until it has one.
     pub fn ping(&mut self) {
         self.acks.release();
-        self.engine.ping();
+        self.engine.ping_path(self.lanes.first().sender.id);
         self.liveness.ask();
     }
 
@@ -209,7 +214,34 @@ impl Connection {
     pub fn network_changed(&mut self, now: Instant) {
         self.acks.release();
         self.engine.network_changed(now);
-        self.lanes.iter_mut().for_each(|lane| lane.sender.on_moved(now, false));
+        let moved = self.lanes.iter_mut().filter(|lane| lane.link == Link::Preferred);
+        moved.for_each(|lane| lane.sender.on_moved(now, false));
+    }
+
+    /// Whether a client with [two links](Config::multipath) should have a socket on this one. Ask
+    /// once there is nothing more to send.
+    pub fn wants_link(&self, link: Link) -> bool {
+        let links = self.scheduler.as_ref().and_then(|scheduler| scheduler.links.as_ref());
+        links.map_or(link == Link::Preferred, |links| links.wants(link) && !self.is_closed())
+    }
+
+    /// Says whether it has one.
+    pub fn set_link_ready(&mut self, link: Link, ready: bool) {
+        self.links().into_iter().for_each(|links| links.set_ready(link, ready));
+    }
+
+    /// Changes how such a client uses its metered link.
+    pub fn set_multipath(&mut self, mode: Multipath) {
+        self.links().into_iter().for_each(|links| links.set_mode(mode));
+    }
+
+    /// The link that the datagrams of the last transmit are for.
+    pub fn sent_by(&self) -> Link {
+        self.lanes.sent_by
+    }
+
+    fn links(&mut self) -> Option<&mut Links> {
+        self.scheduler.as_mut()?.links.as_mut()
     }
 
     /// Whether a datagram may be needed again after the engine has decrypted it in place.
@@ -236,8 +268,10 @@ impl Connection {
             return self.receiver.hold(wire);
         }
 
+        let alone = self.lanes.len() == 1;
         for lane in self.lanes.iter_mut() {
             if !wire.replayed
+                && (alone || wire.remote == lane.migration.remote())
                 && let Some(old) = lane.migration.retreat(now, lane.sender.path.rtt.patience())
             {
                 return self.receiver.redirect(wire, old);
@@ -247,6 +281,13 @@ impl Connection {
 
         self.engine.receive(delivery, &mut self.opened);
         for packet in &self.opened {
+            if let Some(scheduler) = self.scheduler.as_ref().filter(|_| self.lanes.watched) {
+                if self.lanes.get_mut(packet.path).is_none() {
+                    let (lanes, engine) = (&mut self.lanes, &mut self.engine);
+                    scheduler.adopt(now, packet.path, Link::Preferred, lanes, engine);
+                }
+                self.lanes.watch(now, packet, &mut self.engine);
+            }
             let Some(lane) = self.lanes.get_mut(packet.path) else { continue };
             if wire.remote != lane.migration.remote() {
                 lane.follow(now, &mut self.engine);
@@ -297,13 +338,18 @@ impl Connection {
         }
         let lane = self.lanes.first_mut();
         if !handshaking && lane.decoder.is_some() {
-            lane.sender.channel = Channel::new(&self.engine).map(Box::new);
+            lane.sender.channel = Channel::new(&self.engine).map(Arc::new);
+        }
+        if !handshaking {
+            // A client can still move its one path between its links.
+            self.scheduler.take_if(|it| it.links.is_none() && !self.engine.is_multipath());
+            self.lanes.watched = self.scheduler.is_some();
         }
     }
 
     fn receive_repair(&mut self, now: Instant, wire: &Wire<'_>) {
         self.acks.release();
-        let lane = self.lanes.first_mut();
+        let Some(lane) = self.lanes.get_mut(self.engine.last_tried()) else { return };
         let (Some(channel), Some(decoder)) = (&lane.sender.channel, &mut lane.decoder) else {
             return;
         };
@@ -323,6 +369,12 @@ impl Connection {
         max_segments: usize,
         buf: &mut Vec<u8>,
     ) -> Option<Transmit> {
+        let steers = self.lanes.watched && !self.is_closed();
+        if let Some(scheduler) = self.scheduler.as_mut().filter(|_| steers)
+            && scheduler.steer(now, &mut self.lanes, &mut self.engine, self.liveness.is_awaiting())
+        {
+            self.acks.release();
+        }
         if let Some((code, reason)) = self.closing.take() {
             self.engine.close(now, code, reason);
         } else if self.quiet_until(now).is_some() {
@@ -332,8 +384,9 @@ impl Connection {
         if self.is_watching() && self.liveness.poll_ping(now, rtt.expected())
             || self.is_handshaking() && self.handshake.poll_ping(now, rtt.patience())
         {
-            self.engine.ping();
-            self.lanes.iter_mut().for_each(|lane| lane.sender.permit_probe(now));
+            let lead = &mut self.lanes.first_mut().sender;
+            self.engine.ping_path(lead.id);
+            lead.permit_probe(now);
         }
         let transmit =
             self.lanes.poll_transmit(now, &mut self.engine, max_segments, buf, &mut self.stats)?;
@@ -346,7 +399,7 @@ impl Connection {
 
     fn done_reading(&mut self, id: StreamId) {
         self.liveness.settle(id, self.side().peer());
-        self.lanes.first_mut().uptake.forget(id);
+        self.lanes.iter_mut().for_each(|lane| lane.uptake.forget(id));
     }
 
     pub(crate) fn rtt(&self) -> &Rtt {
@@ -369,6 +422,7 @@ impl Connection {
             self.engine.poll_timeout(),
             self.is_handshaking().then(|| self.handshake.poll_timeout(self.rtt().patience())),
             self.lanes.poll_timeout(now),
+            self.scheduler.as_ref().and_then(|it| it.poll_timeout()).filter(|_| self.is_watching()),
             self.quiet_until(now),
             self.liveness.poll_timeout(self.rtt().expected()).filter(|_| self.is_watching()),
         ];
@@ -432,7 +486,7 @@ impl Quic for Connection {
         let id = self.engine.open(dir);
         if dir == Dir::Bi {
             self.liveness.expect(id);
-            id.inspect(|&id| self.lanes.first_mut().uptake.follow(id));
+            id.inspect(|&id| self.lanes.iter_mut().for_each(|lane| lane.uptake.follow(id)));
         }
         id
     }
@@ -499,10 +553,11 @@ impl Quic for Connection {
         if offer.is_some_and(|offer| offer.save_data) {
             self.lanes.iter_mut().for_each(|lane| lane.sender.stop_copies());
         }
-        let lane = self.lanes.first_mut();
-        match offer.filter(|offer| !offer.save_data && lane.decoder.is_some()) {
-            Some(offer) => lane.sender.start_repair(offer.loss),
-            None => (lane.decoder, lane.sender.channel) = (None, None),
+        for lane in self.lanes.iter_mut() {
+            match offer.filter(|offer| !offer.save_data && lane.decoder.is_some()) {
+                Some(offer) => lane.sender.start_repair(offer.loss),
+                None => (lane.decoder, lane.sender.channel) = (None, None),
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ pub(crate) const PATH_CHALLENGE: u64 = 0x1a;
 pub(crate) const PATH_RESPONSE: u64 = 0x1b;
 pub(crate) const HANDSHAKE_DONE: u64 = 0x1e;
 pub(crate) const IMMEDIATE_ACK: u64 = 0x1f;
+pub(crate) const PATH_ACK: u64 = 0x3e;
 
 /// Names one of a connection's paths (RFC 10069). It stays when the path changes its address.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -157,7 +158,7 @@ impl<'a> Reader<'a> {
                 Frame::Padding(1 + self.take(more as u64)?.len())
             }
             kind @ (0x02 | 0x03) => Frame::Ack(PathId::FIRST, self.ack(kind == 0x03)?),
-            kind @ (0x3e | 0x3f) => {
+            kind @ (PATH_ACK | 0x3f) => {
                 Frame::Ack(PathId(self.varint()?.try_into().ok()?), self.ack(kind == 0x3f)?)
             }
             0x06 => Frame::Crypto { offset: self.varint()?, len: self.prefixed()?.len() as u64 },

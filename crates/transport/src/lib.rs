@@ -20,6 +20,7 @@ mod lane;
 mod listener;
 mod liveness;
 mod migration;
+mod multipath;
 mod packet;
 mod path;
 mod qlog;
@@ -31,8 +32,9 @@ mod stats;
 mod stream;
 mod uptake;
 pub mod varint;
+mod watch;
 
-pub use config::{Config, Congestion, PathHint, QlogOpener, UnknownController};
+pub use config::{Config, Congestion, Link, Multipath, PathHint, QlogOpener, UnknownController};
 pub use connection::{Connection, Event};
 pub use controller::{Controller, Feedback, Limit};
 pub use datagram::{Datagram, Ecn, Transmit};

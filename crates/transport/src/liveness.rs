@@ -153,10 +153,14 @@ impl Liveness {
         self.side == Side::Client && self.last_ping.is_some()
     }
 
+    pub(crate) fn is_awaiting(&self) -> bool {
+        self.stream_wanted || self.responses.values().any(|it| *it != Response::Ended)
+    }
+
     /// Whether a PING is to be sent now.
     pub(crate) fn poll_ping(&mut self, now: Instant, rtt: Duration) -> bool {
         let asked = std::mem::take(&mut self.asked);
-        if !self.stream_wanted && self.responses.values().all(|it| *it == Response::Ended) {
+        if !self.is_awaiting() {
             (self.quiet_since, self.last_ping) = (None, None);
             self.pending.clear();
             return false;

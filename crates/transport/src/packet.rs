@@ -34,6 +34,8 @@ pub(crate) struct Contents {
     pub(crate) ack_eliciting: bool,
     /// It has stream or handshake data, so someone waits for it.
     pub(crate) awaited: bool,
+    /// It has a frame other than padding, an ACK or a PING.
+    pub(crate) delivers: bool,
     /// The stream that it has most of, and how much.
     pub(crate) main_stream: Option<(u64, u64)>,
     /// Each STREAM frame's stream, and the offsets at which it starts and ends.
@@ -59,6 +61,10 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
+    pub(crate) fn stream_bytes(&self) -> u64 {
+        self.pieces.iter().map(|(_, start, end)| end - start).sum()
+    }
+
     pub(crate) fn is_bare_probe(&self) -> bool {
         self.pings && !self.awaited && self.acks.is_empty()
     }
@@ -67,6 +73,10 @@ impl Contents {
         let mut contents = Self::default();
         for frame in frame::frames(payload) {
             contents.ack_eliciting |= !matches!(frame, Frame::Padding(_) | Frame::Ack(..));
+            contents.delivers |= !matches!(
+                frame,
+                Frame::Padding(_) | Frame::Ack(..) | Frame::Other { kind: PING | IMMEDIATE_ACK, .. }
+            );
             contents.awaited |= matches!(frame, Frame::Crypto { .. } | Frame::Stream { .. });
             contents.padding = if let Frame::Padding(len) = frame { len } else { 0 };
             match frame {

@@ -21,6 +21,12 @@ struct Stream {
 }
 
 impl Uptake {
+    /// The same requests, for another path.
+    pub(crate) fn sibling(&self) -> Self {
+        let fresh = |stream: &Stream| Stream { sent: None, ..*stream };
+        Self { streams: self.streams.iter().map(fresh).collect(), acknowledged: None }
+    }
+
     pub(crate) fn follow(&mut self, id: StreamId) {
         self.forget(id);
         self.streams.push(Stream { id, sent: None, last: None });

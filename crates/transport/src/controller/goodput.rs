@@ -38,6 +38,10 @@ const RESERVE: f64 = 200.0 * PACKET;
 /// Congestion may take the window below a packet, and so the pace down to this many bytes a second.
 const SLOWEST: f64 = 8.0 * PACKET;
 
+/// While two paths are filled they may share a bottleneck, so each has half of a flow's claim on a
+/// queue. Its ceiling regrows at this share of the usual pace, which gives about half of a flow too.
+const COUPLED_REGROWTH: f64 = 0.3;
+
 #[derive(Debug)]
 pub(crate) struct Goodput {
     /// In bytes, as are the next four.
@@ -59,6 +63,8 @@ pub(crate) struct Goodput {
     clear_rounds: u32,
     radio_loss: f64,
     standing_rtt: Duration,
+    /// Another path of the connection is being filled too.
+    pub(crate) coupled: bool,
 }
 
 impl Goodput {
@@ -82,6 +88,7 @@ impl Goodput {
             clear_rounds: u32::MAX,
             radio_loss: 0.0,
             standing_rtt: rtt,
+            coupled: false,
         }
     }
 
@@ -128,7 +135,8 @@ impl Goodput {
         if gap > -0.1 {
             self.held = self.window;
         }
-        let mut window = self.window + landed * (gap.min(1.0) / 2.0 + PACKET / self.window);
+        let claim = if self.coupled { PACKET / 2.0 } else { PACKET };
+        let mut window = self.window + landed * (gap.min(1.0) / 2.0 + claim / self.window);
         let shown = feedback.link_rate.map_or(0.0, |rate| rate.bytes_in(target) as f64);
         // A first flight makes a short queue of its own. Most of it must land before it is believed.
         let first = self.landed / self.first_window;
@@ -207,7 +215,8 @@ impl Controller for Goodput {
                 && feedback.limit != Limit::Application
             {
                 let foreign = 1.0 - feedback.least_rtt.div_duration_f64(self.base.rtt()).min(1.0);
-                let rounds = landed / self.window.max(PACKET);
+                let pace = if self.coupled && self.clear_rounds < 2 { COUPLED_REGROWTH } else { 1.0 };
+                let rounds = pace * landed / self.window.max(PACKET);
                 ceiling.rise(rounds, self.standing_rtt, self.clear_rounds, foreign);
                 self.window = self.window.max(0.95 * ceiling.bytes());
             }

@@ -1,7 +1,7 @@
 //! One of the engine's connections, in our types.
 
+use std::collections::VecDeque;
 use std::mem;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::endpoint::{Delivery, Key};
 use super::gate::Latch;
+use super::paths::{Known, PathNews};
 use super::refill::Refill;
 use super::settings::MIN_MTU;
 use super::streams::our_dir;
@@ -41,8 +42,11 @@ pub(crate) enum Poll {
 pub(crate) struct Connection {
     pub(super) inner: noq_proto::Connection,
     key: Key,
-    tap: Tap,
-    paths: Vec<(PathId, Option<Latch>)>,
+    pub(super) tap: Tap,
+    pub(super) paths: Vec<Known>,
+    pub(super) path_news: VecDeque<(PathId, PathNews)>,
+    /// About how many stream bytes wait to be sent. Writes add to it, and the lanes take from it.
+    pub(crate) backlog: u64,
     /// A PING, or an answer to one, to a challenge or to the handshake, may be waiting for a window.
     urgent: bool,
     /// When the last such datagram was let through.
@@ -68,12 +72,13 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) fn new(key: Key, inner: noq_proto::Connection, tap: Tap) -> Self {
-        let gate = inner.congestion_state(PathId::FIRST.0.into()).and_then(Latch::of);
         Self {
+            paths: vec![Known::new(&inner, PathId::FIRST)],
+            path_news: VecDeque::new(),
+            backlog: 0,
             inner,
             key,
             tap,
-            paths: vec![(PathId::FIRST, gate)],
             urgent: false,
             last_urgent: None,
             confirmed: false,
@@ -114,12 +119,24 @@ impl Connection {
             self.confirmed |= contents.confirms && self.side() == Side::Client;
         }
         self.confirmed |= self.side() == Side::Server && !self.is_handshaking();
+        self.read_mtus();
+    }
+
+    /// The path whose connection ID was on the last packet that did not open.
+    pub(crate) fn last_tried(&self) -> PathId {
+        self.tap.lock().tried
+    }
+
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.confirmed
     }
 
     /// Keeps the datagrams that are built from now on to the least MTU, or lets them be as large
     /// as the engine has found.
     pub(crate) fn set_narrow(&mut self, narrow: bool) {
-        self.tap.slack.set(if narrow && self.confirmed { self.mtu() - MIN_MTU } else { 0 });
+        // The engine may answer with any path's packet, so this goes by the least MTU.
+        let slack = || usize::from(self.inner.current_mtu()) - MIN_MTU;
+        self.tap.slack.set(if narrow && self.confirmed { slack() } else { 0 });
     }
 
     /// Builds up to `datagrams` for `path` into `buf`, and replaces `sealed` with their packets.
@@ -137,7 +154,7 @@ impl Connection {
             return Poll::Held;
         }
         self.open_gate((datagrams > 0).then_some(path));
-        let pushed = |(id, gate): &(_, Option<Latch>)| {
+        let pushed = |Known { id, gate, .. }: &Known| {
             *id == path && gate.as_ref().is_some_and(Latch::was_pushed)
         };
         let built = self.build(now, datagrams, buf, sealed);
@@ -175,7 +192,7 @@ impl Connection {
 
     /// Shuts every other.
     fn open_gate(&self, path: Option<PathId>) {
-        for (id, gate) in &self.paths {
+        for Known { id, gate, .. } in &self.paths {
             gate.iter().for_each(|gate| gate.set_open(Some(*id) == path));
         }
     }
@@ -252,6 +269,7 @@ impl Connection {
         if !self.finishing {
             self.inner.handle_timeout(now);
         }
+        self.read_mtus();
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
@@ -279,6 +297,10 @@ impl Connection {
                     }
                     Stream::Available { dir } => StreamEvent::Available(our_dir(dir)),
                 }),
+                Theirs::Path(event) => {
+                    self.on_path_event(event);
+                    continue;
+                }
                 _ => continue,
             };
             return Some(event);
@@ -290,20 +312,15 @@ impl Connection {
         self.inner.close(now, varint(code), reason.into());
     }
 
-    pub(crate) fn ping(&mut self) {
+    /// There is something to send that must not wait for a window.
+    pub(super) fn hurry(&mut self) {
         (self.urgent, self.held) = (true, false);
-        self.inner.ping();
     }
 
     pub(crate) fn update_keys(&mut self) {
         if !self.tap.old_key.is_kept() {
             self.inner.force_key_update();
         }
-    }
-
-    pub(crate) fn network_changed(&mut self, now: Instant) {
-        (self.urgent, self.held) = (true, false);
-        self.inner.handle_network_change(None, now);
     }
 
     pub(crate) fn set_send_buffer(&mut self, bytes: u64) {
@@ -315,15 +332,6 @@ impl Connection {
 
     pub(crate) fn side(&self) -> Side {
         if self.inner.side().is_client() { Side::Client } else { Side::Server }
-    }
-
-    /// A path's present address. Call it whenever that may have changed: the engine builds a new
-    /// gate for a new network, and it stays shut until it is found here.
-    pub(crate) fn locate(&mut self, path: PathId) -> Option<SocketAddr> {
-        self.held = false;
-        let (_, gate) = self.paths.iter_mut().find(|(id, _)| *id == path)?;
-        *gate = self.inner.congestion_state(path.0.into()).and_then(Latch::of);
-        Some(self.inner.network_path(path.0.into()).ok()?.remote())
     }
 
     pub(crate) fn is_handshaking(&self) -> bool {
@@ -351,17 +359,6 @@ impl Connection {
             && !self.is_handshaking()
             && self.has_early_data()
             && !self.early_data_accepted()
-    }
-
-    /// The least that the engine has found on any path.
-    pub(crate) fn mtu(&self) -> usize {
-        self.inner.current_mtu().into()
-    }
-
-    /// The least congestion window of any path, when the controller is one of the engine's.
-    pub(crate) fn window(&self) -> u64 {
-        let controller = |(id, _): &(PathId, _)| self.inner.congestion_state(id.0.into());
-        self.paths.iter().filter_map(controller).map(|c| c.window()).min().unwrap_or(0)
     }
 
     /// Fills `secret` from the TLS exporter (RFC 8446 §7.5), which needs a finished handshake.

@@ -19,6 +19,7 @@ use crate::config::Config;
 use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::error::SetupError;
 use crate::listener::{Admission, Arrival, Listener, Stamp};
+use crate::stream::Side;
 
 /// The engine's number for a connection. It is used again once that has drained.
 pub(crate) type Key = usize;
@@ -120,7 +121,7 @@ impl Endpoint {
         let first_id = self.first_ids.generate_cid();
         let mut client = ClientConfig::new(Arc::new(tap.around(crypto)));
         client
-            .transport_config(settings::transport(config))
+            .transport_config(settings::transport(config, Side::Client))
             .token_store(Arc::new(config.tokens.clone()))
             .initial_dst_cid_provider(Arc::new(move || first_id));
         match self.inner.connect(now, client, remote, name) {
@@ -195,7 +196,7 @@ impl Endpoint {
                 let tap = Tap::default();
                 let mut server = (*listener.keys.base).clone();
                 server.crypto = Arc::new(tap.around(server.crypto));
-                server.transport = settings::transport(&listener.config);
+                server.transport = settings::transport(&listener.config, Side::Server);
                 match self.inner.accept(incoming, now, &mut answer, Some(Arc::new(server))) {
                     Ok((handle, inner)) => {
                         let connection = Connection::new(handle.0, inner, tap);

@@ -13,6 +13,7 @@ use crate::config::{Config, Congestion};
 use crate::error::SetupError;
 use crate::handshake;
 use crate::path::first_rtt;
+use crate::stream::Side;
 
 /// The UDP payload that every QUIC path carries (RFC 9000 §14).
 pub(crate) const MIN_MTU: usize = 1200;
@@ -20,6 +21,9 @@ pub(crate) const MIN_MTU: usize = 1200;
 /// Where MTU discovery stops. A repair symbol over such packets still fits the 1,452 bytes that
 /// Ethernet leaves under IPv6.
 pub(crate) const MAX_MTU: usize = 1400;
+
+/// One for each link, and one to open while another is being closed.
+const MAX_PATHS: u32 = 3;
 
 pub(super) const NO_INITIAL_SUITE: SetupError =
     SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
@@ -40,7 +44,7 @@ impl StockController {
     }
 }
 
-pub(super) fn transport(config: &Config) -> Arc<TransportConfig> {
+pub(super) fn transport(config: &Config, side: Side) -> Arc<TransportConfig> {
     let controller = config.stock_controller.clone().map(|stock| stock.0);
     // One probe, straight at the top: a search would spend five packets and five round trips,
     // and the sizes in between save under 1% of headers.
@@ -61,6 +65,7 @@ pub(super) fn transport(config: &Config) -> Arc<TransportConfig> {
         .max_concurrent_uni_streams(16u32.into())
         .stream_receive_window(config.stream_window.into())
         .receive_window(config.connection_window.into())
+        .max_concurrent_multipath_paths(if config.offers_multipath(side) { MAX_PATHS } else { 0 })
         .datagram_receive_buffer_size(None);
     #[expect(deprecated, reason = "nothing else sets the default of streams that the peer opens")]
     transport.send_fairness(false);

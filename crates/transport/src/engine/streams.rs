@@ -48,6 +48,7 @@ impl Connection {
         let offered = data.len();
         self.inner.set_send_window(buffer);
         let result = self.write_all(id, data);
+        self.backlog += (offered - data.len()) as u64;
         self.refill.on_write(id, offered - data.len());
         self.inner.set_send_window(self.refill.low_water(self.send_window));
         if self.is_handshaking() {

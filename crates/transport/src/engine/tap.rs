@@ -17,7 +17,7 @@ use noq_proto::{ConnectError, ConnectionId, Side, TransportError};
 
 use super::old_key::OldKey;
 use super::slack::Slack;
-use crate::frame::{AckFrame, PathId};
+use crate::frame::{AckFrame, PATH_ACK, PathId};
 use crate::packet::{Contents, Space};
 use crate::varint;
 
@@ -79,6 +79,12 @@ pub(super) struct Seen {
     pub(super) sealed: Vec<Sealed>,
     pub(super) opened: Vec<Opened>,
     pub(super) shields: Vec<(PathId, Shield)>,
+    /// For each path whose data is to be resent on another, a later packet that delivers nothing.
+    /// The engine has no way to ask for that, so an ACK of this packet alone is put into the next
+    /// that comes by another path. All before it then count as lost.
+    pub(super) write_offs: Vec<(PathId, u64)>,
+    /// The path of the last packet that did not open, as one of repair does not.
+    pub(super) tried: PathId,
     /// The start of the peer's first handshake message.
     pub(super) hello: Vec<u8>,
     /// Whether the Handshake keys have been made, so that the next are for 1-RTT.
@@ -88,6 +94,17 @@ pub(super) struct Seen {
 }
 
 impl Seen {
+    /// The PATH_ACK frames to put into a 1-RTT packet that came by `path`.
+    fn forged_acks(&self, path: PathId) -> Vec<u8> {
+        let mut frames = Vec::new();
+        for &(id, blank) in self.write_offs.iter().filter(|(id, _)| *id != path) {
+            for field in [PATH_ACK, id.0.into(), blank, 0, 0, 0] {
+                varint::put(&mut frames, field);
+            }
+        }
+        frames
+    }
+
     fn keep(&mut self, sent: bool, first_byte: u8, number: u64, len: usize, payload: &[u8]) {
         if let Some(kept) = &mut self.plaintexts {
             kept.push(Plaintext { sent, first_byte, number, len, payload: payload.into() });
@@ -138,7 +155,7 @@ pub(super) struct Tapped<T> {
 }
 
 /// The engine shows a path's number only by encoding it.
-fn our_path(path: noq_proto::PathId) -> PathId {
+pub(super) fn our_path(path: noq_proto::PathId) -> PathId {
     let mut encoded = [0; 8];
     path.encode(&mut &mut encoded[..]);
     PathId(varint::take(&mut &encoded[..]).unwrap_or(0) as u32)
@@ -169,7 +186,10 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         header: &[u8],
         payload: &mut BytesMut,
     ) -> Result<(), CryptoError> {
-        self.inner.decrypt(path, number, header, payload)?;
+        if let Err(error) = self.inner.decrypt(path, number, header, payload) {
+            self.tap.lock().tried = our_path(path);
+            return Err(error);
+        }
         let first = *header.first().ok_or(CryptoError)?;
         let (space, contents) = (Space::of(first), Contents::scan(payload));
         let mut seen = self.tap.lock();
@@ -179,9 +199,15 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         let hides = |(path, ack): &(PathId, AckFrame)| {
             seen.shields.iter().any(|(shielded, shield)| shielded == path && shield.hides(ack))
         };
-        let hidden =
+        let mut hidden =
             space == Space::Data && !contents.ack_eliciting && contents.acks.iter().any(hides);
-        seen.opened.push(Opened { path: our_path(path), space, number, contents });
+        let (path, short) = (our_path(path), first & 0x80 == 0);
+        let forged = seen.forged_acks(path);
+        if short && !forged.is_empty() {
+            // They go first, since a STREAM frame may run to the end.
+            (*payload, hidden) = ([&forged[..], payload].concat()[..].into(), false);
+        }
+        seen.opened.push(Opened { path, space, number, contents });
         if hidden { Err(CryptoError) } else { Ok(()) }
     }
 

@@ -18,6 +18,11 @@ pub(crate) struct Inbound {
 }
 
 impl Inbound {
+    /// Whether a packet is newer than all that came before.
+    pub(crate) fn is_newest(&self, number: u64) -> bool {
+        number >= self.next
+    }
+
     /// Says whether the packet came in order.
     pub(crate) fn on_packet(&mut self, number: u64) -> bool {
         let Some(gap) = number.checked_sub(self.next) else {

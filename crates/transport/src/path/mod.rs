@@ -35,6 +35,9 @@ const OVERDRIVE: f64 = 2.5;
 /// A silence of this many timeouts took the probes too, which a full buffer would not have.
 const OUTAGE: u32 = 4;
 
+/// The rate that a scheduler assumes before the first sample.
+const UNMEASURED: Rate = Rate::from_bytes_per_second(250_000);
+
 /// The round trip assumed before the first sample.
 pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
     let guess = hint.rtt.unwrap_or(Duration::from_millis(100));
@@ -96,6 +99,17 @@ impl Path {
 
     pub(crate) fn best_rate(&self) -> Option<Rate> {
         self.delivery.fastest()
+    }
+
+    /// How long the link takes over `bytes`. One that is yet to be measured is taken to be slow.
+    pub(crate) fn time_for(&self, bytes: u64) -> Duration {
+        self.best_rate().unwrap_or(UNMEASURED).time_for(bytes)
+    }
+
+    /// How long a packet that left now would take to arrive.
+    pub(crate) fn delay(&self) -> Duration {
+        let carrying = self.time_for(self.log.in_flight() + MAX_MTU as u64);
+        self.rtt.min() / 2 + carrying.saturating_sub(self.rtt.min())
     }
 
     /// The share of the flight that a thrifty sender may send at once: what waits in a standing

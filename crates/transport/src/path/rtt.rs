@@ -96,7 +96,7 @@ impl Rtt {
     }
 
     /// The round trip is no longer than `elapsed`, though it may be shorter.
-    pub(super) fn bound(&mut self, elapsed: Duration) {
+    pub(crate) fn bound(&mut self, elapsed: Duration) {
         if self.samples == 0 {
             (self.floors, self.smoothed, self.latest) = ([elapsed; 2], elapsed, elapsed);
         }

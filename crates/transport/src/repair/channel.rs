@@ -1,5 +1,7 @@
 //! Protects repair messages, in datagrams that look like the connection's 1-RTT packets.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use ring::aead::quic::{CHACHA20, HeaderProtectionKey};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 
@@ -45,10 +47,11 @@ fn nonce(counter: [u8; COUNTER_LEN]) -> Nonce {
     Nonce::assume_unique_for_key(nonce)
 }
 
+/// All of a connection's paths share one, so that no nonce is used twice.
 pub(crate) struct Channel {
     ours: Keys,
     theirs: Keys,
-    sent: u32,
+    sent: AtomicU64,
 }
 
 impl Channel {
@@ -64,18 +67,17 @@ impl Channel {
             Side::Client => (client, server),
             Side::Server => (server, client),
         };
-        Some(Self { ours, theirs, sent: 0 })
+        Some(Self { ours, theirs, sent: 0.into() })
     }
 
     /// Writes a datagram into the empty `out`. `None` once the counter has run out.
     pub(crate) fn seal(
-        &mut self,
+        &self,
         peer_id: &[u8],
         message: &Message,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        self.sent = self.sent.checked_add(1)?;
-        let counter = self.sent.to_be_bytes();
+        let counter = u32::try_from(self.sent.fetch_add(1, Relaxed) + 1).ok()?.to_be_bytes();
         out.push(FIRST_BYTE);
         out.extend(peer_id.iter().chain(&counter));
         let header_len = out.len();
@@ -109,7 +111,7 @@ mod tests {
     #[test]
     fn only_an_untouched_datagram_opens() {
         let keys = || Keys::new(&[7; 64]).unwrap();
-        let mut channel = Channel { ours: keys(), theirs: keys(), sent: 0 };
+        let channel = Channel { ours: keys(), theirs: keys(), sent: 0.into() };
         let lacked = Numbers { base: 5, mask: 3 };
         let message = Message::Report(Report { lacked, heard: 1, deficit: 1, longest: 9 });
         let (mut first, mut second) = (Vec::new(), Vec::new());

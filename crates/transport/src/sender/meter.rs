@@ -6,6 +6,7 @@ use super::pacer::Pacer;
 use crate::config::Congestion;
 use crate::controller::{Controller, Feedback, Goodput, Limit};
 use crate::engine;
+use crate::frame::PathId;
 use crate::path::Path;
 use crate::rate::Rate;
 
@@ -75,6 +76,16 @@ impl Meter {
         !matches!(self.steering, Steering::Engine)
     }
 
+    pub(super) fn couple(&mut self, coupled: bool) {
+        if let Steering::Own(goodput) = &mut self.steering {
+            goodput.coupled = coupled;
+        }
+    }
+
+    pub(super) fn may_probe(&self) -> bool {
+        self.probe
+    }
+
     pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
         self.unanswered = 0;
         match &mut self.steering {
@@ -90,13 +101,13 @@ impl Meter {
         self.probe |= now >= self.last_sent + quiet;
     }
 
-    pub(super) fn window_and_rate(&self, engine: &engine::Connection, path: &Path) -> (u64, Rate) {
+    pub(super) fn window_and_rate(&self, engine: &engine::Connection, id: PathId, path: &Path) -> (u64, Rate) {
         match &self.steering {
             Steering::Own(goodput) => (goodput.window(), goodput.pacing_rate()),
             Steering::Custom(custom) => (custom.window(), custom.pacing_rate()),
             // RFC 9002 §7.7.
             Steering::Engine => {
-                (engine.window(), Rate::of(engine.window(), path.rtt.smoothed()) * 1.25)
+                (engine.window(id), Rate::of(engine.window(id), path.rtt.smoothed()) * 1.25)
             }
         }
     }
@@ -105,6 +116,7 @@ impl Meter {
         &mut self,
         now: Instant,
         engine: &engine::Connection,
+        id: PathId,
         path: &mut Path,
         max_segments: u64,
         idle: bool,
@@ -115,8 +127,8 @@ impl Meter {
         if let (true, Steering::Own(goodput)) = (idle, &mut self.steering) {
             goodput.on_idle(now, path.log.in_flight());
         }
-        let mtu = engine.mtu() as u64;
-        let (window, rate) = self.window_and_rate(engine, path);
+        let mtu = engine.mtu(id) as u64;
+        let (window, rate) = self.window_and_rate(engine, id, path);
         let window = window.max(2 * mtu);
         let expiry = idle
             .then(|| path.log.expire(now, path.rtt.smoothed(), window.saturating_mul(2)))

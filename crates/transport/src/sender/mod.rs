@@ -10,6 +10,7 @@ mod protection;
 mod rescue;
 mod tail;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use budget::Budget;
@@ -49,7 +50,7 @@ pub(crate) struct Sender {
     pub(crate) path: Path,
     pub(crate) inbound: Inbound,
     /// The keys of repair, once the handshake has given them.
-    pub(crate) channel: Option<Box<Channel>>,
+    pub(crate) channel: Option<Arc<Channel>>,
     meter: Meter,
     budget: Budget,
     protection: Protection,
@@ -57,6 +58,8 @@ pub(crate) struct Sender {
     mtu: Mtu,
     /// What held the engine back when it last had nothing to give.
     limit: Limit,
+    /// Another path would deliver all that waits sooner.
+    benched: bool,
     /// When the meter may allow what it has just refused.
     resume: Option<Instant>,
     /// How the engine last sent to the peer, and the connection ID in its last 1-RTT packet.
@@ -90,10 +93,29 @@ impl Sender {
             rescue: Rescue::new(now),
             mtu: Mtu::default(),
             limit: Limit::Application,
+            benched: false,
             resume: None,
             route: None,
             peer_id: Vec::new(),
         }
+    }
+
+    /// Takes what the two ends have agreed from another path's sender.
+    pub(crate) fn agree_as(&mut self, other: &Self) {
+        self.channel.clone_from(&other.channel);
+        self.protection = Protection::new(other.protection.copies.is_some());
+        self.protection.encoder = other.protection.encoder.as_ref().map(|_| Default::default());
+    }
+
+    /// Says whether new data is kept off the path, and whether another is being filled too.
+    pub(crate) fn share(&mut self, benched: bool, coupled: bool) {
+        self.benched = benched;
+        self.meter.couple(coupled);
+    }
+
+    /// What is in flight goes again on another path, so it needs no copies or repair.
+    pub(crate) fn write_off(&mut self) {
+        self.protection.forget(|space| space == Space::Data);
     }
 
     /// `loss` is what the peer saw on earlier connections.
@@ -214,7 +236,7 @@ impl Sender {
         stats: &mut Stats,
     ) -> Option<Transmit> {
         let route = self.route?;
-        self.channel.as_mut()?.seal(&self.peer_id, message, buf)?;
+        self.channel.as_ref()?.seal(&self.peer_id, message, buf)?;
         stats.repair_bytes_sent += buf.len() as u64;
         Some(Transmit { segment_size: buf.len(), ..route })
     }
@@ -231,7 +253,8 @@ impl Sender {
         stats: &mut Stats,
     ) -> Option<Transmit> {
         self.resume = None;
-        let most = self.budget.datagrams(engine.mtu() as u64).min(max_segments as u64);
+        let mtu = engine.mtu(self.id);
+        let most = self.budget.datagrams(mtu as u64).min(max_segments as u64);
         if most == 0 {
             return None;
         }
@@ -242,17 +265,19 @@ impl Sender {
             self.permit_probe(now);
         }
         let trial = self.mtu.is_trial_due(now);
-        engine.set_narrow(!trial && self.mtu.size(engine.mtu()) < engine.mtu());
+        engine.set_narrow(!trial && self.mtu.size(mtu) < mtu);
         let idle = self.limit == Limit::Application;
-        let allowance = self.meter.allow(now, engine, &mut self.path, most, idle);
+        let allowance = self.meter.allow(now, engine, self.id, &mut self.path, most, idle);
 
         let mut owed = self.owes_extra(now, engine);
         if owed && allowance.is_ok() {
             return self.send_extra(now, buf, stats);
         }
-        let for_data = self.budget.for_data(now, engine.mtu() as u64, self.path.rtt.patience());
+        let for_data = self.budget.for_data(now, mtu as u64, self.path.rtt.patience());
         let most = if trial { 1 } else { most };
-        let poll = if self.meter.gates_engine() {
+        let poll = if self.benched && !self.meter.may_probe() {
+            Poll::Dry
+        } else if self.meter.gates_engine() {
             let datagrams = allowance.unwrap_or(0).min(for_data).min(most);
             engine.poll_transmit(now, self.id, datagrams as usize, buf, sealed)
         } else {
@@ -362,7 +387,7 @@ impl Sender {
         let how = Sending {
             pace: self.window_and_rate(engine).1,
             ordinary: !engine.is_handshaking()
-                && transmit.segment_size <= self.mtu.size(engine.mtu()),
+                && transmit.segment_size <= self.mtu.size(engine.mtu(self.id)),
             lossy: self.path.loss.estimate().share > 0.0,
             after_idle: self.limit == Limit::Application,
             by_client: engine.side() == Side::Client,
@@ -379,7 +404,7 @@ impl Sender {
             if let [Sealed { space: Space::Data, number, len, contents, .. }] = packets
                 && contents.ack_eliciting
             {
-                self.mtu.on_sent(now, *number, *len, engine.mtu());
+                self.mtu.on_sent(now, *number, *len, engine.mtu(self.id));
             }
             self.log_datagram(now, datagram, packets, how);
         }
@@ -415,11 +440,11 @@ impl Sender {
     }
 
     pub(crate) fn window_and_rate(&self, engine: &engine::Connection) -> (u64, Rate) {
-        self.meter.window_and_rate(engine, &self.path)
+        self.meter.window_and_rate(engine, self.id, &self.path)
     }
 
     pub(crate) fn fill(&self, engine: &engine::Connection, stats: &mut Stats) {
-        stats.mtu = self.mtu.size(engine.mtu()) as u16;
+        stats.mtu = self.mtu.size(engine.mtu(self.id)) as u16;
         stats.rtt = self.path.rtt.smoothed();
         stats.min_rtt = self.path.rtt.min();
         stats.send_rate = self.path.best_rate().unwrap_or_else(|| self.window_and_rate(engine).1);

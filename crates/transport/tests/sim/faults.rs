@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fulmar_link::{Burst, Policer, Rate, Rng};
-use fulmar_transport::{Admission, Config, Congestion, Datagram, Listener};
+use fulmar_transport::{Admission, Config, Congestion, Datagram, Link, Listener, Multipath};
 
 use crate::app::{GALLERY, Workload};
 use crate::measure::{drawn, surveyed};
@@ -78,10 +78,57 @@ fn run(seed: u64) -> Result<(), String> {
     })
 }
 
+/// Each link is faulty, and one at a time dies, comes back or rebinds.
+fn run_on_two_links(seed: u64) -> Result<(), String> {
+    let mut rng = Rng::new(!seed);
+    let mut networks = [seed, seed + 1_000_001].map(|seed| faulty(seed, &mut rng));
+    let (accepts, mut at) = (rng.chance(0.85), ms(rng.below(2000)));
+    for turn in 0..rng.below(5) as usize {
+        let spell = at..at + ms(rng.below(6000));
+        at = spell.end + ms(rng.below(2000));
+        let Network { down, up, .. } = &mut networks[turn % 2];
+        match rng.below(4) {
+            0 => down.outages.push(spell),
+            1 => up.outages.push(spell),
+            2 => [down, up].into_iter().for_each(|link| link.stalls.push(spell.clone())),
+            _ => [down, up].into_iter().for_each(|link| link.outages.push(spell.clone())),
+        }
+    }
+    let mut world = World::new(&networks[0], seed).with_second(&networks[1]);
+    let mode = [Multipath::Handover, Multipath::Interactive, Multipath::Aggregate];
+    let first = if rng.chance(0.2) { Link::Metered } else { Link::Preferred };
+    let client = config(&mut rng).multipath(mode[rng.below(3) as usize], first);
+    let server = config(&mut rng).accept_multipath(accepts);
+    world.add_flow(&client, Listener::new(tls::server(1), server).unwrap());
+    let (up, down) = (rng.log_uniform(1.0, 1e5) as u64, rng.log_uniform(1e3, 3e5) as u64);
+    let (requests, parallel) = (1 + rng.below(8) as usize, 1 + rng.below(3) as usize);
+    world.connect(0, Workload { requests, parallel, up, down, tunnel: false });
+    (0..2).try_for_each(|round| {
+        if round > 0 {
+            world.run_for(ms(rng.below(5000)));
+            world.repeat();
+            world.run_for(ms(rng.below(500)));
+            let now = world.instant();
+            match rng.below(6) {
+                0 => world.flows[0].address.set_port(1),
+                1 => world.flows[0].metered.iter_mut().for_each(|address| address.set_port(1)),
+                2 => {
+                    world.flows[0].address = ([203, 0, 113, 1], 1).into();
+                    world.client().connection().network_changed(now);
+                }
+                3 => world.server().connection().update_keys(),
+                _ => {}
+            }
+        }
+        let finished = world.try_finish();
+        let closed = &world.flows[0].client.app().closed;
+        finished.map(drop).ok_or_else(|| format!("seed {seed}: {closed:?} at {:?}", world.now))
+    })
+}
+
 /// `FULMAR_SEEDS=0..100000` runs more of them.
-#[test]
-fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
-    let seeds = std::env::var("FULMAR_SEEDS").unwrap_or("0..600".into());
+fn run_all(usual: &str, run: fn(u64) -> Result<(), String>) {
+    let seeds = std::env::var("FULMAR_SEEDS").unwrap_or(usual.into());
     let (first, end) = seeds.split_once("..").expect("FULMAR_SEEDS is FIRST..END");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let outcome = |seed| {
@@ -89,6 +136,16 @@ fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
     };
     let failed = seeds.filter_map(|seed| outcome(seed).err()).inspect(|error| println!("{error}"));
     assert_eq!(failed.count(), 0);
+}
+
+#[test]
+fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
+    run_all("0..600", run);
+}
+
+#[test]
+fn nor_do_they_on_two_links() {
+    run_all("0..200", run_on_two_links);
 }
 
 /// A long stall before the Finished, a true Version Negotiation before a Retry, a late Finished.

@@ -9,6 +9,7 @@ mod hello;
 mod keep_alive;
 mod measure;
 mod mtu;
+mod multipath;
 mod paths;
 mod radios;
 mod repair;

@@ -1,11 +1,12 @@
 //! Clients and servers that share one link, on a virtual clock.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar_link::{Link, Packet, Rate, Rng};
+use fulmar_transport::Link::Metered;
 use fulmar_transport::{
     Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Side, Stats,
 };
@@ -14,6 +15,8 @@ use crate::app::{App, Workload};
 use crate::tls;
 
 pub(crate) const SERVER: &str = "192.0.2.1:443";
+
+const METERED: IpAddr = IpAddr::V4(Ipv4Addr::new(100, 64, 0, 1));
 
 pub(crate) const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -126,6 +129,9 @@ pub(crate) struct Flow {
     pub(crate) server: Host,
     /// What is sent to any other address is lost.
     pub(crate) address: SocketAddr,
+    /// The same for its metered link, while it has a socket there. Each has a new port.
+    pub(crate) metered: Option<SocketAddr>,
+    pub(crate) sockets: u16,
     config: Config,
     tls: Arc<rustls::ClientConfig>,
 }
@@ -138,6 +144,8 @@ pub(crate) struct World {
     pub(crate) flows: Vec<Flow>,
     pub(crate) down: Link<Udp>,
     pub(crate) up: Link<Udp>,
+    /// The metered link, down and up. Without it, both of a client's links cross the same network.
+    pub(crate) second: Option<[Link<Udp>; 2]>,
     /// The last datagram that a client sent.
     pub(crate) last_sent: Vec<u8>,
     pub(crate) filter: Filter,
@@ -155,6 +163,7 @@ impl World {
             flows: Vec::new(),
             down: Link::new(network.down.clone(), 2 * seed),
             up: Link::new(network.up.clone(), 2 * seed + 1),
+            second: None,
             last_sent: Vec::new(),
             filter: Box::new(|_, _| true),
             client_tls: tls::client,
@@ -168,6 +177,12 @@ impl World {
     /// For measuring the sender, with as little handshake as there can be.
     pub(crate) fn light(network: &Network, seed: u64) -> Self {
         Self { client_tls: tls::light_client, ..Self::new(network, seed) }
+    }
+
+    pub(crate) fn with_second(mut self, network: &Network) -> Self {
+        let link = |config: &fulmar_link::Config, n: u64| Link::new(config.clone(), !(2 * self.seed + n));
+        self.second = Some([link(&network.down, 0), link(&network.up, 1)]);
+        self
     }
 
     /// One flow with the same settings at both ends, started.
@@ -193,6 +208,8 @@ impl World {
             client: host(Endpoint::client(seed(0))),
             server: host(Endpoint::server(listener, seed(1))),
             address: "198.51.100.1:50000".parse().unwrap(),
+            metered: None,
+            sockets: 0,
             config: config.clone(),
             tls: (self.client_tls)(),
         });
@@ -206,7 +223,11 @@ impl World {
             .connect(now, SERVER.parse().unwrap(), tls::NAME, tls.clone(), config)
             .unwrap();
         let app = client.apps.entry(handle).or_insert(App::client(workload));
-        app.start(client.endpoint.connection(handle).unwrap());
+        let connection = client.endpoint.connection(handle).unwrap();
+        connection.set_link_ready(fulmar_transport::Link::Preferred, true);
+        app.start(connection);
+        self.flows[flow].metered = None;
+        self.flows[flow].follow_wishes();
     }
 
     /// Has the first client do its workload again, on the same connection.
@@ -255,7 +276,8 @@ impl World {
             }
             let hosts = self.flows.iter().flat_map(|flow| [&flow.client, &flow.server]);
             let timers = hosts.filter_map(|host| Some(host.endpoint.poll_timeout()? - self.epoch));
-            let next = timers.chain(self.down.next_arrival()).chain(self.up.next_arrival()).min();
+            let links = [&self.down, &self.up].into_iter().chain(self.second.iter().flatten());
+            let next = timers.chain(links.filter_map(Link::next_arrival)).min();
             let next = next.unwrap_or(until).clamp(self.now, until);
             stalls = if next == self.now { stalls + 1 } else { 0 };
             assert!(stalls < 100, "seed {} spins at {next:?}", self.seed);
@@ -273,13 +295,15 @@ impl World {
             ecn: udp.ecn,
             payload: udp.payload[..].into(),
         };
-        while let Some(udp) = self.down.recv(self.now) {
+        let (time, mut second) = (self.now, self.second.as_mut());
+        let mut metered = |way: usize| second.as_mut()?[way].recv(time);
+        while let Some(udp) = self.down.recv(time).or_else(|| metered(0)) {
             let flow = &mut self.flows[udp.flow];
-            if udp.client == flow.address {
+            if udp.client == flow.address || Some(udp.client) == flow.metered {
                 flow.client.endpoint.receive(now, datagram(udp, SERVER.parse().unwrap()));
             }
         }
-        while let Some(udp) = self.up.recv(self.now) {
+        while let Some(udp) = self.up.recv(time).or_else(|| metered(1)) {
             let (flow, client) = (udp.flow, udp.client);
             self.flows[flow].server.endpoint.receive(now, datagram(udp, client));
         }
@@ -290,32 +314,57 @@ impl World {
     }
 
     fn transmit(&mut self) {
+        for flow in 0..self.flows.len() {
+            self.send(flow, Side::Client);
+            if self.flows[flow].follow_wishes() {
+                self.send(flow, Side::Client);
+            }
+            self.send(flow, Side::Server);
+        }
+    }
+
+    fn send(&mut self, index: usize, side: Side) {
         let (now, mut buf) = (self.instant(), Vec::new());
-        for (index, flow) in self.flows.iter_mut().enumerate() {
-            let sides = [
-                (&mut flow.client, &mut self.up, Some(flow.address)),
-                (&mut flow.server, &mut self.down, None),
-            ];
-            for (host, link, source) in sides {
-                host.run_apps(self.now);
-                while let Some(transmit) = host.endpoint.poll_transmit(now, 16, &mut buf) {
-                    let client = source.unwrap_or(transmit.remote);
-                    for payload in buf.chunks(transmit.segment_size) {
-                        let side = if source.is_some() { Side::Client } else { Side::Server };
-                        let mut payload = payload.to_vec();
-                        if !(self.filter)(side, &mut payload) {
-                            continue;
-                        }
-                        link.send(
-                            self.now,
-                            Udp { flow: index, client, ecn: transmit.ecn, payload },
-                        );
-                    }
-                    if source.is_some() {
-                        self.last_sent.clone_from(&buf);
-                    }
+        let Flow { client, server, address, metered, .. } = &mut self.flows[index];
+        let host = if side == Side::Client { client } else { server };
+        host.run_apps(self.now);
+        while let Some(transmit) = host.endpoint.poll_transmit(now, 16, &mut buf) {
+            let newest = host.apps.keys().last().and_then(|&handle| host.endpoint.peek(handle));
+            let client = match side {
+                Side::Server => transmit.remote,
+                Side::Client if newest.unwrap().sent_by() == Metered => {
+                    let Some(metered) = *metered else { continue };
+                    metered
+                }
+                Side::Client => *address,
+            };
+            let second = self.second.as_mut().filter(|_| client.ip() == METERED);
+            let [down, up] = second.map_or([&mut self.down, &mut self.up], |it| it.each_mut());
+            let link = if side == Side::Client { up } else { down };
+            for payload in buf.chunks(transmit.segment_size) {
+                let mut payload = payload.to_vec();
+                if (self.filter)(side, &mut payload) {
+                    link.send(self.now, Udp { flow: index, client, ecn: transmit.ecn, payload });
                 }
             }
+            if side == Side::Client {
+                self.last_sent.clone_from(&buf);
+            }
         }
+    }
+}
+
+impl Flow {
+    /// Opens or closes the metered socket as the newest connection wants. Says whether it did.
+    fn follow_wishes(&mut self) -> bool {
+        let newest = self.client.apps.keys().last().and_then(|&it| self.client.endpoint.peek(it));
+        let Some(wanted) = newest.map(|it| it.wants_link(Metered)) else { return false };
+        let changes = wanted != self.metered.is_some();
+        if changes {
+            self.sockets += u16::from(wanted);
+            self.metered = wanted.then(|| (METERED, 40_000 + self.sockets).into());
+            self.client.connection().set_link_ready(Metered, wanted);
+        }
+        changes
     }
 }

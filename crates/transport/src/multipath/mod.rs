@@ -1,0 +1,273 @@
+//! The scheduler: which of a connection's paths are trusted, and which carry what (RFC 10069).
+//!
+//! Both ends run the same rules. A client says by each path's status how it wants it used, so a
+//! server needs to know no mode.
+
+mod alarm;
+mod links;
+
+use std::time::{Duration, Instant};
+
+use self::alarm::Alarm;
+pub(crate) use self::links::Links;
+use crate::config::{Config, Link};
+use crate::engine::{self, PathNews};
+use crate::frame::PathId;
+use crate::lane::{Lane, Lanes};
+use crate::stream::Side;
+
+/// A path that is silent for 1.5 round trips and this is overdue. It covers a delayed ACK.
+const SLACK: Duration = Duration::from_millis(40);
+
+/// In `handover`, one has failed after this, or three round trips. Less wakes a radio for hiccups.
+const FAILURE: Duration = Duration::from_millis(400);
+
+/// A path that still answers is late once a packet has waited this many times its patience.
+const LATE: u32 = 3;
+
+/// A connection is active, and a path in use, for this long after stream data.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A server needs a packet to arrive before it can resend what is stuck, and only just after it
+/// has learnt of the need. So a client that changes paths sends another this much later.
+const NUDGE: Duration = Duration::from_millis(5);
+
+pub(crate) struct Scheduler {
+    config: Config,
+    /// A client's.
+    pub(crate) links: Option<Links>,
+    alarm: Alarm,
+}
+
+impl Scheduler {
+    pub(crate) fn of(now: Instant, config: &Config, side: Side) -> Option<Box<Self>> {
+        let links = config.multipath.filter(|_| side == Side::Client);
+        config.offers_multipath(side).then(|| {
+            Box::new(Self {
+                config: config.clone().path_hint(Default::default()),
+                links: links.map(|(mode, first)| Links::new(now, mode, first)),
+                alarm: Alarm::new(now),
+            })
+        })
+    }
+
+    /// Gives a lane to a path that the engine has just opened, or let the peer open.
+    pub(crate) fn adopt(
+        &self,
+        now: Instant,
+        path: PathId,
+        link: Link,
+        lanes: &mut Lanes,
+        engine: &mut engine::Connection,
+    ) {
+        if let Some(remote) = engine.adopt(path) {
+            lanes.add(now, path, link, remote, &self.config);
+        }
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.alarm.next()
+    }
+
+    /// Does what is due, and says whether there is more to send than ACKs. A response is `awaited`.
+    pub(crate) fn steer(
+        &mut self,
+        now: Instant,
+        lanes: &mut Lanes,
+        engine: &mut engine::Connection,
+        awaited: bool,
+    ) -> bool {
+        self.alarm = Alarm::new(now);
+        let mut changed = false;
+        while let Some((path, news)) = engine.poll_path_news() {
+            self.take_news(path, news, lanes, engine);
+            changed = true;
+        }
+        let active = lanes.iter().any(|lane| !self.alarm.is_due(lane.watch.carried + LINGER));
+        for index in 0..lanes.len() {
+            self.judge(lanes, index, engine.backlog == 0 && lanes.is_dry());
+        }
+        if let Some(links) = &mut self.links {
+            let open;
+            (open, changed) = links.steer(&mut self.alarm, lanes, engine, awaited, active, changed);
+            open.inspect(|&(path, link)| self.adopt(now, path, link, lanes, engine));
+        }
+        if engine.is_multipath() {
+            changed |= self.choose(lanes, engine);
+            let stranded = lanes.iter().all(|lane| !lane.is_trusted());
+            for index in 0..lanes.len() {
+                self.attend(lanes, index, engine, active || awaited && stranded);
+            }
+            share(lanes, engine.backlog);
+        }
+        changed || lanes.iter().any(|lane| lane.watch.owes_ping())
+    }
+
+    fn take_news(
+        &mut self,
+        path: PathId,
+        news: PathNews,
+        lanes: &mut Lanes,
+        engine: &mut engine::Connection,
+    ) {
+        let (now, Some(lane)) = (self.alarm.now, lanes.get_mut(path)) else { return };
+        match news {
+            PathNews::Validated if !lane.validated => {
+                lane.validated = true;
+                lane.sender.path.rtt.bound(now - lane.watch.opened);
+                lane.watch.trust();
+                // The peer ignores the status of a path that it has yet to hear of.
+                engine.set_available(path, !lane.available);
+                engine.set_available(path, lane.available);
+            }
+            PathNews::Validated => {}
+            PathNews::Backup(backup) => lane.spurned = backup.then(|| lane.spurned.unwrap_or(now)),
+            PathNews::Closed => (lane.closed, lane.available) = (true, false),
+            PathNews::Gone => lanes.remove(path),
+        }
+    }
+
+    fn is_patient(&self) -> bool {
+        self.links.as_ref().is_some_and(Links::is_patient)
+    }
+
+    /// How long a path may be silent. Another that is further away would be no quicker.
+    fn patience(&self, lanes: &Lanes, index: usize) -> Duration {
+        let rtt = &lanes[index].sender.path.rtt;
+        let others = lanes.others(index).filter(|other| other.is_trusted());
+        let other = others.map(|other| other.sender.path.rtt.min()).min().unwrap_or_default();
+        let own = match self.is_patient() {
+            true => FAILURE.max(rtt.expected() * 3),
+            false => rtt.min() * 3 / 2 + SLACK,
+        };
+        own.max(other)
+    }
+
+    /// Doubts a path that is silent, late, or holds up the end of the data. One answer in good time
+    /// ends the doubt.
+    fn judge(&mut self, lanes: &mut Lanes, index: usize, dry: bool) {
+        let (now, patience) = (self.alarm.now, self.patience(lanes, index));
+        let lane = &lanes[index];
+        let late = lane.watch.waiting_since().filter(|_| !self.is_patient());
+        let others = lanes.others(index).filter(|other| dry && other.available);
+        let lagging = others.filter(|it| it.is_trusted()).filter_map(|it| lags_at(now, lane, it));
+        let limits = [
+            lane.watch.silent_since().map(|since| since + patience),
+            late.map(|since| since + patience * LATE),
+            lagging.min(),
+        ];
+        let overdue = limits.into_iter().flatten().min().is_some_and(|it| self.alarm.is_due(it));
+        let watch = &mut lanes[index].watch;
+        let timely = watch.answer.take().is_some_and(|took| took <= patience);
+        if overdue {
+            watch.doubted.get_or_insert(now);
+        } else if timely {
+            watch.trust();
+        }
+    }
+
+    /// Sets each path's status, and puts the one that leads first. Says whether any changed.
+    fn choose(&mut self, lanes: &mut Lanes, engine: &mut engine::Connection) -> bool {
+        let wanted = |lane: &Lane| {
+            lane.is_trusted()
+                && self.links.as_ref().map_or(lane.spurned.is_none(), |it| it.favours(lane.link))
+        };
+        // With no good path, the one that leads keeps its place for as long as it answers.
+        let silent = self.is_silent(lanes, 0);
+        let rank = |(index, lane): &(usize, &Lane)| {
+            let keeps = *index == 0 && !silent;
+            let heard = lane.is_open().then_some(lane.watch.heard);
+            (wanted(lane), lane.is_trusted(), lane.is_open() && keeps, heard)
+        };
+        let lead = lanes.iter().enumerate().max_by_key(rank).map_or(0, |(index, _)| index);
+        // A path that has no rival is used whatever its status, which can then tell the client.
+        let alone = self.links.is_none() && lanes.iter().filter(|it| it.is_open()).count() == 1;
+        let mut changed = false;
+        for (index, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.closed) {
+            let available = wanted(lane) || index == lead && (lane.is_trusted() || !alone);
+            if std::mem::replace(&mut lane.available, available) != available {
+                engine.set_available(lane.sender.id, available);
+                changed = true;
+            }
+        }
+        if changed && self.links.is_some() {
+            lanes[lead].watch.ping_at = Some(self.alarm.now + NUDGE);
+        }
+        if !lanes[0].available {
+            lanes.promote(lead);
+        }
+        changed
+    }
+
+    fn is_silent(&self, lanes: &Lanes, index: usize) -> bool {
+        let silent_since = lanes[index].watch.silent_since();
+        silent_since.is_some_and(|since| self.alarm.now >= since + self.patience(lanes, index))
+    }
+
+    /// Has what is stuck on a doubted path resent on another, and sends the PINGs that show whether
+    /// a path works.
+    fn attend(
+        &mut self,
+        lanes: &mut Lanes,
+        index: usize,
+        engine: &mut engine::Connection,
+        probing: bool,
+    ) {
+        let (now, patience) = (self.alarm.now, self.patience(lanes, index));
+        let (lane, lead) = (&lanes[index], &lanes[0]);
+        if !lane.is_open() {
+            return;
+        }
+        let relieved = index != 0
+            && !lane.is_trusted()
+            && (lead.is_trusted()
+                || self.is_silent(lanes, index) && lead.watch.heard > lane.watch.heard);
+        // Every path's ACKs leave by the lowest that is available, and nothing answers those.
+        let carries_acks = lane.available
+            && lanes.others(index).all(|it| !it.available || it.sender.id.0 > lane.sender.id.0);
+        let passed_by = lanes.others(index).any(|it| it.watch.asked > lane.watch.heard + patience);
+        let (alone, idle) = (lanes.len() == 1, lane.watch.waiting_since().is_none());
+
+        let Lane { watch, sender, .. } = &mut lanes[index];
+        if watch.ping_at.take_if(|time| self.alarm.is_due(*time)).is_some()
+            || carries_acks && passed_by && idle
+        {
+            watch.ping();
+        }
+        if watch.doubted.is_some()
+            && probing
+            && (idle || !alone)
+            && self.alarm.is_due(watch.next_probe(patience))
+        {
+            watch.probe(now);
+        }
+        if relieved && let Some(blank) = watch.write_off(now, patience) {
+            engine.write_off(sender.id, blank);
+            sender.write_off();
+            lanes[0].watch.ping();
+        }
+    }
+}
+
+/// When the last data on `lane` is better sent again on `other`, which has nothing left to send.
+fn lags_at(now: Instant, lane: &Lane, other: &Lane) -> Option<Instant> {
+    let (ours, theirs) = (&lane.sender.path, &other.sender.path);
+    let answered = lane.watch.loaded_at()? + ours.rtt.expected();
+    // It takes a round trip to have the engine resend, and then the data must cross.
+    let again = theirs.rtt.min() * 2 + theirs.time_for(ours.log.in_flight()) + SLACK;
+    Some(if answered > now + again { now } else { answered + again })
+}
+
+/// Keeps new data off a path if another would deliver all that waits before it delivered any.
+fn share(lanes: &mut Lanes, backlog: u64) {
+    for index in 0..lanes.len() {
+        let delay = lanes[index].sender.path.delay();
+        let rivals = || lanes.others(index).filter(|other| other.available);
+        let sooner = |other: &Lane| {
+            other.sender.path.delay() + other.sender.path.time_for(backlog) < delay
+        };
+        let (benched, coupled) = (rivals().any(sooner), rivals().next().is_some());
+        let lane = &mut lanes[index];
+        lane.sender.share(lane.available && benched, lane.available && coupled);
+    }
+}
