@@ -18,8 +18,8 @@ use crate::store::{Store, Warn};
 use crate::tcp_stack::TcpStack;
 use crate::tls::Roots;
 use crate::{
-    Client, Error, Mode, Network, Options, Origin, Record, Relay, Resolver, Verifier, call, lock,
-    logs, resolver,
+    Client, Error, Metered, Mode, Network, Options, Origin, Record, Relay, Resolver, Verifier,
+    call, lock, logs, resolver,
 };
 
 /// Makes a [`Client`]. A bad argument is reported by [`build`](Self::build).
@@ -95,6 +95,18 @@ impl Builder {
     /// are reached directly whenever it fails or proves slower.
     pub fn relay(mut self, relay: Relay) -> Self {
         (self.config.relay, self.relay) = self.check(relay.check()).unzip();
+        self
+    }
+
+    /// Binds the client's own sockets to an interface's name, or to one of the device's addresses.
+    pub fn interface(mut self, name_or_address: &str) -> Self {
+        self.settings.preferred = Some(Arc::new(fulmar_net::Named(name_or_address.into())));
+        self
+    }
+
+    /// Gives the client a second link. Without this it never uses one.
+    pub fn multipath(mut self, metered: Metered) -> Self {
+        (self.config.has_metered, self.settings.metered) = (true, Some(metered));
         self
     }
 
@@ -304,6 +316,7 @@ impl Builder {
             recorder: self.recorder,
             store,
             relay: self.relay,
+            metered: self.settings.metered.clone(),
             warn,
             state: Mutex::new(State::new(Router::new(self.config, memory), self.transport)),
         });

@@ -211,8 +211,15 @@ impl Client {
     /// stays. With a state folder this blocks while the document is written.
     pub fn set_policy(&self, json: &[u8]) -> Result<(), Error> {
         let policy = Policy::parse(json).map_err(|error| Error::invalid(error.to_string()))?;
-        let apply = || self.caller.core.with(|state, now| state.router.set_policy(now, policy));
-        match &self.caller.core.store {
+        let core = &self.caller.core;
+        let apply = || {
+            core.with(|state, now| {
+                state.router.set_policy(now, policy);
+                // A connection keeps the use of the metered link that it was granted.
+                core.metered.iter().for_each(|_| state.router.retire_connections(now));
+            })
+        };
+        match &core.store {
             Some(store) => store.in_turn(|| {
                 apply();
                 store.save_policy(json);
@@ -233,6 +240,16 @@ impl Client {
     /// Why that arm is [`Arm::Tcp`], if it is. A record's `why` has the reason for one request.
     pub fn why_off(&self, host: &str) -> Option<Off> {
         lock(&self.caller.core.state).router.why_off(&bare(host))
+    }
+
+    /// The bytes that have crossed the [metered link](crate::Metered), both ways and with headers.
+    pub fn metered_bytes(&self) -> u64 {
+        self.caller.core.metered.as_ref().map_or(0, |metered| metered.purse.spent())
+    }
+
+    /// Changes the most that [`metered_bytes`](Self::metered_bytes) may come to.
+    pub fn set_metered_budget(&self, bytes: u64) {
+        self.caller.core.metered.iter().for_each(|metered| metered.purse.set_budget(bytes));
     }
 
     /// The random name of this install. It lasts as long as the state folder.

@@ -5,15 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use fulmar_route::{Failure, FailureKind, Origin, PathHint, Resolution, Scope};
-use fulmar_transport::Rate;
+use fulmar_net::{Interface, Links};
+use fulmar_route::{Failure, FailureKind, Origin, PathHint, Resolution, Router, Scope};
+use fulmar_transport::{Link, Rate};
 use tokio::net::TcpStream;
 
 use crate::leg::limits::CONNECTION_WINDOW;
 use crate::leg::quic;
+use crate::resolver;
 use crate::tcp_stack::TcpStack;
 use crate::tls::Tls;
-use crate::{Resolver, Verifier, lock};
+use crate::{Metered, Resolver, Verifier, lock};
 #[cfg(feature = "tcp")]
 use crate::{leg::tcp, task::Boxed};
 
@@ -24,6 +26,8 @@ pub(crate) struct Settings {
     pub(crate) key_log: Option<Arc<dyn rustls::KeyLog>>,
     /// Addresses that take the place of a lookup.
     pub(crate) fixed: Vec<(Origin, IpAddr)>,
+    pub(crate) preferred: Option<Arc<dyn Interface>>,
+    pub(crate) metered: Option<Metered>,
     pub(crate) host_tcp: bool,
     /// The router knows which requests are relayed.
     pub(crate) tunnels: bool,
@@ -115,27 +119,64 @@ impl Dialer {
         match host.parse() {
             _ if !fixed.is_empty() => Ok(fixed.into()),
             Ok(address) => Ok(vec![address].into()),
-            Err(_) => self.resolver.resolve(host, port).await.map_err(|error| error.to_string()),
+            Err(_) => {
+                let metered = self.settings.metered.as_ref();
+                let allowed = || metered.is_some_and(|it| it.purse.limit().is_some());
+                let answer = resolver::race(&*self.resolver, host, port, &allowed).await;
+                answer.map_err(|error| error.to_string())
+            }
         }
+    }
+
+    /// The links of a new connection. `None` if it is to start on the `metered` one, and may not.
+    pub(crate) fn links(&self, router: &Router, origin: &Origin, metered: bool) -> Option<Links> {
+        let Settings { preferred, metered: second, .. } = &*self.settings;
+        let granted = second.as_ref().and_then(|it| it.granted(router, origin.host()));
+        let allowed = granted.as_ref().is_some_and(|(purse, _)| purse.limit().is_some());
+        let first = if metered { Link::Metered } else { Link::Preferred };
+        (allowed || !metered).then(|| Links {
+            preferred: preferred.clone(),
+            metered: granted,
+            first,
+        })
+    }
+
+    /// Shows whether TCP reaches `origin` by the preferred link, with TLS if there is any to hand.
+    pub(crate) async fn witness(
+        &self,
+        origin: &Origin,
+        address: SocketAddr,
+    ) -> Result<(), Failure> {
+        #[cfg(feature = "tcp")]
+        if !self.settings.host_tcp {
+            let links = Links { preferred: self.settings.preferred.clone(), ..Links::default() };
+            let address = SocketAddr::new(address.ip(), origin.port());
+            return self.connect_tcp(&links, origin, address).await.map(drop);
+        }
+        let _ = address;
+        self.connect_host(origin).await
     }
 
     pub(crate) async fn connect_quic(
         &self,
+        links: Links,
         origin: Origin,
         address: SocketAddr,
         config: &fulmar_transport::Config,
     ) -> Result<quic::Conn, Failure> {
         let tls = lock(&self.tls).quic.clone();
-        quic::Conn::connect(origin, address, &tls, config).await
+        quic::Conn::connect(links, origin, address, &tls, config).await
     }
 
     #[cfg(feature = "tcp")]
     pub(crate) async fn connect_tcp(
         &self,
+        links: &Links,
         origin: &Origin,
         address: SocketAddr,
     ) -> Result<(tcp::Conn, Boxed<()>), Failure> {
-        let socket = tcp::Socket::open(origin, address, self.settings.tcp_congestion.clone());
+        let socket =
+            tcp::Socket::open(links, origin, address, self.settings.tcp_congestion.clone());
         self.start_http(origin, socket.await?).await
     }
 

@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use fulmar_route::{Action, ConnId, Failure, FailureKind, Origin, Protocol, RequestId, Time};
+use fulmar_net::Links;
+use fulmar_route::{
+    Action, ConnId, Failure, FailureKind, Origin, Protocol, RequestId, Router, Time,
+};
 use http::HeaderValue;
 use tokio::runtime::Handle;
 
@@ -18,12 +21,19 @@ use crate::record::Recorder;
 use crate::state::{Conn, Order, Slot, State};
 use crate::store::{Store, Warn};
 use crate::task::{self, Boxed, Task};
-use crate::{Error, Options, lock};
+use crate::{Error, Metered, Options, lock, metered};
 
 /// Measurements change with every request, so writes are gathered.
 const SAVE_DELAY: Duration = Duration::from_secs(5);
 /// The same for news that the next launch needs, since a process may be killed at any moment.
 const URGENT_SAVE_DELAY: Duration = Duration::from_millis(200);
+
+/// A TCP connection on the metered link takes no request after this, so that the preferred link is
+/// tried again.
+#[cfg(feature = "tcp")]
+const METERED_TCP_LIFE: Duration = Duration::from_secs(10);
+
+const GONE: &str = "its client was dropped";
 
 /// Runs a request that has a slot and no caller, and only measures TCP.
 pub(crate) type Shadow =
@@ -54,6 +64,7 @@ pub(crate) struct Core {
     pub(crate) recorder: Recorder,
     pub(crate) store: Option<Store>,
     pub(crate) relay: Option<Relaying>,
+    pub(crate) metered: Option<Metered>,
     pub(crate) warn: Warn,
     pub(crate) state: Mutex<State>,
 }
@@ -64,6 +75,7 @@ impl Core {
         let mut state = lock(&self.state);
         let now = state.clock.now();
         let result = event(&mut state, now);
+        self.metered.iter().for_each(|metered| metered.follow(&state.router));
         while let Some(action) = state.router.poll_action() {
             if !state.closed {
                 self.carry_out(&mut state, now, action);
@@ -78,39 +90,37 @@ impl Core {
 
     fn carry_out(self: &Arc<Self>, state: &mut State, now: Time, action: Action) {
         let dialer = |scope| state.dialers.iter().find(|(of, _)| *of == scope)?.1.upgrade();
-        let (core, gone) = (Arc::downgrade(self), "its client was dropped");
+        let core = Arc::downgrade(self);
         match action {
             Action::Resolve { lookup, scope, host, port } => match dialer(scope) {
                 Some(dialer) => drop(task::spawn(&self.runtime, async move {
                     let answer = dialer.look_up(&host, port).await;
                     report(&core, |state, now| state.router.resolved(now, lookup, answer));
                 })),
-                None => state.router.resolved(now, lookup, Err(gone.into())),
+                None => state.router.resolved(now, lookup, Err(GONE.into())),
             },
-            Action::ConnectQuic { conn, scope, origin, address, repair, hint } => {
-                let Some(dialer) = dialer(scope) else {
-                    return state.router.closed(
-                        now,
-                        conn,
-                        Failure::new(FailureKind::Connect, gone),
-                    );
-                };
+            Action::ConnectQuic { conn, scope, origin, address, repair, hint, metered } => {
                 let config = quic_config(&state.transport, repair, state.router.data_saver(), hint);
-                self.adopt(state, conn, run_quic(dialer, core, conn, origin, address, config));
-            }
-            Action::ConnectTcp { conn, scope, origin, address } => match dialer(scope) {
-                Some(dialer) => {
-                    self.adopt(state, conn, run_tcp(dialer, core, conn, origin, address))
+                match way(dialer(scope), &state.router, &origin, metered) {
+                    Ok(way) => {
+                        self.adopt(state, conn, run_quic(way, core, conn, origin, address, config))
+                    }
+                    Err(failure) => state.router.closed(now, conn, failure),
                 }
-                None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
-            },
+            }
+            Action::ConnectTcp { conn, scope, origin, address, metered } => {
+                match way(dialer(scope), &state.router, &origin, metered) {
+                    Ok(way) => self.adopt(state, conn, run_tcp(way, core, conn, origin, address)),
+                    Err(failure) => state.router.closed(now, conn, failure),
+                }
+            }
             Action::ConnectTunnel { conn, scope, origin } => match dialer(scope)
                 .zip(self.relay.as_ref())
             {
                 Some((dialer, relay)) => {
                     self.adopt(state, conn, (relay.run)(core, dialer, conn, origin))
                 }
-                None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, gone)),
+                None => state.router.closed(now, conn, Failure::new(FailureKind::Connect, GONE)),
             },
             Action::Send(dispatch) => {
                 if let Some(seat) = state.take_seat(dispatch.attempt.request) {
@@ -241,9 +251,24 @@ pub(crate) fn report(core: &Weak<Core>, event: impl FnOnce(&mut State, Time)) {
     }
 }
 
+/// Who makes a connection, and by which links.
+type Way = (Arc<Dialer>, Links);
+
+fn way(
+    dialer: Option<Arc<Dialer>>,
+    router: &Router,
+    origin: &Origin,
+    metered: bool,
+) -> Result<Way, Failure> {
+    let dialer = dialer.ok_or_else(|| Failure::new(FailureKind::Connect, GONE))?;
+    let barred = || Failure::new(FailureKind::Offline, "the metered link may not be used");
+    let links = dialer.links(router, origin, metered).ok_or_else(barred)?;
+    Ok((dialer, links))
+}
+
 /// The whole life of a QUIC connection.
 async fn run_quic(
-    dialer: Arc<Dialer>,
+    (dialer, links): Way,
     core: Weak<Core>,
     id: ConnId,
     origin: Origin,
@@ -251,7 +276,8 @@ async fn run_quic(
     config: fulmar_transport::Config,
 ) {
     let life = async {
-        let conn = dialer.connect_quic(origin, address, &config).await?;
+        let has_metered = links.metered.is_some();
+        let conn = dialer.connect_quic(links, origin, address, &config).await?;
         publish(&core, id, Link::Quic(conn.clone()));
         if conn.has_early_data() {
             report(&core, |state, now| state.router.early_data_ready(now, id));
@@ -266,6 +292,8 @@ async fn run_quic(
         if conn.is_edge().await.is_ok() {
             report(&core, |state, now| state.router.path(now, id, &conn.report()));
         }
+        let exile = || metered::watch_exile(core.clone(), dialer.clone(), id, conn.clone());
+        let _watching = has_metered.then(|| Task::spawn(&Handle::current(), exile()));
         conn.going_away().await;
         report(&core, |state, now| state.router.going_away(now, id));
         Ok(conn.closed().await)
@@ -276,7 +304,7 @@ async fn run_quic(
 
 /// The whole life of a TCP connection, or with no `address` the host's attempt at one.
 async fn run_tcp(
-    dialer: Arc<Dialer>,
+    (dialer, links): Way,
     core: Weak<Core>,
     id: ConnId,
     origin: Origin,
@@ -284,12 +312,21 @@ async fn run_tcp(
 ) {
     #[cfg(feature = "tcp")]
     if let Some(address) = address {
-        let failure = match dialer.connect_tcp(&origin, address).await {
+        let weak = core.clone();
+        let retire = async move {
+            tokio::time::sleep(METERED_TCP_LIFE).await;
+            report(&weak, |state, now| state.router.going_away(now, id));
+        };
+        let metered = links.first == fulmar_transport::Link::Metered;
+        let connected = dialer.connect_tcp(&links, &origin, address).await;
+        let _retiring = metered.then(|| Task::spawn(&Handle::current(), retire));
+        let failure = match connected {
             Ok((conn, life)) => serve_tcp(&core, id, conn, life).await,
             Err(failure) => failure,
         };
         return bury(&core, id, failure);
     }
+    drop(links);
     debug_assert!(address.is_none(), "without a TCP leg of our own the host is the TCP leg");
     match dialer.connect_host(&origin).await {
         Ok(()) => {

@@ -29,6 +29,7 @@ pub mod host;
 mod launch;
 mod leg;
 mod logs;
+mod metered;
 mod options;
 mod peer;
 mod record;
@@ -46,10 +47,13 @@ pub use builder::Builder;
 pub use call::ResponseBody;
 pub use client::Client;
 pub use error::{Error, ErrorKind};
+pub use fulmar_net::Interface;
 pub use fulmar_route::{
     Arm, HttpsRecord, Mode, Network, NetworkKind, Off, Origin, Protocol, Quality, Resolution,
     Retry, Why,
 };
+pub use fulmar_transport::Multipath;
+pub use metered::Metered;
 pub use options::{Options, Priority};
 pub use peer::Peer;
 pub use record::Record;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fulmar_route::{Arm, NetworkKind, Protocol, Why};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::{ErrorKind, lock};
+use crate::{ErrorKind, Multipath, lock};
 
 /// The version of the JSON form.
 const FORMAT: u32 = 1;
@@ -64,6 +64,13 @@ pub struct Record {
     pub loss: Option<f64>,
     /// Packets that repair rebuilt on its connection while it ran.
     pub packets_recovered: u64,
+    /// How its QUIC connection could use the metered link when it ended, if at all.
+    pub multipath: Option<Multipath>,
+    /// What that connection carried on the preferred link since its last record, in UDP payload both
+    /// ways. So sums over records count each byte once.
+    pub preferred_bytes: u64,
+    /// The same on the metered link.
+    pub metered_bytes: u64,
     /// Why it failed.
     pub error: Option<ErrorKind>,
 }
@@ -93,6 +100,9 @@ impl Record {
             rtt: None,
             loss: None,
             packets_recovered: 0,
+            multipath: None,
+            preferred_bytes: 0,
+            metered_bytes: 0,
             error: None,
         }
     }
@@ -121,6 +131,7 @@ impl Serialize for Line<'_> {
             ("host", Some(record.host.as_str())),
             ("protocol", record.protocol.map(Protocol::as_str)),
             ("why", record.why.map(Why::as_str)),
+            ("multipath", record.multipath.map(Multipath::as_str)),
             ("error", record.error.map(ErrorKind::as_str)),
         ] {
             map.serialize_entry(key, &text)?;
@@ -134,6 +145,8 @@ impl Serialize for Line<'_> {
             ("bytes_sent", Some(record.bytes_sent)),
             ("bytes_received", Some(record.bytes_received)),
             ("packets_recovered", Some(record.packets_recovered)),
+            ("preferred_bytes", Some(record.preferred_bytes)),
+            ("metered_bytes", Some(record.metered_bytes)),
         ] {
             map.serialize_entry(key, &count)?;
         }

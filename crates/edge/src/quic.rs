@@ -98,6 +98,7 @@ impl Endpoints {
             .controller(sending.controller.clone())
             .repair(sending.repair)
             .copies(sending.copies)
+            .accept_multipath(sending.multipath)
             .idle_timeout(limits.idle_timeout.0)
             .max_streams(limits.streams)
             .stream_window(window)

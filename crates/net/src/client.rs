@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use fulmar_h3 as h3;
-use fulmar_transport::{self as transport, Config, Side, Stats};
+use fulmar_transport::{self as transport, Config, Link, Multipath, Side, Stats};
 use http::Request;
 
 use crate::check::Check;
 use crate::driver::{Driver, Role};
 use crate::error::{Closed, ConnectError, Error};
+use crate::interface::{Interface, Purse};
+use crate::metered::Metered;
 use crate::receiver::Receiver;
 use crate::sender::Sender;
 use crate::shared::{Core, Exchange, Lease, Shared, Status, random_seed};
@@ -20,6 +22,17 @@ use crate::socket::Socket;
 /// After a sleep this long the server or a NAT may have forgotten the connection. Finding out
 /// costs a timeout, and a new connection with 0-RTT costs nothing.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+/// The interfaces that a connection may use.
+#[derive(Clone, Default)]
+pub struct Links {
+    /// `None` leaves the choice to the system.
+    pub preferred: Option<Arc<dyn Interface>>,
+    /// A second link, and how it is used.
+    pub metered: Option<(Arc<Purse>, Multipath)>,
+    /// Which takes the handshake.
+    pub first: Link,
+}
 
 /// An HTTP/3 connection to a server. It closes when the last clone and the last request are dropped.
 #[derive(Clone)]
@@ -49,28 +62,51 @@ impl Connection {
         config: &Config,
         check: Option<Check>,
     ) -> Result<Self, ConnectError> {
-        let remote = match remote.ip().to_canonical() {
-            ip if ip.is_ipv4() => SocketAddr::new(ip, remote.port()),
-            _ => remote,
-        };
-        Self::connect_from(Socket::towards(remote)?, remote, name, tls, config, check)
+        let remote = canonical(remote);
+        let role = Role::client(remote, check, None, None);
+        Self::connect_from(Socket::towards(remote, None)?, role, remote, name, tls, config)
     }
 
-    fn connect_from(
-        socket: Socket,
+    /// The same, by these `links`.
+    pub async fn connect_by(
+        links: Links,
         remote: SocketAddr,
         name: &str,
         tls: Arc<rustls::ClientConfig>,
         config: &Config,
         check: Option<Check>,
     ) -> Result<Self, ConnectError> {
+        let (remote, mut config, mut metered) = (canonical(remote), config.clone(), None);
+        if let Some((purse, mode)) = links.metered {
+            config = config.multipath(mode, links.first);
+            let link = metered.insert(Box::new(Metered::new(purse, mode, remote)));
+            if links.first == Link::Metered {
+                link.bring_up().await?;
+            }
+        }
+        let socket = Socket::towards(remote, links.preferred.as_deref())?;
+        let role = Role::client(remote, check, links.preferred, metered);
+        Self::connect_from(socket, role, remote, name, tls, &config)
+    }
+
+    fn connect_from(
+        socket: Socket,
+        role: Role,
+        remote: SocketAddr,
+        name: &str,
+        tls: Arc<rustls::ClientConfig>,
+        config: &Config,
+    ) -> Result<Self, ConnectError> {
         let now = Instant::now();
         let mut endpoint = h3::Endpoint::client(random_seed()?);
         let handle = endpoint.connect(now, remote, name, tls, config)?;
+        if let Some(mut connection) = endpoint.connection(handle) {
+            connection.quic().set_link_ready(Link::Preferred, true);
+        }
         let shared = Shared::new(endpoint, None);
         shared.lock().insert(handle);
         let lease = Lease::new(&shared, &shared.lock(), handle);
-        Driver::spawn(shared, socket, Role::Client { remote, heard: false, replaced: None, check });
+        Driver::spawn(shared, socket, role);
         Ok(Self { lease, clocks: Arc::new(Mutex::new((now, SystemTime::now()))) })
     }
 
@@ -153,6 +189,12 @@ impl Connection {
         self.inspect(transport::Connection::stats)
     }
 
+    /// The UDP payload that has crossed the preferred link and the metered one, both ways.
+    pub fn link_bytes(&self) -> [u64; 2] {
+        let (stats, metered) = (self.stats(), self.lease.shared.lock().metered_bytes);
+        [(stats.bytes_sent + stats.bytes_received).saturating_sub(metered), metered]
+    }
+
     /// Looks at the transport, under the connection's lock: `look` must not use any handle.
     pub fn inspect<T>(&self, look: impl FnOnce(&transport::Connection) -> T) -> T {
         self.lease.inspect(look)
@@ -179,6 +221,13 @@ impl Connection {
     /// [`closed`](Self::closed), so that the server is told.
     pub fn close(&self) {
         self.lease.act(|h3| h3.close());
+    }
+}
+
+fn canonical(remote: SocketAddr) -> SocketAddr {
+    match remote.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, remote.port()),
+        _ => remote,
     }
 }
 

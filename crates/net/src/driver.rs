@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use fulmar_h3 as h3;
-use fulmar_transport::{CloseReason, Datagram, Transmit};
+use fulmar_transport::{CloseReason, Datagram, Link, Transmit};
 use rustls::pki_types::CertificateDer;
 use tokio::io::Ready;
 use tokio::time::Sleep;
@@ -17,6 +17,8 @@ use tokio::time::Sleep;
 use crate::beat::Beat;
 use crate::check::Check;
 use crate::error::Closed;
+use crate::interface::Interface;
+use crate::metered::Metered;
 use crate::naps::Naps;
 use crate::shared::{Core, Shared};
 use crate::socket::{self, Arrived, Socket};
@@ -41,13 +43,29 @@ pub(crate) enum Role {
         heard: bool,
         replaced: Option<Instant>,
         check: Option<Check>,
+        preferred: Option<Arc<dyn Interface>>,
+        metered: Option<Box<Metered>>,
     },
     /// Only a socket whose datagrams are `dated` may be read on the beat.
-    Server {
-        steer: Steer,
-        beat: Beat,
-        dated: bool,
-    },
+    Server { steer: Steer, beat: Beat, dated: bool },
+}
+
+impl Role {
+    pub(crate) fn client(
+        remote: SocketAddr,
+        check: Option<Check>,
+        preferred: Option<Arc<dyn Interface>>,
+        metered: Option<Box<Metered>>,
+    ) -> Self {
+        Self::Client { remote, heard: false, replaced: None, check, preferred, metered }
+    }
+
+    fn metered(&mut self) -> Option<&mut Metered> {
+        match self {
+            Self::Client { metered, .. } => metered.as_deref_mut(),
+            Self::Server { .. } => None,
+        }
+    }
 }
 
 pub(crate) struct Driver {
@@ -122,6 +140,9 @@ impl Driver {
         if let Role::Server { beat, dated, .. } = &self.role {
             return beat.next_read().filter(|_| *dated && !core.deaf);
         }
+        if matches!(&self.role, Role::Client { metered: Some(link), .. } if link.is_up()) {
+            return None;
+        }
         let &handle = core.slots.keys().next()?;
         self.naps
             .next_read(&core.endpoint.peek(handle)?.stats(), core.endpoint.least_remaining(handle))
@@ -129,7 +150,7 @@ impl Driver {
 
     /// Waits for the socket, the deadline, or a handle's use of the endpoint.
     async fn wait(
-        &self,
+        &mut self,
         mut timer: Pin<&mut Sleep>,
         deadline: Option<Instant>,
     ) -> Result<Ready, Closed> {
@@ -144,8 +165,9 @@ impl Driver {
             if let Poll::Ready(ready) = socket.as_mut().poll(cx) {
                 return Poll::Ready(ready.map_err(|error| Closed::Socket(error.kind())));
             }
+            let second = self.role.metered().is_some_and(|link| link.poll(cx).is_ready());
             let mut core = self.shared.lock();
-            if core.used || (deadline.is_some() && timer.as_mut().poll(cx).is_ready()) {
+            if second || core.used || (deadline.is_some() && timer.as_mut().poll(cx).is_ready()) {
                 return Poll::Ready(Ok(Ready::EMPTY));
             }
             core.driver = Some(cx.waker().clone());
@@ -172,7 +194,10 @@ impl Driver {
             }
         }
         match &mut self.role {
-            Role::Client { heard, .. } => {
+            Role::Client { heard, metered, .. } => {
+                if let Some(link) = metered {
+                    link.receive(&mut self.datagrams, 2 * RECEIVES_PER_TURN);
+                }
                 *heard |= !self.datagrams.is_empty();
                 if ready.is_readable() {
                     let bytes = self.datagrams.iter().map(|(it, _)| it.payload.len()).sum();
@@ -252,9 +277,23 @@ impl Driver {
                 None => {
                     let mut core = self.shared.lock();
                     let (now, segments) = (core.now(), self.socket.max_segments());
-                    match core.endpoint.poll_transmit(now, segments, &mut self.outgoing) {
-                        Some(transmit) => transmit,
-                        None => return Ok(rest(&mut core)),
+                    let polled = core.endpoint.poll_transmit(now, segments, &mut self.outgoing);
+                    let link = self.role.metered().map(|link| (link, sent_by(&core)));
+                    match (polled, link) {
+                        (None, Some((link, _))) => match attend(&mut core, link) {
+                            true => continue,
+                            false => return Ok(rest(&mut core)),
+                        },
+                        (None, None) => return Ok(rest(&mut core)),
+                        (Some(transmit), Some((link, Link::Metered))) => {
+                            drop(core);
+                            let failed = link.send(&transmit, &self.outgoing).err();
+                            if let Some(error) = failed.filter(socket::is_unreachable) {
+                                self.recover(&error)?;
+                            }
+                            continue;
+                        }
+                        (Some(transmit), _) => transmit,
                     }
                 }
             };
@@ -264,9 +303,10 @@ impl Driver {
             {
                 sent = self.socket.send(&transmit, &self.outgoing);
             }
-            if let Role::Client { .. } = self.role {
+            if let Role::Client { metered, .. } = &self.role {
                 // An error that an ICMP message left does not come twice, so this is the system's.
-                let refused = sent.as_ref().is_err_and(socket::is_unreachable);
+                let refused = sent.as_ref().is_err_and(socket::is_unreachable)
+                    && !metered.as_ref().is_some_and(|link| link.may_serve());
                 if std::mem::replace(&mut self.refused, refused) || refused {
                     self.shared.lock().refused = refused.then(Instant::now);
                 }
@@ -305,8 +345,8 @@ impl Driver {
 
     /// Moves a client to a new socket, and its connection to a new path.
     fn rebind(&mut self) -> io::Result<()> {
-        let Role::Client { remote, .. } = self.role else { return Ok(()) };
-        self.socket = Socket::towards(remote)?;
+        let Role::Client { remote, preferred, .. } = &self.role else { return Ok(()) };
+        self.socket = Socket::towards(*remote, preferred.as_deref())?;
         let core = &mut *self.shared.lock();
         for &handle in core.slots.keys() {
             if let Some(mut connection) = core.endpoint.connection(handle) {
@@ -334,6 +374,28 @@ fn arrival(earliest: Instant, now: Instant, dates: Option<(Duration, Duration)>)
 fn chain_to_check(core: &Core) -> Option<Vec<CertificateDer<'static>>> {
     let quic = core.endpoint.peek(*core.slots.keys().next()?).filter(|it| !it.is_handshaking())?;
     Some(quic.peer_certificates()).filter(|chain| !chain.is_empty() || !quic.is_closed())
+}
+
+/// The link that a client's last datagrams are for. A released connection has only its farewell left.
+fn sent_by(core: &Core) -> Link {
+    let quic = core.slots.keys().next().and_then(|&handle| core.endpoint.peek(handle));
+    quic.map_or(Link::Preferred, |quic| quic.sent_by())
+}
+
+/// Gives a client's transport the metered socket that it wants. Says whether it may now have more to send.
+fn attend(core: &mut Core, link: &mut Metered) -> bool {
+    core.metered_bytes += std::mem::take(&mut link.bytes);
+    let slot = core.slots.iter().next();
+    let quic = slot.and_then(|(&handle, _)| core.endpoint.peek(handle));
+    let (wanted, exiled) =
+        quic.map_or((false, false), |it| (it.wants_link(Link::Metered), it.is_exiled()));
+    let changed = link.follow(wanted);
+    let Some((&handle, slot)) = slot else { return false };
+    slot.status.send_if_modified(|status| std::mem::replace(&mut status.exiled, exiled) != exiled);
+    if changed && let Some(mut connection) = core.endpoint.connection(handle) {
+        link.tell(connection.quic());
+    }
+    changed
 }
 
 /// What to do once there is nothing to send.

@@ -27,6 +27,8 @@ pub struct Status {
     pub going_away: bool,
     /// Whether the server offers repair, as only Fulmar's edge does. `None` until its SETTINGS come.
     pub offers_repair: Option<bool>,
+    /// The metered link carries it, for want of the preferred one.
+    pub exiled: bool,
     /// Why it ended.
     pub closed: Option<Closed>,
 }
@@ -98,6 +100,8 @@ pub(crate) struct Core {
     pub(crate) rebind: bool,
     /// When the system refused a client's latest datagram, if it did.
     pub(crate) refused: Option<Instant>,
+    /// The payload that has crossed a client's metered link.
+    pub(crate) metered_bytes: u64,
     /// A client waits for the verdict on the server's certificates, and reports nothing till then.
     pub(crate) checking: bool,
     /// A task was woken that may have more to send.
@@ -203,6 +207,7 @@ impl Shared {
             deaf: false,
             rebind: false,
             refused: None,
+            metered_bytes: 0,
             checking: false,
             writers_woken: false,
             requested: false,

@@ -2,15 +2,19 @@
 
 use std::io::{self, IoSliceMut};
 use std::net::{self, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use fulmar_transport::{Datagram, Ecn, Transmit};
 use quinn_udp::{BATCH_SIZE, EcnCodepoint, RecvMeta, UdpSocketState};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Type};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{Interest, Ready};
+
+use crate::interface::Interface;
 
 /// The most that the kernel coalesces into one message.
 const MESSAGE_SIZE: usize = 1 << 16;
@@ -92,17 +96,24 @@ impl Socket {
 
     /// A socket that can reach `remote`. It stays unconnected, so that the system picks a new
     /// source address by itself when the route changes.
-    pub(crate) fn towards(remote: SocketAddr) -> io::Result<Self> {
-        let any: SocketAddr = match remote {
-            SocketAddr::V4(_) => (net::Ipv4Addr::UNSPECIFIED, 0).into(),
-            SocketAddr::V6(_) => (net::Ipv6Addr::UNSPECIFIED, 0).into(),
-        };
-        let socket = Self::new(net::UdpSocket::bind(any)?, Capacity::CLIENT)?;
+    pub(crate) fn towards(remote: SocketAddr, by: Option<&dyn Interface>) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(remote), Type::DGRAM, None)?;
+        by.map_or(Ok(()), |interface| interface.bind(socket.as_fd(), remote))?;
+        let socket = Self::client(socket)?;
         if let Some(options) = &socket.options {
             // Without ICMP errors, a closed port only takes longer to give up on.
             let _ = options.enable_transport_errors((&socket.io).into());
         }
         Ok(socket)
+    }
+
+    /// Gives `socket` a port, unless binding it to an address has.
+    pub(crate) fn client(socket: socket2::Socket) -> io::Result<Self> {
+        let local = socket.local_addr()?;
+        if local.as_socket().is_some_and(|local| local.port() == 0) {
+            socket.bind(&local)?;
+        }
+        Self::new(socket.into(), Capacity::CLIENT)
     }
 
     /// Has the kernel date what arrives, and says whether it will.
@@ -138,6 +149,10 @@ impl Socket {
     pub(crate) async fn ready(&self) -> io::Result<Ready> {
         let Some(listener) = &self.listener else { return std::future::pending().await };
         Ok(listener.ready(INPUT).await?.ready())
+    }
+
+    pub(crate) fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.listener.as_ref().map_or(Poll::Pending, |it| it.poll_read_ready(cx).map(drop))
     }
 
     /// Appends one batch to `datagrams`. Fails with `WouldBlock` once the socket is drained.
@@ -325,7 +340,7 @@ mod tests {
     async fn segments_arrive_apart_marked_and_with_the_address_written_to() {
         let mut server = Socket::new(bind("0.0.0.0:0"), Capacity::SERVER).unwrap();
         let address = SocketAddr::from(([127, 0, 0, 9], server.io().local_addr().unwrap().port()));
-        let mut client = Socket::towards(address).unwrap();
+        let mut client = Socket::towards(address, None).unwrap();
         client.send(&transmit(address), b"aaaabbbbcc").unwrap();
         let datagrams = receive(&mut server, 3).await;
         let payloads: Vec<_> = datagrams.iter().map(|datagram| &datagram.payload[..]).collect();
@@ -350,7 +365,7 @@ mod tests {
             assert!(server.date_arrivals());
             let to = SocketAddr::new(to.parse().unwrap(), server.io().local_addr().unwrap().port());
             let (mut client, before, mut arrived) =
-                (Socket::towards(to).unwrap(), date(), Vec::new());
+                (Socket::towards(to, None).unwrap(), date(), Vec::new());
             client.send(&transmit(to), b"aaaabbbbcc").unwrap();
             while arrived.len() < 3 {
                 server.ready().await.unwrap();

@@ -49,6 +49,7 @@ pub enum Action {
     Resolve { lookup: LookupId, scope: Scope, host: String, port: u16 },
     /// Start a QUIC handshake for `origin`. Call `early_data_ready` if it allows 0-RTT, then
     /// `connected` or `closed`. `repair` is the policy's choice, and `hint` what was last seen.
+    /// If it is to take the `metered` link and that may not be used, it fails as `Offline`.
     ConnectQuic {
         conn: ConnId,
         scope: Scope,
@@ -56,10 +57,17 @@ pub enum Action {
         address: SocketAddr,
         repair: bool,
         hint: Option<PathHint>,
+        metered: bool,
     },
     /// Open a new TCP connection, then call `connected` or `closed`. A host's own stack gets no
     /// `address`.
-    ConnectTcp { conn: ConnId, scope: Scope, origin: Origin, address: Option<SocketAddr> },
+    ConnectTcp {
+        conn: ConnId,
+        scope: Scope,
+        origin: Origin,
+        address: Option<SocketAddr>,
+        metered: bool,
+    },
     /// Open a new TLS connection to `origin` through the relay, on a seat from `open_tunnel`, then
     /// call `connected` or `closed`. `Inspect`, `Ping` and `Sever` then mean the relay's connection.
     ConnectTunnel { conn: ConnId, scope: Scope, origin: Origin },

@@ -32,6 +32,8 @@ pub struct Config {
     /// The driver can carry out `ConnectTunnel`. Without that, a relayed origin's requests go to
     /// the host's stack, whose own proxy setting must lead to the relay.
     pub tunnels: bool,
+    /// The driver has a second link, onto which handshakes race.
+    pub has_metered: bool,
     /// HTTP/3 carries requests only to Fulmar edges, unless the mode allows nothing else. The
     /// driver must then call `identified` for each QUIC connection, before `connected`.
     pub edges_only: bool,
@@ -60,6 +62,7 @@ impl Default for Config {
             origins: BTreeMap::new(),
             relay: None,
             tunnels: true,
+            has_metered: false,
             edges_only: false,
             host_tcp: false,
             compares: true,

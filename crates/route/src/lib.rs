@@ -34,7 +34,7 @@ pub use event::{Failure, FailureKind, PathReport, Protocol, RequestInfo, Retry, 
 pub use memory::{Memory, MemoryError, PathHint};
 pub use network::{Network, NetworkKind, Quality};
 pub use origin::{Origin, OriginError};
-pub use policy::{Arm, Policy, PolicyError};
+pub use policy::{Arm, Paths, Policy, PolicyError};
 pub use reader::STREAM_WINDOW;
 pub use relay::{Echoes, Relay, TunnelNews};
 pub use resume::Resume;

@@ -48,6 +48,30 @@ impl TryFrom<String> for Arm {
     }
 }
 
+/// The most that an install may make of its metered link. The app's own mode limits it too.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+#[allow(missing_docs, reason = "they are the transport's modes")]
+pub enum Paths {
+    Off,
+    Handover,
+    Interactive,
+    #[default]
+    Aggregate,
+}
+
+impl TryFrom<String> for Paths {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let mut names = ["off", "handover", "interactive", "aggregate"].iter();
+        let index = names.position(|known| known.eq_ignore_ascii_case(name.trim()));
+        let all = [Self::Off, Self::Handover, Self::Interactive, Self::Aggregate];
+        let unknown = || format!("{name:?} is not off, handover, interactive or aggregate");
+        index.map(|index| all[index]).ok_or_else(unknown)
+    }
+}
+
 /// Why a policy document was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("bad policy: {0}")]
@@ -82,6 +106,8 @@ struct Rule {
 struct Share {
     arm: Arm,
     percent: f64,
+    #[serde(default)]
+    multipath: Paths,
 }
 
 impl Share {
@@ -128,20 +154,25 @@ impl Policy {
 
     /// The arm of an install, for a host in lower case.
     pub fn arm(&self, install_id: &str, host: &str, network: NetworkKind) -> Arm {
-        let Self(document) = self;
-        if document.kill {
-            return Arm::Tcp;
+        match self.share(install_id, host, network) {
+            _ if self.0.kill => Arm::Tcp,
+            share => share.map_or(self.0.default, |share| share.arm),
         }
-        let Some(rule) = document.rules.iter().find(|rule| rule.matches(host, network)) else {
-            return document.default;
-        };
-        let bucket = stable_hash(&[&document.salt, install_id]) % BUCKETS;
+    }
+
+    /// The same for its metered link.
+    pub fn paths(&self, install_id: &str, host: &str, network: NetworkKind) -> Paths {
+        self.share(install_id, host, network).map(|share| share.multipath).unwrap_or_default()
+    }
+
+    fn share(&self, install_id: &str, host: &str, network: NetworkKind) -> Option<&Share> {
+        let rule = self.0.rules.iter().find(|rule| rule.matches(host, network))?;
+        let bucket = stable_hash(&[&self.0.salt, install_id]) % BUCKETS;
         let mut end = 0;
-        let share = rule.arms.iter().find(|share| {
+        rule.arms.iter().find(|share| {
             end += share.buckets();
             bucket < end
-        });
-        share.map_or(document.default, |share| share.arm)
+        })
     }
 }
 

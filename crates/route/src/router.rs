@@ -11,7 +11,7 @@ use crate::serial_map::SerialMap;
 use crate::site::Site;
 use crate::{
     Action, Arm, Attempt, Config, ConnId, Failure, LookupId, Memory, Network, Origin, PathReport,
-    Policy, Protocol, Quality, RequestId, RequestInfo, Resolution, Scope, Time, TunnelNews,
+    Paths, Policy, Protocol, Quality, RequestId, RequestInfo, Resolution, Scope, Time, TunnelNews,
     Verdict,
 };
 
@@ -91,6 +91,15 @@ impl Router {
     /// The arm that a request to `host`, in lower case, would be in.
     pub fn arm(&self, host: &str) -> Arm {
         self.cx.arm(host)
+    }
+
+    /// What the policy allows `host` of the metered link. The TCP arm is a control, and gets none.
+    pub fn paths(&self, host: &str) -> Paths {
+        let Context { policy, memory, network, .. } = &self.cx;
+        match self.arm(host) {
+            Arm::Tcp => Paths::Off,
+            _ => policy.paths(memory.install_id(), host, network.kind()),
+        }
     }
 
     /// Whether the data saver is on.
@@ -246,6 +255,11 @@ impl Router {
     /// The server wants no more requests on this connection.
     pub fn going_away(&mut self, now: Time, conn: ConnId) {
         self.on(now, conn.site, |site, _| site.retire(conn.serial));
+    }
+
+    /// Only the metered link carries this QUIC connection, though TCP works on the preferred one.
+    pub fn udp_blocked(&mut self, now: Time, conn: ConnId) {
+        self.on(now, conn.site, |site, cx| site.udp_blocked(cx, conn.serial));
     }
 
     /// A connection ended, or could not be made.

@@ -72,6 +72,13 @@ pub enum Multipath {
     Aggregate,
 }
 
+impl Multipath {
+    /// Its name in records and on the command line.
+    pub fn as_str(self) -> &'static str {
+        ["handover", "interactive", "aggregate"][self as usize]
+    }
+}
+
 /// One of a client's two ways to the network.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Link {

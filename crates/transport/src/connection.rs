@@ -14,7 +14,7 @@ use crate::datagram::{Ecn, Transmit};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
 use crate::handshake::Handshake;
-use crate::lane::Lanes;
+use crate::lane::{Lane, Lanes};
 use crate::liveness::Liveness;
 use crate::multipath::{Links, Scheduler};
 use crate::packet::Space;
@@ -233,6 +233,12 @@ impl Connection {
     /// Changes how such a client uses its metered link.
     pub fn set_multipath(&mut self, mode: Multipath) {
         self.links().into_iter().for_each(|links| links.set_mode(mode));
+    }
+
+    /// Whether the metered link carries the connection, for want of the preferred one.
+    pub fn is_exiled(&self) -> bool {
+        let works = |lane: &Lane| lane.link == Link::Preferred && lane.is_trusted();
+        self.lanes.first().link == Link::Metered && !self.lanes.iter().any(works)
     }
 
     /// The link that the datagrams of the last transmit are for.

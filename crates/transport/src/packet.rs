@@ -75,7 +75,9 @@ impl Contents {
             contents.ack_eliciting |= !matches!(frame, Frame::Padding(_) | Frame::Ack(..));
             contents.delivers |= !matches!(
                 frame,
-                Frame::Padding(_) | Frame::Ack(..) | Frame::Other { kind: PING | IMMEDIATE_ACK, .. }
+                Frame::Padding(_)
+                    | Frame::Ack(..)
+                    | Frame::Other { kind: PING | IMMEDIATE_ACK, .. }
             );
             contents.awaited |= matches!(frame, Frame::Crypto { .. } | Frame::Stream { .. });
             contents.padding = if let Frame::Padding(len) = frame { len } else { 0 };

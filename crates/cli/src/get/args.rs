@@ -44,6 +44,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TOKEN|@FILE", requires = "relay", allow_hyphen_values = true)]
     pub(super) relay_token: Option<String>,
 
+    /// Leave by this interface or address. Given twice, the first is preferred and the second is metered
+    #[arg(long, value_name = "NAME-OR-ADDRESS")]
+    pub(super) interface: Vec<String>,
+    /// How to use the second interface [default: handover]
+    #[arg(long, value_name = "handover|interactive|aggregate", value_parser = multipath)]
+    pub(super) multipath: Option<fulmar::Multipath>,
+    /// Stop using the second interface after this much, such as 20MB
+    #[arg(long, value_name = "SIZE")]
+    pub(super) metered_budget: Option<fulmar_lab::units::Size>,
+
     /// Trust the certificates in this file, in place of the system's
     #[arg(long, value_name = "FILE")]
     pub(super) cacert: Option<PathBuf>,
@@ -182,4 +192,11 @@ fn header(text: OsString) -> Result<(HeaderName, Option<HeaderValue>), String> {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let span = text.trim().parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
     span.ok_or("give a number of seconds, such as 2.5")
+}
+
+fn multipath(name: &str) -> Result<fulmar::Multipath, &'static str> {
+    use fulmar::Multipath::*;
+    let mut modes = [Handover, Interactive, Aggregate].into_iter();
+    let mode = modes.find(|mode| mode.as_str().eq_ignore_ascii_case(name.trim()));
+    mode.ok_or("use handover, interactive or aggregate")
 }

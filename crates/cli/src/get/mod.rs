@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmar::http::{HeaderMap, HeaderValue, Method, header};
-use fulmar::{Builder, Client, Mode, Options, Relay};
+use fulmar::{Builder, Client, Metered, Mode, Multipath, Options, Relay};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -110,6 +110,7 @@ fn client(args: &Args) -> Result<Client, Failure> {
     if let Some(url) = &args.relay {
         builder = builder.relay(relay(url, args)?);
     }
+    builder = interfaces(builder, args)?;
     if let Some(dir) = &args.state_dir {
         builder = builder.state_dir(dir);
     }
@@ -139,6 +140,25 @@ fn client(args: &Args) -> Result<Client, Failure> {
     }
     client.set_data_saver(args.data_saver);
     Ok(client)
+}
+
+fn interfaces(builder: Builder, args: &Args) -> Result<Builder, Failure> {
+    for name in &args.interface {
+        let checked = fulmar_net::Named(name.clone()).check();
+        checked.map_err(|error| Failure::usage(format_args!("--{error}")))?;
+    }
+    let plain = args.multipath.is_none() && args.metered_budget.is_none();
+    match &args.interface[..] {
+        [] if plain => Ok(builder),
+        [only] if plain => Ok(builder.interface(only)),
+        [first, second] => {
+            let mode = args.multipath.unwrap_or(Multipath::Handover);
+            let budget = args.metered_budget.map_or(u64::MAX, |size| size.0);
+            Ok(builder.interface(first).multipath(Metered::named(second, mode, budget)))
+        }
+        [] | [_] => Err(Failure::usage("--multipath and --metered-budget need --interface twice")),
+        _ => Err(Failure::usage("--interface may be given at most twice")),
+    }
 }
 
 fn relay(url: &str, args: &Args) -> Result<Relay, Failure> {

@@ -33,6 +33,7 @@ pub(super) struct Fetched {
     bytes: u64,
     zero_rtt: bool,
     relayed: bool,
+    metered_bytes: u64,
     start_ms: f64,
     end_ms: f64,
     why: Option<&'static str>,
@@ -70,13 +71,14 @@ impl Job {
             sink.write(chunk).await?;
         }
         let end = self.epoch.elapsed();
-        let &Record { protocol, zero_rtt, relayed, why, .. } = body.record();
+        let &Record { protocol, zero_rtt, relayed, metered_bytes, why, .. } = body.record();
         Ok(Fetched {
             status: head.status.as_u16(),
             protocol: protocol.map(Protocol::as_str),
             bytes,
             zero_rtt,
             relayed,
+            metered_bytes,
             start_ms: millis(start),
             end_ms: millis(end),
             why: why.map(|why| why.as_str()),

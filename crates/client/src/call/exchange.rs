@@ -470,7 +470,14 @@ impl Exchange {
         (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
         self.record.packets_recovered +=
             stats.packets_recovered.saturating_sub(current.recovered_before);
-        self.caller.core.with(|state, now| state.router.path(now, current.conn, &report));
+        let [preferred, metered] = quic.take_link_bytes();
+        self.record.preferred_bytes += preferred;
+        self.record.metered_bytes += metered;
+        let (core, host) = (&self.caller.core, quic.origin().host());
+        self.record.multipath = core.with(|state, now| {
+            state.router.path(now, current.conn, &report);
+            core.metered.as_ref()?.mode(&state.router, host)
+        });
     }
 
     /// Ends a redirect. Its body is read if it has already come, which keeps an HTTP/1.1

@@ -1,5 +1,7 @@
 //! The two ways to a server, behind one face. Their errors become the router's `Failure`s here.
 
+#[cfg(feature = "tcp")]
+mod counted;
 pub(crate) mod evidence;
 pub(crate) mod limits;
 pub(crate) mod quic;

@@ -2,13 +2,13 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
 use fulmar_h3 as h3;
-use fulmar_net::{self as net, Closed, PriorityHandle};
+use fulmar_net::{self as net, Closed, Links, PriorityHandle};
 use fulmar_route::{Failure, FailureKind, PathReport};
 use fulmar_transport::{CloseReason, Config, Stats};
 use http::{Request, response};
@@ -19,7 +19,7 @@ use super::evidence::{self, failure};
 use crate::body::Upload;
 use crate::task::Task;
 use crate::tls::Tls;
-use crate::{Origin, Peer, Priority, tls};
+use crate::{Origin, Peer, Priority, lock, tls};
 
 #[derive(Clone)]
 pub(crate) struct Conn(Arc<Inner>);
@@ -29,10 +29,13 @@ struct Inner {
     origin: Origin,
     address: SocketAddr,
     peer: OnceLock<Peer>,
+    /// The bytes on each link that records have had.
+    recorded: Mutex<[u64; 2]>,
 }
 
 impl Conn {
     pub(crate) async fn connect(
+        links: Links,
         origin: Origin,
         address: SocketAddr,
         tls: &Tls,
@@ -44,9 +47,15 @@ impl Conn {
             Box::pin(async move { visit.approve(chain).await })
         });
         let net =
-            net::Connection::connect_checked(address, origin.host(), tls, config, Some(check))
-                .map_err(|error| unreachable(&origin, &error))?;
-        Ok(Self(Arc::new(Inner { net, origin, address, peer: OnceLock::new() })))
+            net::Connection::connect_by(links, address, origin.host(), tls, config, Some(check));
+        let net = net.await.map_err(|error| match error {
+            net::ConnectError::Socket(_) => {
+                Failure { kind: FailureKind::Offline, ..unreachable(&origin, &error) }
+            }
+            _ => unreachable(&origin, &error),
+        })?;
+        let (peer, recorded) = Default::default();
+        Ok(Self(Arc::new(Inner { net, origin, address, peer, recorded })))
     }
 
     pub(crate) fn has_early_data(&self) -> bool {
@@ -101,6 +110,29 @@ impl Conn {
         while !status.going_away && status.closed.is_none() {
             status = self.0.net.changed(&status).await;
         }
+    }
+
+    pub(crate) fn is_exiled(&self) -> bool {
+        self.0.net.status().exiled
+    }
+
+    /// Waits until only the metered link carries it. False if it has closed.
+    pub(crate) async fn exile(&self) -> bool {
+        let mut status = self.0.net.status();
+        while !status.exiled && status.closed.is_none() {
+            status = self.0.net.changed(&status).await;
+        }
+        status.closed.is_none()
+    }
+
+    /// The bytes on the preferred link and on the metered one since the last call.
+    pub(crate) fn take_link_bytes(&self) -> [u64; 2] {
+        let (totals, mut recorded) = (self.0.net.link_bytes(), lock(&self.0.recorded));
+        [0, 1].map(|link| {
+            let new = totals[link].saturating_sub(recorded[link]);
+            recorded[link] += new;
+            new
+        })
     }
 
     /// Waits for the end. After [`Self::close`], that is when the server has been told.

@@ -5,21 +5,25 @@ mod http1;
 use std::error::Error as _;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use fulmar_net::Links;
 use fulmar_net::wire::Wire;
 use fulmar_route::{Failure, FailureKind, STREAM_WINDOW};
+use fulmar_transport::Link;
 use http::{Request, Response, header, response};
 use http_body::{Body as _, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpSocket;
 use tokio::sync::Mutex;
 
+use super::counted::Counted;
 use super::limits::CONNECTION_WINDOW;
 use super::{Io, quic};
 use crate::body::Upload;
@@ -54,13 +58,14 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub(crate) async fn open(
+        links: &Links,
         origin: &Origin,
         address: SocketAddr,
         congestion: Option<String>,
     ) -> Result<Self, Failure> {
         let stream =
-            open(address, congestion).await.map_err(|error| unreachable(origin, &error))?;
-        Ok(Self { stream: Box::new(stream), address, carrier: None, cause: |_| None })
+            open(links, address, congestion).await.map_err(|error| unreachable(origin, &error))?;
+        Ok(Self { stream, address, carrier: None, cause: |_| None })
     }
 }
 
@@ -102,8 +107,23 @@ fn unreachable(origin: &Origin, error: &dyn std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Connect, format!("cannot connect to {origin}: {error}"))
 }
 
-async fn open(address: SocketAddr, congestion: Option<String>) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+async fn open(
+    links: &Links,
+    address: SocketAddr,
+    congestion: Option<String>,
+) -> io::Result<Box<dyn Io>> {
+    let (socket, hold) = match links.metered.as_ref().filter(|_| links.first == Link::Metered) {
+        Some((purse, _)) => {
+            let (socket, hold) = purse.clone().open(socket2::Type::STREAM, address).await?;
+            socket.set_nonblocking(true)?;
+            (TcpSocket::from_std_stream(socket.into()), Some(hold))
+        }
+        None => {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            links.preferred.as_ref().map_or(Ok(()), |it| it.bind(socket.as_fd(), address))?;
+            (socket, None)
+        }
+    };
     socket.set_nodelay(true)?;
     match congestion {
         #[cfg(target_os = "linux")]
@@ -112,7 +132,11 @@ async fn open(address: SocketAddr, congestion: Option<String>) -> io::Result<Tcp
         Some(_) => return Err(io::Error::other("only Linux can choose TCP's controller")),
         None => {}
     }
-    socket.connect(address).await
+    let stream = socket.connect(address).await?;
+    Ok(match hold {
+        Some(hold) => Box::new(Counted(stream, hold)),
+        None => Box::new(stream),
+    })
 }
 
 /// A connection's own error is dropped, since each of its requests reports one.

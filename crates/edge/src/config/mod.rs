@@ -161,6 +161,8 @@ pub struct Transport {
     pub repair: bool,
     /// Whether handshakes and small flights are copied.
     pub copies: bool,
+    /// Whether a client may use two paths at once.
+    pub multipath: bool,
     /// Whether 0-RTT is accepted.
     pub early_data: bool,
     /// Whether a client that knows P-384 must use it, even at the cost of a round trip and 0-RTT.
@@ -176,6 +178,7 @@ impl Default for Transport {
             controller,
             repair: true,
             copies: true,
+            multipath: true,
             early_data: true,
             prefer_p384: false,
             tcp_controller: None,

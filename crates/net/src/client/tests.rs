@@ -192,12 +192,18 @@ async fn a_transfer_goes_on_from_a_new_socket() {
 async fn a_socket_that_the_system_took_away_is_replaced() {
     for how in [Shutdown::Write, Shutdown::Both] {
         let pair = Pair::new();
-        let socket = Socket::towards(pair.address).unwrap();
+        let socket = Socket::towards(pair.address, None).unwrap();
         let same = socket2::SockRef::from(socket.io()).try_clone().unwrap();
         let tls = pair.tls.clone();
-        let connection =
-            Connection::connect_from(socket, pair.address, "localhost", tls, &config(), None)
-                .unwrap();
+        let connection = Connection::connect_from(
+            socket,
+            Role::client(pair.address, None, None, None),
+            pair.address,
+            "localhost",
+            tls,
+            &config(),
+        )
+        .unwrap();
         tokio::join!(get(&connection), pair.echo()).0.unwrap();
         same.connect(&pair.address.into()).unwrap();
         same.shutdown(how).unwrap();

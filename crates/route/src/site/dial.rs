@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::pool::{Conn, Pool};
 use crate::context::Context;
 use crate::discovery::{Resolution, Target};
-use crate::{Action, Arm, Failure, FailureKind, Origin, Scope, Time};
+use crate::{Action, Arm, Failure, FailureKind, Origin, PathHint, Scope, Time};
 
 /// Between the starts of two addresses. Below the head start, so that HTTP/3 over IPv4 still beats
 /// TCP when IPv6 is dead.
@@ -30,6 +30,8 @@ struct Dial {
     /// When the first and the latest handshake began.
     launched: Option<(Time, Time)>,
     tried: Vec<SocketAddr>,
+    /// The first address, until it has been tried on the metered link too.
+    untried: Option<(Target, SocketAddr)>,
     failure: Option<Failure>,
     /// It is a warm start that no request has wanted yet, so its failure counts for nothing.
     unasked: bool,
@@ -107,6 +109,7 @@ impl Dials {
             deadline,
             launched: None,
             tried: Vec::new(),
+            untried: None,
             failure: None,
             unasked: false,
             guess: None,
@@ -178,6 +181,8 @@ impl Dials {
                 (next.map(Some), pending)
             }
         };
+        let alone = !running && !pending && next.is_none();
+        let running = self.try_metered(cx, pool, notes, plan.arm, leg, alone) || running;
         let Some(to) = next else {
             return if pending || running { Ok(()) } else { Err(self.exhausted(leg)) };
         };
@@ -185,9 +190,36 @@ impl Dials {
             if to.is_some() {
                 cx.due(cx.now + STAGGER);
             }
-            self.launch(cx, pool, notes, plan.arm, leg, to);
+            self.launch(cx, pool, notes, plan.arm, (leg, false), to);
         }
         Ok(())
+    }
+
+    /// Races the first address on the metered link, after a head start or once the preferred link
+    /// has failed. Says whether it just did.
+    fn try_metered(
+        &mut self,
+        cx: &mut Context,
+        pool: &mut Pool,
+        notes: &Notes,
+        arm: Arm,
+        leg: Leg,
+        failed: bool,
+    ) -> bool {
+        let Some(dial) = self.dials[leg as usize].as_mut().filter(|it| !it.unasked) else {
+            return false;
+        };
+        let Some((first, _)) = dial.launched else { return false };
+        // A server that refuses has been reached.
+        let failed =
+            failed && dial.failure.as_ref().is_some_and(|it| it.kind == FailureKind::Offline);
+        let wait = usual_head_start(notes.path(cx).hint) * if leg == Leg::Tcp { 2 } else { 1 };
+        let to = dial.untried.take_if(|_| failed || cx.due(first + wait));
+        let tries = to.is_some();
+        if tries {
+            self.launch(cx, pool, notes, arm, (leg, true), to);
+        }
+        tries
     }
 
     /// The best address not yet tried, and whether a lookup may still bring more.
@@ -226,10 +258,14 @@ impl Dials {
         pool: &mut Pool,
         notes: &Notes,
         arm: Arm,
-        leg: Leg,
+        (leg, metered): (Leg, bool),
         to: Option<(Target, SocketAddr)>,
     ) {
         let Some(dial) = &mut self.dials[leg as usize] else { return };
+        if cx.config.has_metered && dial.launched.is_none() {
+            dial.untried.clone_from(&to);
+            cx.due(cx.now + HEAD_START / 2);
+        }
         let (target, address) = to.unzip();
         dial.tried.extend(address);
         let first = dial.launched.map_or(cx.now, |(first, _)| first);
@@ -243,11 +279,12 @@ impl Dials {
         let (conn, scope, origin) = (pool.add(cx, conn), self.scope, self.origin.clone());
         cx.act(match address.filter(|_| leg == Leg::Quic) {
             Some(address) => {
-                let (repair, hint) = (arm != Arm::Http3NoRepair, notes.path(cx).hint);
-                Action::ConnectQuic { conn, scope, origin, address, repair, hint }
+                let (repair, hint) =
+                    (arm != Arm::Http3NoRepair, notes.path(cx).hint.filter(|_| !metered));
+                Action::ConnectQuic { conn, scope, origin, address, repair, hint, metered }
             }
             None if is_tunnel => Action::ConnectTunnel { conn, scope, origin },
-            None => Action::ConnectTcp { conn, scope, origin, address },
+            None => Action::ConnectTcp { conn, scope, origin, address, metered },
         });
     }
 
@@ -276,10 +313,11 @@ impl Dials {
         let guess = target.zip(guess).filter(|(it, _)| self.lookups.addresses(cx, it).is_none());
         if let Some((target, address)) = guess {
             let to = (target.clone(), SocketAddr::new(address, target.port));
-            self.launch(cx, pool, notes, plan.arm, Leg::Quic, Some(to));
+            self.launch(cx, pool, notes, plan.arm, (Leg::Quic, false), Some(to));
         }
         let Some(dial) = &mut self.dials[Leg::Quic as usize] else { return };
-        dial.unasked = true;
+        // An address that is only guessed is not worth a radio.
+        (dial.unasked, dial.untried) = (true, None);
         let guess = guess.zip(pool.handshakes(Leg::Quic).pop());
         dial.guess = guess.map(|((_, address), conn)| Guess { conn, address, streams: None });
     }
@@ -330,12 +368,15 @@ pub(super) fn head_start(cx: &Context, notes: &Notes) -> Duration {
     let notes = notes.path(cx);
     let lately_broken = notes.broken != Default::default();
     let unlikely = lately_broken || (cx.config.edges_only && notes.was_edge() == Some(false));
-    match notes.hint {
-        _ if unlikely || cx.network_notes().udp_doubtful => Duration::ZERO,
-        // The floor leaves room for the handshake's own arithmetic on a short path.
-        Some(hint) => (hint.rtt() * 3 / 2).clamp(HEAD_START / 2, HEAD_START * 4),
-        None => HEAD_START,
+    match unlikely || cx.network_notes().udp_doubtful {
+        true => Duration::ZERO,
+        false => usual_head_start(notes.hint),
     }
+}
+
+/// The floor leaves room for the handshake's own arithmetic on a short path.
+fn usual_head_start(hint: Option<PathHint>) -> Duration {
+    hint.map_or(HEAD_START, |hint| (hint.rtt() * 3 / 2).clamp(HEAD_START / 2, HEAD_START * 4))
 }
 
 impl Dial {

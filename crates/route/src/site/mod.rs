@@ -598,6 +598,14 @@ impl Site {
         }
     }
 
+    pub(crate) fn udp_blocked(&mut self, cx: &mut Context, serial: u64) {
+        if self.traffic.relay_arm.is_some() || self.plan(cx).choice != Choice::QuicOnly {
+            self.traffic.pool.retire_leg(Leg::Quic);
+            self.health.mark_broken(cx, &self.notes);
+            self.traffic.evacuate(cx, serial, None);
+        }
+    }
+
     fn leave_black_hole(&mut self, cx: &mut Context, serial: u64, silence: &Failure) {
         // One that is left from the other way says nothing of the present one.
         let conn =

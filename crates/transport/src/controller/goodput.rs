@@ -215,7 +215,8 @@ impl Controller for Goodput {
                 && feedback.limit != Limit::Application
             {
                 let foreign = 1.0 - feedback.least_rtt.div_duration_f64(self.base.rtt()).min(1.0);
-                let pace = if self.coupled && self.clear_rounds < 2 { COUPLED_REGROWTH } else { 1.0 };
+                let pace =
+                    if self.coupled && self.clear_rounds < 2 { COUPLED_REGROWTH } else { 1.0 };
                 let rounds = pace * landed / self.window.max(PACKET);
                 ceiling.rise(rounds, self.standing_rtt, self.clear_rounds, foreign);
                 self.window = self.window.max(0.95 * ceiling.bytes());

@@ -263,9 +263,8 @@ fn share(lanes: &mut Lanes, backlog: u64) {
     for index in 0..lanes.len() {
         let delay = lanes[index].sender.path.delay();
         let rivals = || lanes.others(index).filter(|other| other.available);
-        let sooner = |other: &Lane| {
-            other.sender.path.delay() + other.sender.path.time_for(backlog) < delay
-        };
+        let sooner =
+            |other: &Lane| other.sender.path.delay() + other.sender.path.time_for(backlog) < delay;
         let (benched, coupled) = (rivals().any(sooner), rivals().next().is_some());
         let lane = &mut lanes[index];
         lane.sender.share(lane.available && benched, lane.available && coupled);

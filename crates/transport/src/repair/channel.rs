@@ -71,12 +71,7 @@ impl Channel {
     }
 
     /// Writes a datagram into the empty `out`. `None` once the counter has run out.
-    pub(crate) fn seal(
-        &self,
-        peer_id: &[u8],
-        message: &Message,
-        out: &mut Vec<u8>,
-    ) -> Option<()> {
+    pub(crate) fn seal(&self, peer_id: &[u8], message: &Message, out: &mut Vec<u8>) -> Option<()> {
         let counter = u32::try_from(self.sent.fetch_add(1, Relaxed) + 1).ok()?.to_be_bytes();
         out.push(FIRST_BYTE);
         out.extend(peer_id.iter().chain(&counter));

@@ -101,7 +101,12 @@ impl Meter {
         self.probe |= now >= self.last_sent + quiet;
     }
 
-    pub(super) fn window_and_rate(&self, engine: &engine::Connection, id: PathId, path: &Path) -> (u64, Rate) {
+    pub(super) fn window_and_rate(
+        &self,
+        engine: &engine::Connection,
+        id: PathId,
+        path: &Path,
+    ) -> (u64, Rate) {
         match &self.steering {
             Steering::Own(goodput) => (goodput.window(), goodput.pacing_rate()),
             Steering::Custom(custom) => (custom.window(), custom.pacing_rate()),

@@ -108,8 +108,17 @@ fn the_preferred_link_takes_over_again_and_the_metered_one_is_let_go() {
         world.run_for(ms(back + grace));
         let before = bytes(&world)[1];
         world.finish();
-        println!("{back} {accepts} {:?} {before} {:?} {:.0}", world.now, bytes(&world), worst_delay(&world));
-        assert!(before > 100_000 && bytes(&world)[1] < before + 3000, "{before}, {:?}", bytes(&world));
+        println!(
+            "{back} {accepts} {:?} {before} {:?} {:.0}",
+            world.now,
+            bytes(&world),
+            worst_delay(&world)
+        );
+        assert!(
+            before > 100_000 && bytes(&world)[1] < before + 3000,
+            "{before}, {:?}",
+            bytes(&world)
+        );
         assert!(worst_delay(&world) <= 1000.0 && world.flows[0].metered.is_none());
     }
 }

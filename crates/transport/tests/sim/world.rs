@@ -180,7 +180,8 @@ impl World {
     }
 
     pub(crate) fn with_second(mut self, network: &Network) -> Self {
-        let link = |config: &fulmar_link::Config, n: u64| Link::new(config.clone(), !(2 * self.seed + n));
+        let link =
+            |config: &fulmar_link::Config, n: u64| Link::new(config.clone(), !(2 * self.seed + n));
         self.second = Some([link(&network.down, 0), link(&network.up, 1)]);
         self
     }

@@ -1,0 +1,96 @@
+//! The second link: the setting, what may be spent on it, and leaving it when the first would do.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use fulmar_net::{Interface, Named, Purse};
+use fulmar_route::{ConnId, NetworkKind, Paths, Router};
+use fulmar_transport::Multipath;
+
+use crate::dialer::Dialer;
+use crate::driver::{Core, report};
+use crate::leg::quic;
+
+/// A connection that only the metered link carries is left alone for this long before TCP is tried
+/// on the preferred one, and again after that has worked.
+const EXILE: Duration = Duration::from_secs(1);
+
+/// The longest wait between two such tries.
+const SLOWEST_WITNESS: Duration = Duration::from_secs(16);
+
+/// A second link, whose bytes cost the user money.
+///
+/// ```
+/// let cellular = fulmar::Metered::named("wwan0", fulmar::Multipath::Interactive, 50 << 20);
+/// let builder = fulmar::Client::builder().multipath(cellular);
+/// ```
+#[derive(Clone)]
+pub struct Metered {
+    pub(crate) purse: Arc<Purse>,
+    mode: Multipath,
+}
+
+impl Metered {
+    /// An interface's name, or one of the device's addresses. The client stops using it once
+    /// `budget` bytes have passed.
+    pub fn named(name_or_address: &str, mode: Multipath, budget: u64) -> Self {
+        Self::new(Arc::new(Named(name_or_address.into())), mode, budget)
+    }
+
+    /// The same for an interface that the host binds sockets to.
+    pub fn new(interface: Arc<dyn Interface>, mode: Multipath, budget: u64) -> Self {
+        Self { purse: Arc::new(Purse::new(interface, budget)), mode }
+    }
+
+    /// Takes the device's state, which holds for open connections too.
+    pub(crate) fn follow(&self, router: &Router) {
+        let limit = if router.data_saver() { Multipath::Handover } else { self.mode };
+        // On cellular there is no second link, and to use one would go round a VPN.
+        let barred = matches!(router.network().kind(), NetworkKind::Cellular | NetworkKind::Vpn);
+        self.purse.set_limit(Some(limit).filter(|_| !barred));
+    }
+
+    /// How the policy lets a connection to `host` use the link.
+    pub(crate) fn granted(&self, router: &Router, host: &str) -> Option<(Arc<Purse>, Multipath)> {
+        let most = match router.paths(host) {
+            Paths::Off => return None,
+            Paths::Handover => Multipath::Handover,
+            Paths::Interactive => Multipath::Interactive,
+            Paths::Aggregate => Multipath::Aggregate,
+        };
+        Some((self.purse.clone(), self.mode.min(most)))
+    }
+
+    /// The same, as things stand.
+    pub(crate) fn mode(&self, router: &Router, host: &str) -> Option<Multipath> {
+        self.granted(router, host).map(|(_, mode)| mode).min(self.purse.limit())
+    }
+}
+
+impl fmt::Debug for Metered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metered").field("mode", &self.mode).finish_non_exhaustive()
+    }
+}
+
+/// A network that only blocks UDP must not move an app onto its user's data plan. So while the
+/// metered link carries a connection alone, TCP is tried on the preferred one.
+pub(crate) async fn watch_exile(
+    core: Weak<Core>,
+    dialer: Arc<Dialer>,
+    id: ConnId,
+    conn: quic::Conn,
+) {
+    let mut pause = EXILE;
+    while conn.exile().await {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(SLOWEST_WITNESS);
+        if conn.is_exiled() && dialer.witness(conn.origin(), conn.address()).await.is_ok() {
+            tokio::time::sleep(EXILE).await;
+            if conn.is_exiled() {
+                return report(&core, |state, now| state.router.udp_blocked(now, id));
+            }
+        }
+    }
+}
