@@ -24,6 +24,10 @@ pub(crate) fn sentences(results: &Results) -> Vec<String> {
     let label = results.labeller();
     for group in Group::all(results) {
         sentences.push(verdict(results, &group));
+        sentences.extend(group.better_step().map(|(step, contrast)| {
+            let (name, medians) = (&results.contenders[step], medians(results, &group, step));
+            format!("{name} does better: {medians} ({}){}.", change(&contrast), price(&contrast))
+        }));
         for (cell, rival, contrast) in group.exceptions().into_iter().take(MAX_EXCEPTIONS) {
             let (place, name) = (label(cell.cells[0]), &results.contenders[results.subject()]);
             let (change, rival) = (change(&contrast), &results.contenders[rival]);
@@ -72,7 +76,7 @@ fn verdict(results: &Results, group: &Group<'_>) -> String {
     let both = format!("{ours}, against {}", figures(results, group, rival));
     let (subject, rival) = (&results.contenders[subject], &results.contenders[rival]);
     match contrast.call() {
-        Call::Open if group.is_split() => {
+        Call::Open if contrast.mixed => {
             format!(
                 "{place}, whether {subject} or {rival} is ahead differs from one to another: {both}."
             )

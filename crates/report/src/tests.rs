@@ -128,8 +128,32 @@ fn the_rival_is_the_baseline_or_else_the_best_peer() {
     let mut results = filled([1, 3, 12], |_, who, _| Some([4.0, 1.0, 2.0][who]));
     assert!(results.finding().ends_with("with B (100% later)."));
     results.baseline = Some("A".to_owned());
-    assert!(results.finding().ends_with("with A (50% sooner)."));
+    assert!(results.finding().contains("with A (50% sooner)."));
     assert!(results.text().contains("| net1 | typical | 75% sooner | 50% sooner |    12 |"));
+}
+
+#[test]
+fn a_step_that_beats_the_baseline_and_the_last_is_named() {
+    let finding = |times: [f64; 3]| {
+        let results = filled([1, 3, 12], |_, who, _| Some(times[who]));
+        Results { baseline: Some("A".to_owned()), ..results }.finding()
+    };
+    assert!(
+        finding([4.0, 1.0, 2.0]).ends_with("(50% sooner). B does better: 1.00 s (75% sooner).")
+    );
+    assert!([[4.0, 3.0, 2.0], [1.0, 2.0, 4.0]].iter().all(|&times| !finding(times).contains('B')));
+}
+
+#[test]
+fn cells_that_disagree_are_not_blamed_on_too_few_trials() {
+    let mut results = filled([2, 2, 12], |cell, who, _| Some([2.0, [1.0, 4.0][cell]][who]));
+    for baseline in [None, Some("A".to_owned())] {
+        results.baseline = baseline;
+        assert!(results.finding().contains("differs from one to another"));
+        for report in [results.text(), crate::page::page(&results)] {
+            assert!(report.contains("mixed") && !report.contains("too few"), "{report}");
+        }
+    }
 }
 
 #[test]

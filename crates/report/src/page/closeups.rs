@@ -19,7 +19,7 @@ pub(super) fn waterfalls(results: &Results, waterfall: &Waterfall) -> Vec<(Strin
     let Waterfall { rows, .. } = waterfall;
     let labelled = rows.len() <= MAX_LABELLED;
     let longest = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0).min(20);
-    let (left, height) = if labelled { (32.0 + 6.6 * longest as f64, 15.0) } else { (34.0, 3.0) };
+    let (left, height) = if labelled { (40.0 + 6.6 * longest as f64, 15.0) } else { (34.0, 3.0) };
     let (top, bottom) = (26.0, 26.0 + height * rows.len() as f64);
     let spans = rows.iter().flat_map(|row| row.spans.iter().flatten());
     let x = Scale::new(spans.flat_map(|span| [span.end, span.spread[1]]), false, (left, RIGHT));
@@ -39,7 +39,7 @@ pub(super) fn waterfalls(results: &Results, waterfall: &Waterfall) -> Vec<(Strin
             let [start, first_byte, end] = [span.start, span.first_byte, span.end];
             let times = [start, first_byte, end].map(rounded);
             let tip = format!(
-                "{} {}: made at {} s, first byte at {} s, ended at {} s",
+                "#{} {}: made at {} s, first byte at {} s, ended at {} s",
                 row.number, row.label, times[0], times[1], times[2]
             );
             svg.with_tooltip(&tip, |svg| {
@@ -52,7 +52,7 @@ pub(super) fn waterfalls(results: &Results, waterfall: &Waterfall) -> Vec<(Strin
                 svg.bar((low, high), y, if labelled { 1.0 } else { 0.4 }, INK, 0.8);
             });
             if labelled {
-                svg.text(2.0, y, "start", &format!("{} {}", row.number, tail(&row.label, 20)));
+                svg.text(2.0, y, "start", &format!("#{} {}", row.number, tail(&row.label, 20)));
             } else if place % 20 == 2 {
                 svg.text(2.0, y, "start", &row.number.to_string());
             }

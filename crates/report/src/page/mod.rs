@@ -170,6 +170,7 @@ fn matches(results: &Results, group: &Group<'_>) -> String {
         let [ours, theirs] = contenders.map(|contender| &results.contenders[contender]);
         let [our_time, their_time] = contenders.map(|contender| medians(results, group, contender));
         let verdict = match (contrast.call(), bounds(&contrast)) {
+            _ if contrast.mixed => "mixed, since its cells disagree".to_owned(),
             (Call::Open, Some(bounds)) => format!("{} to tell, {bounds}", change(&contrast)),
             (Call::Open, None) => format!("{} to tell", change(&contrast)),
             _ => change(&contrast) + &price(&contrast),

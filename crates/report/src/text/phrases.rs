@@ -74,6 +74,7 @@ pub(crate) fn change(contrast: &Contrast) -> String {
     else {
         return match contrast.call() {
             Call::Level => "level".to_owned(),
+            _ if contrast.mixed => "mixed".to_owned(),
             _ => OPEN.to_owned(),
         };
     };

@@ -36,6 +36,8 @@ pub(crate) struct Contrast {
     pub(crate) interval: Option<[f64; 2]>,
     /// The first one's wire bytes over the second's, in the pairs that both finished.
     pub(crate) data: Option<f64>,
+    /// It is open because its cells have firm verdicts that differ, so it may never settle.
+    pub(crate) mixed: bool,
 }
 
 impl Contrast {
@@ -57,6 +59,7 @@ impl Contrast {
             median: quantile(&shifts, 0.5),
             interval: median_interval(&shifts, chance),
             data: bytes.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(ours, theirs)| ours / theirs),
+            mixed: false,
         }
     }
 

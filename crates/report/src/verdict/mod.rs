@@ -1,7 +1,7 @@
 //! What a run's trials support, and where more of them would help.
 //!
-//! A finding makes up to three kinds of claim: on the typical networks, on the stress tests, and on
-//! single cells that go against those. Their chances of error add up to 5%.
+//! A finding makes up to four kinds of claim: on the typical networks, on the stress tests, on single
+//! cells that go against those, and on a step that gives more than the last. Their chances of error add up to 5%.
 
 mod contrast;
 
@@ -13,8 +13,8 @@ use crate::results::{CellResult, Results, Series, Trial};
 
 /// That one interval is wrong. Below 1/50.3, eight pairs would no longer be enough for one.
 const CHANCE: f64 = 0.02;
-/// That any exception is wrong.
-const EXCEPTIONS_CHANCE: f64 = 0.01;
+/// That any exception is wrong, and again that any step is wrongly called the better one.
+const ASIDES_CHANCE: f64 = 0.005;
 
 /// Cells that are judged together: the typical ones, the stress tests, or one alone.
 #[derive(Debug, Clone)]
@@ -25,13 +25,7 @@ pub(crate) struct Group<'a> {
 }
 
 fn is_open(contrast: &Contrast) -> bool {
-    contrast.pairs > 0 && contrast.call() == Call::Open
-}
-
-/// Whether some of these calls are firm and differ. Then the median of all may never settle.
-fn disagree(calls: impl Iterator<Item = Call>) -> bool {
-    let mut firm = calls.filter(|&call| call != Call::Open);
-    firm.next().is_some_and(|first| firm.any(|call| call != first))
+    contrast.pairs > 0 && contrast.call() == Call::Open && !contrast.mixed
 }
 
 impl<'a> Group<'a> {
@@ -52,13 +46,13 @@ impl<'a> Group<'a> {
 
     /// Whether more trials could settle its verdict.
     pub(crate) fn is_open(&self) -> bool {
-        self.verdict().is_some_and(|(_, contrast)| is_open(&contrast)) && !self.is_split()
+        self.verdict().is_some_and(|(_, contrast)| is_open(&contrast))
     }
 
     /// Whether more trials could settle what some step from the baseline gives.
     pub(crate) fn has_open_step(&self) -> bool {
         self.results.baseline().is_some()
-            && self.results.matches().into_iter().any(|step| self.could_settle(step))
+            && self.results.matches().into_iter().any(|step| is_open(&self.contrast(step)))
     }
 
     pub(crate) fn is_stress(&self) -> bool {
@@ -75,7 +69,17 @@ impl<'a> Group<'a> {
 
     /// How the first of two contenders differs from the second.
     pub(crate) fn contrast(&self, contenders: [usize; 2]) -> Contrast {
-        self.contrast_at(contenders, CHANCE)
+        self.marked(self.contrast_at(contenders, CHANCE), |cell| Some(cell.contrast(contenders)))
+    }
+
+    /// Marks the contrast of the `whole` as mixed, if it is.
+    fn marked(&self, whole: Contrast, of_cell: impl Fn(Self) -> Option<Contrast>) -> Contrast {
+        let calls = self.each().filter_map(of_cell).map(|contrast| contrast.call());
+        let mut firm = calls.filter(|&call| call != Call::Open);
+        let mixed = self.cells.len() > 1
+            && whole.call() == Call::Open
+            && firm.next().is_some_and(|first| firm.any(|call| call != first));
+        Contrast { mixed, ..whole }
     }
 
     fn contrast_at(&self, contenders: [usize; 2], chance: f64) -> Contrast {
@@ -83,15 +87,11 @@ impl<'a> Group<'a> {
         Contrast::new(&couples, self.results.judged(), chance)
     }
 
-    fn could_settle(&self, contenders: [usize; 2]) -> bool {
-        is_open(&self.contrast(contenders))
-            && !disagree(self.each().map(|cell| cell.contrast(contenders).call()))
-    }
-
     /// The subject's rival, and how it does against that one: the baseline, or else the peer that it
     /// compares worst with. There is none for a lone contender.
     pub(crate) fn verdict(&self) -> Option<(usize, Contrast)> {
-        self.verdict_at(CHANCE)
+        let (rival, whole) = self.verdict_at(CHANCE)?;
+        Some((rival, self.marked(whole, |cell| Some(cell.verdict()?.1))))
     }
 
     fn verdict_at(&self, chance: f64) -> Option<(usize, Contrast)> {
@@ -104,14 +104,20 @@ impl<'a> Group<'a> {
         contrasts.max_by(|a, b| harm(&a.1).total_cmp(&harm(&b.1)).then(a.1.pairs.cmp(&b.1.pairs)))
     }
 
-    /// Whether its cells have firm verdicts that differ.
-    pub(crate) fn is_split(&self) -> bool {
-        disagree(self.each().filter_map(|cell| Some(cell.verdict()?.1.call())))
+    /// The best of the steps that beat both the baseline and the subject, against the baseline.
+    pub(crate) fn better_step(&self) -> Option<(usize, Contrast)> {
+        let (base, subject) = (self.results.baseline()?, self.results.subject());
+        // Each other step has its chance, on both kinds of network.
+        let chance = ASIDES_CHANCE / (2 * (subject - 1)) as f64;
+        let beats = |step, rival| self.contrast_at([step, rival], chance).call() == Call::Better;
+        let steps = (0..subject).filter(|&step| beats(step, base) && beats(step, subject));
+        let steps = steps.map(|step| (step, self.contrast([step, base])));
+        steps.min_by(|a, b| a.1.harm().total_cmp(&b.1.harm()))
     }
 
     /// The cells that show a difference which the whole doesn't, the worst first.
     pub(crate) fn exceptions(&self) -> Vec<(Self, usize, Contrast)> {
-        let chance = EXCEPTIONS_CHANCE / self.results.cells.len() as f64;
+        let chance = ASIDES_CHANCE / self.results.cells.len() as f64;
         let whole = self.verdict().map(|(_, contrast)| contrast.call());
         let exception = |cell: Self| {
             let (rival, contrast) = cell.verdict_at(chance)?;
