@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{
     failure::Failure,
-    get::{Url, fixed_address, url},
+    get::{Url, fixed_address, relay_token, url},
     stdout::print,
 };
 
@@ -25,9 +25,9 @@ pub(crate) struct Args {
     /// Check instead that this relay carries a TLS handshake to the URL's host
     #[arg(long, value_name = "https://HOST:PORT", value_parser = url)]
     relay: Option<Url>,
-    /// Show the relay the first token in this file
-    #[arg(long, value_name = "FILE", requires = "relay")]
-    relay_token_file: Option<PathBuf>,
+    /// The relay's token, or with @ a file that holds it
+    #[arg(long, value_name = "TOKEN|@FILE", requires = "relay", allow_hyphen_values = true)]
+    relay_token: Option<String>,
     /// Trust the certificates in this file, in place of the system's
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
@@ -49,8 +49,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         let findings = probe.run().map_err(Failure::usage)?;
         return show(&findings, findings.reached(), args.json);
     };
-    let token =
-        args.relay_token_file.as_deref().map(Token::load).transpose().map_err(Failure::usage)?;
+    let malformed = || Failure::usage("--relay-token has a space, or is not ASCII");
+    let token = args.relay_token.as_deref().map(relay_token).transpose()?;
+    let token = token.map(|token| Token::new(&token).ok_or_else(malformed)).transpose()?;
     let findings = probe.run_through(&relay.uri, token.as_ref()).map_err(Failure::usage)?;
     show(&findings, findings.works(), args.json)
 }

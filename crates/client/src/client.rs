@@ -247,6 +247,12 @@ impl Client {
         self.caller.core.metered.as_ref().map_or(0, |metered| metered.purse.spent())
     }
 
+    /// Says that the system saves data on the metered link, though not on the preferred one. Like
+    /// [`set_data_saver`](Self::set_data_saver), that allows only handover.
+    pub fn set_metered_data_saver(&self, on: bool) {
+        self.caller.core.with(|state, _| state.saves_metered = on);
+    }
+
     /// Changes the most that [`metered_bytes`](Self::metered_bytes) may come to.
     pub fn set_metered_budget(&self, bytes: u64) {
         self.caller.core.metered.iter().for_each(|metered| metered.purse.set_budget(bytes));

@@ -75,7 +75,7 @@ impl Core {
         let mut state = lock(&self.state);
         let now = state.clock.now();
         let result = event(&mut state, now);
-        self.metered.iter().for_each(|metered| metered.follow(&state.router));
+        self.metered.iter().for_each(|metered| metered.follow(&state.router, state.saves_metered));
         while let Some(action) = state.router.poll_action() {
             if !state.closed {
                 self.carry_out(&mut state, now, action);

@@ -44,8 +44,8 @@ impl Metered {
     }
 
     /// Takes the device's state, which holds for open connections too.
-    pub(crate) fn follow(&self, router: &Router) {
-        let limit = if router.data_saver() { Multipath::Handover } else { self.mode };
+    pub(crate) fn follow(&self, router: &Router, saves_data: bool) {
+        let limit = if saves_data || router.data_saver() { Multipath::Handover } else { self.mode };
         // On cellular there is no second link, and to use one would go round a VPN.
         let barred = matches!(router.network().kind(), NetworkKind::Cellular | NetworkKind::Vpn);
         self.purse.set_limit(Some(limit).filter(|_| !barred));

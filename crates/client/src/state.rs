@@ -28,6 +28,8 @@ pub(crate) struct State {
     pub(crate) piped: Vec<Origin>,
     pub(crate) dialers: Vec<(Scope, Weak<Dialer>)>,
     pub(crate) conns: HashMap<ConnId, Conn>,
+    /// The data saver is on for the metered link.
+    pub(crate) saves_metered: bool,
     pub(crate) closed: bool,
     pub(crate) clock: Clock,
     pub(crate) timer: Option<(Time, Task)>,
@@ -98,6 +100,7 @@ impl State {
             piped: Vec::new(),
             dialers: Vec::new(),
             conns: HashMap::new(),
+            saves_metered: false,
             closed: false,
             clock: Clock::new(),
             timer: None,

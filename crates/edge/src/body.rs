@@ -14,6 +14,11 @@ use http_body_util::{BodyExt, Full};
 use tokio::time::{Instant, Sleep};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The end of a tunnel whose client has gone. Few clients close one in good order, so it is no fault.
+#[derive(Debug, thiserror::Error)]
+#[error("the client left")]
+pub(crate) struct ClientLeft;
 pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {

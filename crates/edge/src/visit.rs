@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::access_log::{AccessLog, Line, clip};
 use crate::asker::Asker;
-use crate::body::{Body, BoxError, declared_length};
+use crate::body::{Body, BoxError, ClientLeft, declared_length};
 use crate::generation::Generation;
 use crate::memory::Hold;
 use crate::metrics::Requests;
@@ -122,6 +122,7 @@ impl Visit {
         let (id, answered) = (self.asker.request_id(), self.asker.answered());
         let [host, user_agent, traceparent] =
             asked.fields.each_ref().map(|field| field.as_ref()?.to_str().ok().map(clip));
+        let cancelled = !(self.whole || asked.method == Method::CONNECT && status.is_success());
         let since_1970 = asked.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         log.write(&Line {
             v: 1,
@@ -147,7 +148,7 @@ impl Visit {
             user_agent,
             traceparent,
             cache: self.cache,
-            error: self.error.as_deref().or((!self.whole).then_some("cancelled by the client")),
+            error: self.error.as_deref().or(cancelled.then_some("cancelled by the client")),
         });
     }
 }
@@ -212,7 +213,8 @@ impl http_body::Body for Outgoing {
         let frame = match ready!(polled) {
             Some(Ok(frame)) => frame,
             Some(Err(error)) => {
-                visit.error = Some(error.to_string());
+                visit.whole = error.is::<ClientLeft>();
+                visit.error = (!visit.whole).then(|| error.to_string());
                 return Poll::Ready(Some(Err(error)));
             }
             None => {

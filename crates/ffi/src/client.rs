@@ -235,6 +235,30 @@ pub extern "C" fn fulmar_client_set_data_saver(client: Option<&Client>, on: bool
     with(client, |client| client.engine.client.set_data_saver(on))
 }
 
+/// Says that the system saves data on the metered link alone, which allows only handover.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_set_metered_data_saver(client: Option<&Client>, on: bool) -> Code {
+    with(client, |client| client.engine.client.set_metered_data_saver(on))
+}
+
+/// Changes the most that fulmar_client_metered_bytes may come to.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_set_metered_budget(client: Option<&Client>, bytes: u64) -> Code {
+    with(client, |client| client.engine.client.set_metered_budget(bytes))
+}
+
+/// Gives the bytes that have crossed the metered link, both ways and with headers.
+#[unsafe(no_mangle)]
+pub extern "C" fn fulmar_client_metered_bytes(
+    client: Option<&Client>,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> Code {
+    guard(|| {
+        given(out, "out")?.write(given(client, "client")?.engine.client.metered_bytes());
+        Ok(())
+    })
+}
+
 /// Replaces the policy from the next request on. A bad document is refused, and the old one stays.
 /// With a state folder it blocks while the document is written.
 #[unsafe(no_mangle)]

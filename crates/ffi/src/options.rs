@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fulmar::congestion::Congestion;
-use fulmar::{Builder, Relay};
+use fulmar::{Builder, Metered, Relay};
 
 use crate::args::{self, c_string, given};
 use crate::client::{NetworkKind, network};
@@ -43,6 +43,19 @@ pub enum Mode {
 
 const MODES: [fulmar::Mode; 4] =
     [fulmar::Mode::Discover, fulmar::Mode::Http3, fulmar::Mode::Http3Only, fulmar::Mode::TcpOnly];
+
+/// How a metered link, such as cellular, is used beside the preferred one.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "C makes them")]
+pub enum Multipath {
+    /// Only while the preferred one has failed.
+    Handover,
+    /// Also for whatever is overdue on it.
+    Interactive,
+    /// Both at once, wherever that is quicker.
+    Aggregate,
+}
 
 /// Some bytes.
 #[repr(C)]
@@ -180,6 +193,37 @@ pub unsafe extern "C" fn fulmar_options_set_relay(
             relay = relay.token(args::text(token, "token")?);
         }
         add(options, move |builder| builder.relay(relay.clone()))
+    })
+}
+
+/// Binds the library's own sockets to an interface's name, or to one of the device's addresses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_interface(
+    options: Option<&Options>,
+    interface_name: *const c_char,
+) -> Code {
+    guard(|| {
+        // SAFETY: the header's rule for text.
+        let name = unsafe { args::text(interface_name, "interface_name") }?.to_owned();
+        add(options, move |builder| builder.interface(&name))
+    })
+}
+
+/// Gives each client a second link, by its interface's name or address, on which it may move `budget`
+/// bytes. It is never used while the network is cellular or a VPN.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fulmar_options_set_multipath(
+    options: Option<&Options>,
+    mode: MaybeUninit<Multipath>,
+    interface_name: *const c_char,
+    budget: u64,
+) -> Code {
+    use fulmar::Multipath::*;
+    // SAFETY: the header's rule for text, and C gives every argument a value.
+    guard(|| unsafe {
+        let mode = args::choice(mode, "mode", &[Handover, Interactive, Aggregate])?;
+        let name = args::text(interface_name, "interface_name")?.to_owned();
+        add(options, move |builder| builder.multipath(Metered::named(&name, mode, budget)))
     })
 }
 

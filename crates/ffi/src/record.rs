@@ -29,6 +29,8 @@ pub struct Record {
     pub rtt_us: i64,
     /// Whether it went through the relay.
     pub relayed: bool,
+    /// What its connection moved on the metered link since that connection's last record.
+    pub metered_bytes: u64,
 }
 
 /// A [`Record`] with the text that it points to.
@@ -55,6 +57,7 @@ impl Described {
             last_byte_us: micros(record.last_byte),
             rtt_us: micros(record.rtt),
             relayed: record.relayed,
+            metered_bytes: record.metered_bytes,
         };
         Self { fields, json: c_string(record.to_json()), _text: text }
     }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use fulmar::{Builder, Client, Network, NetworkKind, Relay};
+use fulmar::{Builder, Client, Metered, Multipath, Network, NetworkKind, Relay};
 use tokio::runtime::Handle;
 
 use crate::fault::{Fault, Result};
@@ -41,7 +41,7 @@ impl Engine {
             .runtime(runtime.clone())
             .verifier(callbacks.clone())
             .resolver(callbacks.clone())
-            .tcp_stack(callbacks)
+            .tcp_stack(callbacks.clone())
             .host_gives_back()
             .host_opens_tunnels()
             .on_warning(warn);
@@ -73,6 +73,15 @@ impl Engine {
         }
         if !url.is_empty() {
             builder = builder.relay(if token.is_empty() { relay } else { relay.token(&token) });
+        }
+        let modes = [Multipath::Handover, Multipath::Interactive, Multipath::Aggregate];
+        let (mode, name) = (config.number::<i64>()?, config.text()?);
+        if let Some(&mode) = usize::try_from(mode).ok().and_then(|mode| modes.get(mode)) {
+            // The budget follows.
+            builder = builder.multipath(match name.is_empty() {
+                true => Metered::new(callbacks, mode, 0),
+                false => Metered::named(&name, mode, 0),
+            });
         }
         while !config.is_empty() {
             builder = builder.hint(&config.text()?, config.number()?);

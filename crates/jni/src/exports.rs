@@ -46,6 +46,22 @@ exports! {
         get::<Engine>(engine).map(|engine| engine.client.set_data_saver(on))
     }
 
+    "setEnabled" fn set_enabled(env, engine: Handle, on: jboolean) {
+        get::<Engine>(engine).map(|engine| engine.client.set_enabled(on))
+    }
+
+    "setMeteredDataSaver" fn set_metered_data_saver(env, engine: Handle, on: jboolean) {
+        get::<Engine>(engine).map(|engine| engine.client.set_metered_data_saver(on))
+    }
+
+    "setMeteredBudget" fn set_metered_budget(env, engine: Handle, bytes: jlong) {
+        get::<Engine>(engine).map(|engine| engine.client.set_metered_budget(bytes as u64))
+    }
+
+    "meteredBytes" fn metered_bytes(env, engine: Handle) -> jlong {
+        get::<Engine>(engine).map(|engine| engine.client.metered_bytes() as jlong)
+    }
+
     "networkChanged" fn network_changed(env, engine: Handle, network: Array) {
         get::<Engine>(engine)?.network_changed(env.message(&network))
     }

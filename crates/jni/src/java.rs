@@ -193,6 +193,9 @@ pub(crate) enum Upcall {
     Measure,
     MayDial,
     ConnectRelayed,
+    ResolveMetered,
+    Bind,
+    Release,
 }
 
 /// A `dev.fulmar.internal.Host`, which any thread may call.

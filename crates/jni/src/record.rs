@@ -30,7 +30,8 @@ pub(crate) fn message(record: &Record) -> Writer {
         .number(record.attempts)
         .number(record.relayed)
         .number(record.bytes_sent as i64)
-        .number(record.bytes_received as i64);
+        .number(record.bytes_received as i64)
+        .number(record.metered_bytes as i64);
     let nanos = |span: Option<Duration>| span.map_or(-1, |span| span.as_nanos() as i64);
     let spans = [record.dns, record.handshake, record.first_byte, record.last_byte];
     spans.map(nanos).into_iter().fold(head, Writer::number)

@@ -1,11 +1,12 @@
 //! The connections of one `OkHttpClient`, made with its names, its trust and its TCP.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use fulmar::host::{Connecting, Handover, Overrides, TcpStack};
-use fulmar::{Client, HttpsRecord, Origin, Resolution, Resolver, Resolving, Verifier};
+use fulmar::{Client, HttpsRecord, Interface, Origin, Resolution, Resolver, Resolving, Verifier};
 use tokio::sync::oneshot;
 
 use crate::engine::Engine;
@@ -88,6 +89,11 @@ impl Callbacks {
         }
     }
 
+    fn look_up(&self, what: Upcall, host: &str, port: u16) -> Resolving {
+        let answer = self.ask(what, &Writer::default().bytes(host).number(port));
+        Box::pin(async { resolution(answer.await?).map_err(|_| io::ErrorKind::InvalidData.into()) })
+    }
+
     fn dial(&self, what: Upcall, message: &Writer) -> Option<Connecting> {
         let answer = self.ask(what, message);
         Some(Box::pin(async { answer.await.map(drop) }))
@@ -111,12 +117,26 @@ impl Verifier for Callbacks {
 
 impl Resolver for Callbacks {
     fn resolve(&self, host: &str, port: u16) -> Resolving {
-        let answer = self.ask(Upcall::Resolve, &Writer::default().bytes(host).number(port));
-        Box::pin(async { resolution(answer.await?).map_err(|_| io::ErrorKind::InvalidData.into()) })
+        self.look_up(Upcall::Resolve, host, port)
+    }
+
+    fn resolve_metered(&self, host: &str, port: u16) -> Option<Resolving> {
+        Some(self.look_up(Upcall::ResolveMetered, host, port))
     }
 
     fn has_https_records(&self) -> bool {
         self.https_records
+    }
+}
+
+impl Interface for Callbacks {
+    fn bind(&self, socket: BorrowedFd<'_>, _: SocketAddr) -> io::Result<()> {
+        let bound = self.host.call(Upcall::Bind, socket.as_raw_fd().into(), &Writer::default());
+        bound.map(drop).ok_or_else(|| io::ErrorKind::NetworkUnreachable.into())
+    }
+
+    fn release(&self) {
+        self.host.call(Upcall::Release, 0, &Writer::default());
     }
 }
 

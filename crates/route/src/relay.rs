@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::Origin;
 use crate::hosts::Pattern;
+use crate::policy::stable_hash;
 
 const MAX_HOSTS: usize = 1024;
 
@@ -16,6 +17,8 @@ pub struct Relay {
     origin: Origin,
     /// `None` for every host.
     hosts: Option<Vec<Pattern>>,
+    /// Tells the notes on this relay and token from those on others, and gives neither away.
+    mark: u16,
 }
 
 impl Relay {
@@ -26,7 +29,17 @@ impl Relay {
         }
         let named = hosts.iter().filter(|host| host.trim() != "*");
         let named = named.map(|host| Pattern::parse(host)).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { origin, hosts: (named.len() == hosts.len()).then_some(named) })
+        let hosts = (named.len() == hosts.len()).then_some(named);
+        Ok(Self { origin, hosts, mark: 0 }.token(""))
+    }
+
+    /// Says which token is shown, so that a refusal of another is not held against it.
+    pub fn token(self, token: &str) -> Self {
+        Self { mark: stable_hash(&[&self.origin.to_string(), token]) as u16, ..self }
+    }
+
+    pub(crate) fn mark(&self) -> u16 {
+        self.mark
     }
 
     /// Where it is.

@@ -88,6 +88,14 @@ void FulmarPlatformWatchNetwork(void) {
         }
     });
     nw_path_monitor_start(monitor);
+    // Low Data Mode is set for each interface.
+    nw_path_monitor_t cellular = nw_path_monitor_create_with_type(nw_interface_type_cellular);
+    nw_path_monitor_set_queue(cellular,
+                              dispatch_queue_create("dev.fulmar.cellular", DISPATCH_QUEUE_SERIAL));
+    nw_path_monitor_set_update_handler(cellular, ^(nw_path_t path) {
+        [FulmarEngine setCellularConstrained:nw_path_is_constrained(path)];
+    });
+    nw_path_monitor_start(cellular);
     // By name, so that UIKit need not be linked.
     [NSNotificationCenter.defaultCenter
         addObserverForName:@"UIApplicationWillEnterForegroundNotification"

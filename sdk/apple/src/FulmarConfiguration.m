@@ -26,6 +26,7 @@
     [_relay release];
     [_relayHosts release];
     [_relayToken release];
+    [_meteredInterface release];
     [_stateDirectory release];
     [_initialPolicy release];
     [_extraRoots release];
@@ -38,6 +39,8 @@
     [copy->_origins setArray:_origins];
     [copy->_skippedHosts setSet:_skippedHosts];
     if (_relay) [copy setRelay:_relay hosts:_relayHosts token:_relayToken];
+    if (_meteredInterface)
+        [copy setMultipath:_multipath budget:_meteredBudget interface:_meteredInterface];
     copy.stateDirectory = _stateDirectory;
     copy.initialPolicy = _initialPolicy;
     copy.extraRoots = _extraRoots;
@@ -61,6 +64,13 @@
     _relay = [url copy];
     _relayHosts = [[NSArray alloc] initWithArray:hosts ?: @[] copyItems:YES];
     _relayToken = [token copy];
+}
+
+- (void)setMultipath:(FulmarMultipath)mode budget:(uint64_t)budget interface:(NSString *)name {
+    [_meteredInterface autorelease];
+    _meteredInterface = [name ?: @"pdp_ip0" copy];
+    _multipath = mode;
+    _meteredBudget = budget;
 }
 
 - (void)skipDelegateTrustForHost:(NSString *)host {
@@ -91,6 +101,10 @@ _Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of 
                     ?: fulmar_options_set_relay(options, _relay.absoluteString.UTF8String,
                                                 hosts.bytes, _relayHosts.count,
                                                 _relayToken.UTF8String);
+    if (_meteredInterface)
+        error = error
+                    ?: fulmar_options_set_multipath(options, (fulmar_multipath)_multipath,
+                                                    _meteredInterface.UTF8String, _meteredBudget);
     if (_stateDirectory)
         error = error ?: fulmar_options_set_state_dir(options, _stateDirectory.path.UTF8String);
     if (_initialPolicy)

@@ -22,6 +22,7 @@
 + (BOOL)startWithConfiguration:(FulmarConfiguration *)configuration error:(NSError **)error;
 + (void)setEnabled:(BOOL)on;
 + (void)setDataSaver:(BOOL)on;
++ (void)setCellularConstrained:(BOOL)on;
 + (void)networkChanged:(fulmar_network)kind
               identity:(NSString *)identity
            constrained:(BOOL)constrained;

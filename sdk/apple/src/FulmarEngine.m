@@ -8,7 +8,7 @@ static NSRecursiveLock *lock;
 static FulmarEngine *current;
 static fulmar_network network;
 static NSString *networkIdentity;
-static BOOL lowDataMode, dataSaver, disabled;
+static BOOL lowDataMode, cellularConstrained, dataSaver, disabled;
 
 // Each hook's user data is the configuration, retained.
 static void releaseConfiguration(void *configuration) {
@@ -112,6 +112,13 @@ static void measure(void *user, fulmar_handover *handover) {
     [lock unlock];
 }
 
++ (void)setCellularConstrained:(BOOL)on {
+    [lock lock];
+    cellularConstrained = on;
+    if (current) fulmar_client_set_metered_data_saver(current.client, on);
+    [lock unlock];
+}
+
 + (void)networkChanged:(fulmar_network)kind
               identity:(NSString *)identity
            constrained:(BOOL)constrained {
@@ -150,6 +157,7 @@ static void measure(void *user, fulmar_handover *handover) {
         return nil;
     }
     fulmar_client_set_enabled(_client, !disabled);
+    fulmar_client_set_metered_data_saver(_client, cellularConstrained);
     fulmar_client_set_data_saver(_client, dataSaver || lowDataMode);
     return self;
 }

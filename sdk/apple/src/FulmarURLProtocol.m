@@ -48,6 +48,12 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
     return FulmarEngine.current.localProxy;
 }
 
++ (uint64_t)meteredBytes {
+    uint64_t bytes = 0;
+    fulmar_client_metered_bytes(FulmarEngine.current.client, &bytes);
+    return bytes;
+}
+
 + (void)setDataSaver:(BOOL)on {
     [FulmarEngine setDataSaver:on];
 }

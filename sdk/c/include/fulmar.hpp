@@ -125,6 +125,11 @@ struct Params {
         std::vector<std::string> hosts;
         std::optional<std::string> token = {};
     };
+    struct Metered {
+        std::string interface_name;
+        fulmar_multipath mode;
+        uint64_t budget;
+    };
     // Accepts a chain (DER, the server's own first) by returning, and refuses it by throwing.
     using Verifier =
         std::function<void(std::string_view host, const std::vector<std::string_view> &)>;
@@ -151,6 +156,7 @@ struct Params {
     std::string qlog_dir;
     std::string key_log;
     std::optional<Relay> relay = {};
+    std::optional<Metered> metered = {};
 };
 
 struct Request {
@@ -322,6 +328,9 @@ public:
             check(fulmar_options_set_relay(options, text(relay->url), hosts.data(), hosts.size(),
                                            relay->token ? text(*relay->token) : nullptr));
         }
+        if (auto &link = params.metered)
+            check(fulmar_options_set_multipath(options, link->mode, text(link->interface_name),
+                                               link->budget));
         if (auto &cache = params.cache)
             check(fulmar_options_set_cache(options, cache->dir.empty() ? nullptr : text(cache->dir),
                                            cache->capacity));
@@ -352,6 +361,11 @@ public:
     }
     void network_changed(fulmar_network kind, const std::string &identity = {}) const {
         detail::check(fulmar_client_network_changed(get(), kind, detail::text(identity)));
+    }
+    uint64_t metered_bytes() const {
+        uint64_t bytes = 0;
+        detail::check(fulmar_client_metered_bytes(get(), &bytes));
+        return bytes;
     }
     fulmar_local_proxy local_proxy() const {
         fulmar_local_proxy proxy{};

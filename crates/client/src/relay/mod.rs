@@ -53,6 +53,7 @@ impl Relay {
     pub(crate) fn check(&self) -> Result<(fulmar_route::Relay, Relaying), String> {
         let checked = || {
             let route = fulmar_route::Relay::new(origin(&self.url)?, &self.hosts)?;
+            let route = route.token(self.token.as_deref().unwrap_or_default());
             let credentials = self.token.as_deref().map(credentials).transpose()?;
             Ok((route, Relaying::new(credentials, connection::run)))
         };

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::intake::Intake;
 use super::quota::Share;
 use crate::asker::Asker;
-use crate::body::{Body, BoxError, guarded};
+use crate::body::{Body, BoxError, ClientLeft, guarded};
 use crate::lock::Lock;
 use crate::metrics::Protocol;
 
@@ -134,7 +134,8 @@ impl Tunnel {
     async fn upward(&self, body: &mut Body) -> Result<bool, BoxError> {
         let (asker, memory) = (&self.asker, &self.asker.peer.memory);
         while let Some(frame) = body.frame().await {
-            let (mut data, mut window) = (frame?.into_data().unwrap_or_default(), None);
+            let frame = frame.map_err(|_| ClientLeft)?;
+            let (mut data, mut window) = (frame.into_data().unwrap_or_default(), None);
             while !data.is_empty() {
                 match self.try_write(&data) {
                     Ok(written) => {

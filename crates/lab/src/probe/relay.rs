@@ -1,6 +1,6 @@
 //! Examines a relay: does a tunnel through it reach the target, and how far out of the way is it?
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use fulmar::Origin;
 use fulmar_net::Connection;
@@ -11,24 +11,19 @@ use super::{
     Probe, VERSION, millis, quic, secure, trust,
     tunnel::{Target, authority},
 };
-use crate::{InputError, client::runtime, input::read_text, plain, units::rounded};
+use crate::{InputError, client::runtime, plain, units::rounded};
 
 /// What a relay asks of its clients. It is never shown.
 #[derive(Debug)]
 pub struct Token(HeaderValue);
 
 impl Token {
-    /// The first in a file like the edge's `token_file`.
-    pub fn load(path: &Path) -> Result<Self, InputError> {
-        let text = read_text(path, 1)?;
-        let token = text.lines().map(str::trim).find(|it| !it.is_empty() && !it.starts_with('#'));
-        let token = token.ok_or_else(|| InputError::in_file(path, "has no token"))?;
+    /// `None` if it has a space, or is not ASCII.
+    pub fn new(token: &str) -> Option<Self> {
         let value = HeaderValue::try_from(format!("Bearer {token}")).ok();
-        let mut value = value
-            .filter(|_| token.bytes().all(|byte| byte.is_ascii_graphic()))
-            .ok_or_else(|| InputError::in_file(path, "its token has a space, or is not ASCII"))?;
+        let mut value = value.filter(|_| token.bytes().all(|byte| byte.is_ascii_graphic()))?;
         value.set_sensitive(true);
-        Ok(Self(value))
+        Some(Self(value))
     }
 }
 
@@ -222,7 +217,7 @@ impl RelayFindings {
         let token = self.token.map(|admission| match admission {
             Admission::Taken => "taken",
             Admission::Refused => "not taken",
-            Admission::Missing => "needed; give --relay-token-file",
+            Admission::Missing => "needed; give --relay-token",
             Admission::NotAskedFor => "none is asked for, so anyone may use the relay",
         });
         let tunnel = self.status.map(|_| match self.connect_ms {

@@ -42,8 +42,10 @@ impl Notes {
     }
 
     fn path_key(&self, cx: &Context) -> String {
-        let via = if self.is_relayed() { " relayed" } else { "" };
-        format!("{} {}{via}", cx.network.key(), self.key)
+        match cx.config.relay.as_ref().filter(|_| self.is_relayed()) {
+            Some(relay) => format!("{} {} via {}", cx.network.key(), self.key, relay.mark()),
+            None => format!("{} {}", cx.network.key(), self.key),
+        }
     }
 
     /// The key of the path that QUIC runs over, which all relayed origins share.

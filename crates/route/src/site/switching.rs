@@ -17,8 +17,10 @@ use crate::{Action, PathReport, Time, Why};
 
 /// Seconds of waiting, past and foreseen, that make a comparison worth its cost of about one.
 const STAKE: f64 = 12.0;
-/// The same where TCP won the last time.
+/// The same where TCP won the last time, or a relay looks throttled.
 const STAKE_AFTER_DEFEAT: f64 = 4.0;
+/// It does if it loses this share of packets, and delivers under this many bytes a second.
+const THROTTLED: (f64, f64) = (0.02, 125e3);
 /// How many times HTTP/3's rate TCP must deliver. The gap is what prevents flapping.
 const MARGIN: f64 = 1.5;
 /// The same against a sender that tolerates loss, and so is rarely the cause.
@@ -37,6 +39,7 @@ const LONGEST_SETTLED: Duration = Duration::from_secs(6 * 3600);
 #[derive(Debug, Default)]
 pub(super) struct Switching {
     loss_tolerant: bool,
+    loss: f64,
     /// Whether the last sizeable response on HTTP/3 was one to shadow.
     shadowing: bool,
     not_before: Time,
@@ -67,6 +70,7 @@ impl Comparison {
 
 impl Switching {
     pub(super) fn measure(&mut self, report: &PathReport) {
+        self.loss = report.loss;
         self.loss_tolerant = report.loss_tolerant.unwrap_or(self.loss_tolerant);
     }
 
@@ -150,16 +154,18 @@ impl Switching {
     fn begin(&self, cx: &Context, traffic: &Traffic, notes: &Notes) -> Option<Comparison> {
         let meter = &traffic.meters[Leg::Quic as usize];
         let baseline = meter.recent_rate().filter(|_| cx.now >= self.not_before)?;
+        let suspect = notes.is_relayed() && self.loss >= THROTTLED.0 && baseline < THROTTLED.1;
         let notes = notes.path(cx);
         // A verdict for HTTP/3 stands only while HTTP/3 keeps up half of what earned it.
         let settled = notes.settled.holds(cx.now) && baseline * 2.0 >= notes.quic_rate as f64;
-        if settled {
+        // One comparison can meet a bad moment, and a throttled relay costs too much to rest on it.
+        if settled && !(suspect && notes.settled.is_first()) {
             return None;
         }
         let backlog = backlog(traffic, Leg::Quic);
         let stake = meter.waited.as_secs_f64() + backlog as f64 / baseline.max(1.0);
         let lost_before = notes.tcp_faster.since > notes.settled.since;
-        let needed = if lost_before { STAKE_AFTER_DEFEAT } else { STAKE };
+        let needed = if lost_before || suspect { STAKE_AFTER_DEFEAT } else { STAKE };
         if backlog == 0 || stake < needed * if cx.data_saver { 4.0 } else { 1.0 } {
             return None;
         }

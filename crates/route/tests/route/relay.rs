@@ -120,6 +120,30 @@ fn a_refusal_or_a_hang_is_held_against_that_host_alone() {
 }
 
 #[test]
+fn a_refusal_is_not_held_against_another_token() {
+    let with = |token| {
+        let config = config(&["*"]);
+        Config { relay: config.relay.clone().map(|relay| relay.token(token)), ..config }
+    };
+    let mut first = world_with(with("old"));
+    first.net.unrelayed = Some(("a.example", true));
+    first.fetch(at("a.example"));
+    let memory = first.router.snapshot().unwrap();
+    for (token, sends) in [("old", [(false, Why::RelayBroken)]), ("new", RELAYED)] {
+        let mut next = World::with(with(token), memory.clone());
+        assert_eq!(next.fetch(at("a.example")).sends, sends);
+    }
+}
+
+#[test]
+fn a_relay_whose_udp_is_policed_is_left_within_a_screenful() {
+    let mut world = world();
+    (world.net.udp, world.net.loss) = (60e3, 0.1);
+    world.run(12, 1, &get(45_000));
+    assert_eq!(world.fetch(get(100)).sends, [(false, Why::Faster)]);
+}
+
+#[test]
 fn a_refused_host_gets_its_own_http3_and_one_with_no_direct_way_the_relay() {
     let mut world = world();
     (world.net.unrelayed, world.server.alt_svc) = (Some(("a.example", true)), Some(r#"h3=":443""#));

@@ -120,6 +120,7 @@ impl Goodput {
         let base = self.base.rtt();
         let long = (self.landed / SHORT_FLIGHT - 1.0).clamp(0.0, 1.0);
         let own = base.mul_f64(SHORT_HEADROOM.0 * (1.0 - long) + LONG_HEADROOM.0 * long);
+        let own = if self.coupled { own / 2 } else { own };
         let stalls = SHORT_HEADROOM.1 * (1.0 - long) + LONG_HEADROOM.1 * long;
         let rival =
             self.ceiling.map_or(Duration::ZERO, |_| base.saturating_sub(feedback.least_rtt));

@@ -5,11 +5,13 @@
 
 mod alarm;
 mod links;
+mod split;
 
 use std::time::{Duration, Instant};
 
 use self::alarm::Alarm;
 pub(crate) use self::links::Links;
+use self::split::{Split, lags_at};
 use crate::config::{Config, Link};
 use crate::engine::{self, PathNews};
 use crate::frame::PathId;
@@ -36,6 +38,7 @@ pub(crate) struct Scheduler {
     config: Config,
     /// A client's.
     pub(crate) links: Option<Links>,
+    split: Split,
     alarm: Alarm,
 }
 
@@ -46,6 +49,7 @@ impl Scheduler {
             Box::new(Self {
                 config: config.clone().path_hint(Default::default()),
                 links: links.map(|(mode, first)| Links::new(now, mode, first)),
+                split: Split::default(),
                 alarm: Alarm::new(now),
             })
         })
@@ -98,7 +102,7 @@ impl Scheduler {
             for index in 0..lanes.len() {
                 self.attend(lanes, index, engine, active || awaited && stranded);
             }
-            share(lanes, engine.backlog);
+            self.split.share(lanes, engine.backlog);
         }
         changed || lanes.iter().any(|lane| lane.watch.owes_ping())
     }
@@ -150,7 +154,7 @@ impl Scheduler {
         let lane = &lanes[index];
         let late = lane.watch.waiting_since().filter(|_| !self.is_patient());
         let others = lanes.others(index).filter(|other| dry && other.available);
-        let lagging = others.filter(|it| it.is_trusted()).filter_map(|it| lags_at(now, lane, it));
+        let lagging = others.filter(|it| it.is_trusted()).filter_map(|it| lags_at(now, lane, it, index == 0));
         let limits = [
             lane.watch.silent_since().map(|since| since + patience),
             late.map(|since| since + patience * LATE),
@@ -193,9 +197,10 @@ impl Scheduler {
         if changed && self.links.is_some() {
             lanes[lead].watch.ping_at = Some(self.alarm.now + NUDGE);
         }
-        if !lanes[0].available {
-            lanes.promote(lead);
-        }
+        // The engine sends every ACK by this one.
+        let available = lanes.iter().enumerate().filter(|(_, lane)| lane.available);
+        let lowest = available.min_by_key(|(_, lane)| lane.sender.id.0).map(|(index, _)| index);
+        lanes.promote(lowest.unwrap_or(lead));
         changed
     }
 
@@ -222,15 +227,13 @@ impl Scheduler {
             && !lane.is_trusted()
             && (lead.is_trusted()
                 || self.is_silent(lanes, index) && lead.watch.heard > lane.watch.heard);
-        // Every path's ACKs leave by the lowest that is available, and nothing answers those.
-        let carries_acks = lane.available
-            && lanes.others(index).all(|it| !it.available || it.sender.id.0 > lane.sender.id.0);
+        // The lead carries every path's ACKs, and nothing answers those.
         let passed_by = lanes.others(index).any(|it| it.watch.asked > lane.watch.heard + patience);
         let (alone, idle) = (lanes.len() == 1, lane.watch.waiting_since().is_none());
 
         let Lane { watch, sender, .. } = &mut lanes[index];
         if watch.ping_at.take_if(|time| self.alarm.is_due(*time)).is_some()
-            || carries_acks && passed_by && idle
+            || index == 0 && passed_by && idle
         {
             watch.ping();
         }
@@ -246,27 +249,5 @@ impl Scheduler {
             sender.write_off();
             lanes[0].watch.ping();
         }
-    }
-}
-
-/// When the last data on `lane` is better sent again on `other`, which has nothing left to send.
-fn lags_at(now: Instant, lane: &Lane, other: &Lane) -> Option<Instant> {
-    let (ours, theirs) = (&lane.sender.path, &other.sender.path);
-    let answered = lane.watch.loaded_at()? + ours.rtt.expected();
-    // It takes a round trip to have the engine resend, and then the data must cross.
-    let again = theirs.rtt.min() * 2 + theirs.time_for(ours.log.in_flight()) + SLACK;
-    Some(if answered > now + again { now } else { answered + again })
-}
-
-/// Keeps new data off a path if another would deliver all that waits before it delivered any.
-fn share(lanes: &mut Lanes, backlog: u64) {
-    for index in 0..lanes.len() {
-        let delay = lanes[index].sender.path.delay();
-        let rivals = || lanes.others(index).filter(|other| other.available);
-        let sooner =
-            |other: &Lane| other.sender.path.delay() + other.sender.path.time_for(backlog) < delay;
-        let (benched, coupled) = (rivals().any(sooner), rivals().next().is_some());
-        let lane = &mut lanes[index];
-        lane.sender.share(lane.available && benched, lane.available && coupled);
     }
 }

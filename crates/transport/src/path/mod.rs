@@ -36,7 +36,7 @@ const OVERDRIVE: f64 = 2.5;
 const OUTAGE: u32 = 4;
 
 /// The rate that a scheduler assumes before the first sample.
-const UNMEASURED: Rate = Rate::from_bytes_per_second(250_000);
+const UNMEASURED: Rate = Rate::from_bytes_per_second(40_000);
 
 /// The round trip assumed before the first sample.
 pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
@@ -109,7 +109,9 @@ impl Path {
     /// How long a packet that left now would take to arrive.
     pub(crate) fn delay(&self) -> Duration {
         let carrying = self.time_for(self.log.in_flight() + MAX_MTU as u64);
-        self.rtt.min() / 2 + carrying.saturating_sub(self.rtt.min())
+        // The best rate flatters a link that swings, and its round trips don't.
+        let seen = if self.log.in_flight() > 0 { self.rtt.expected() } else { Duration::ZERO };
+        carrying.max(seen).max(self.rtt.min()) - self.rtt.min() / 2
     }
 
     /// The share of the flight that a thrifty sender may send at once: what waits in a standing

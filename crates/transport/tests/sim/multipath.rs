@@ -193,9 +193,17 @@ fn a_second_link_seldom_costs_time_whatever_the_two_are() {
             Network::of(down, up)
         });
         let workload = [GALLERY, FEED, Workload { requests: 2, ..SEGMENTS }][seed as usize % 3];
-        let time = |config: Config| load([&first, &second], &config, workload).now;
+        // Any change deals the losses afresh, so each time is the median of three.
+        let time = |config: Config| {
+            let trial = |trial| {
+                let mut world = World::light(&first, trial).with_second(&second);
+                world.join(&config, workload);
+                world.finish().as_secs_f64()
+            };
+            quantile((0..3).map(trial).collect(), 0.5)
+        };
         let alone = time(Config::default());
-        [Handover, Interactive, Aggregate].map(|mode| time(client(mode)).div_duration_f64(alone))
+        [Handover, Interactive, Aggregate].map(|mode| time(client(mode)) / alone)
     });
     let ratios: Vec<_> = ratios.collect();
     let mut worst = 0.0f64;
@@ -228,4 +236,21 @@ fn two_paths_through_one_bottleneck_take_one_flows_share() {
     }
     println!("{shares:.2?}");
     assert!(shares.iter().all(|(two, one)| *two <= one.max(0.5) + 0.05), "{shares:.2?}");
+}
+
+#[test]
+fn zz() {
+    for seed in [1u64, 7, 13, 15, 24, 25, 27, 36, 39] {
+        let [first, second] = [seed, seed + 100_000].map(|seed| {
+            let (down, up) = fulmar_link::draw(seed, 0.1);
+            Network::of(down, up)
+        });
+        let d = |n: &Network| format!("{:.1}/{:.1}Mb {:?} loss {:.2} pol {}", n.down.capacity.mean_rate().unwrap().bits_per_second() as f64 * 1e-6, n.up.capacity.mean_rate().unwrap().bits_per_second() as f64 * 1e-6, n.rtt().as_millis(), n.down.loss, n.down.policer.is_some());
+        println!("== {seed} {} | {}", d(&first), d(&second));
+        let workload = [GALLERY, FEED, Workload { requests: 2, ..SEGMENTS }][seed as usize % 3];
+        for c in [Config::default(), client(Aggregate)] {
+            let w = load([&first, &second], &c, workload);
+            println!("{:?} {:?} {:?}", w.now.as_millis(), bytes(&w), w.flows[0].client.app().finished.iter().map(|t| t.as_millis()).collect::<Vec<_>>());
+        }
+    }
 }

@@ -22,6 +22,16 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
     /// The system's stack.
     FulmarModeSystem,
 };
+
+/// How cellular is used beside Wi-Fi.
+typedef NS_ENUM(NSInteger, FulmarMultipath) {
+    /// Only while the Wi-Fi has failed.
+    FulmarMultipathHandover,
+    /// Also for whatever is overdue on the Wi-Fi.
+    FulmarMultipathInteractive,
+    /// Both at once, wherever that is quicker.
+    FulmarMultipathAggregate,
+};
 // clang-format on
 
 /// Its methods are called on background threads. They must be quick, and must not call Fulmar.
@@ -51,6 +61,9 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
     NSURL *_relay;
     NSArray *_relayHosts;
     NSString *_relayToken;
+    NSString *_meteredInterface;
+    FulmarMultipath _multipath;
+    uint64_t _meteredBudget;
 }
 
 /// Says that https://host:port speaks HTTP/3, so that its first request can use it.
@@ -66,6 +79,12 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 - (void)setRelay:(NSURL *)url
            hosts:(NSArray<NSString *> *)hosts
            token:(nullable NSString *)token NS_SWIFT_NAME(setRelay(_:hosts:token:));
+
+/// Lets HTTP/3 use a second interface for at most `budget` bytes. With nil that is "pdp_ip0", an
+/// iPhone's cellular data.
+- (void)setMultipath:(FulmarMultipath)mode
+              budget:(uint64_t)budget
+           interface:(nullable NSString *)name NS_SWIFT_NAME(setMultipath(_:budget:interface:));
 
 /// A request whose delegate answers challenges stays with the system, since that may be where the
 /// app pins. This takes those for one host all the same: its certificate is then judged by the
@@ -129,6 +148,9 @@ typedef NS_ENUM(NSInteger, FulmarMode) {
 /// For a web view, or a session that Fulmar leaves alone. It is nil without a relay, and ends when
 /// `startWithConfiguration:error:` is called again.
 + (nullable FulmarLocalProxy *)localProxy;
+
+/// The bytes that have crossed the second interface since the start, both ways.
++ (uint64_t)meteredBytes;
 
 /// YES takes this request even if it is an upload. NO leaves it to the system untouched.
 + (void)setHandles:(BOOL)handles

@@ -26,7 +26,7 @@ fn each_step_through_a_relay_is_told_in_words() {
         site.fulmar(&words).output().unwrap().into()
     };
 
-    let token = "--relay-token-file tokens";
+    let token = "--relay-token @tokens";
     let found: Value =
         serde_json::from_str(&probe(&relay, &good, &format!("{token} --json")).out).unwrap();
     assert_eq!(json!([found["token"], found["status"]]), json!(["taken", 200]), "{found}");
@@ -37,8 +37,8 @@ fn each_step_through_a_relay_is_told_in_words() {
     for (relay, target, flags, code, words) in [
         (&relay, &*good, token, 0, "it works from here"),
         (&open, &good, token, 0, "anyone may use the relay"),
-        (&relay, &good, "", 1, "needed; give --relay-token-file"),
-        (&relay, &good, "--relay-token-file wrong", 1, "not taken"),
+        (&relay, &good, "", 1, "needed; give --relay-token"),
+        (&relay, &good, "--relay-token @wrong", 1, "not taken"),
         (&open, &closed, "", 1, "it doesn't list that host and port"),
         (&relay, &closed, token, 1, "the target refused its connection"),
         (&relay, "localhost:1", token, 1, "the name leads to a private address"),

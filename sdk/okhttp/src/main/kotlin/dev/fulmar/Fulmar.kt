@@ -93,6 +93,12 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
     @Throws(IOException::class)
     public fun localProxy(client: OkHttpClient): LocalProxy = engine.localProxy(client)
 
+    /** The bytes that this instance has moved over cellular while another network was the default, both ways. */
+    public fun meteredBytes(): Long = engine.meteredBytes()
+
+    /** Changes the most that [meteredBytes] may come to. */
+    public fun setMeteredBudget(bytes: Long): Unit = engine.setMeteredBudget(checkedBudget(bytes))
+
     /** How good the current network is. */
     public fun networkQuality(): NetworkQuality = engine.quality()
 
@@ -165,6 +171,17 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
             return apply { settings.relayToken = token }
         }
 
+        /**
+         * Lets HTTP/3 use cellular beside the default network, for at most [budgetBytes]. It needs `FulmarAndroid`, Android 6 and the
+         * permission `CHANGE_NETWORK_STATE`. On a plain JVM, [meteredInterface] is the name or address of the second link.
+         */
+        @JvmOverloads
+        public fun multipath(mode: Multipath, budgetBytes: Long, meteredInterface: String = ""): Builder = apply {
+            settings.meteredBudget = checkedBudget(budgetBytes)
+            settings.multipath = mode
+            settings.meteredInterface = meteredInterface
+        }
+
         /** OkHttp takes more than the core does, and the core would refuse to start. */
         private fun checked(host: String, port: Int): HttpUrl {
             val origin = origin(host, port)
@@ -226,3 +243,5 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
         public fun build(): Fulmar = Fulmar(Engine(settings.copy()))
     }
 }
+
+private fun checkedBudget(bytes: Long) = bytes.also { require(it >= 0) { "a budget can't be negative: $it" } }

@@ -30,6 +30,9 @@ public class RequestRecord internal constructor(
     public val isRelayed: Boolean = fields.number() != 0
     public val bytesSent: Long = fields.readLong()
     public val bytesReceived: Long = fields.readLong()
+
+    /** What its connection moved over cellular since that connection's last record. */
+    public val meteredBytes: Long = fields.readLong()
     public val dnsNanos: Long = fields.readLong()
     public val handshakeNanos: Long = fields.readLong()
     public val firstByteNanos: Long = fields.readLong()

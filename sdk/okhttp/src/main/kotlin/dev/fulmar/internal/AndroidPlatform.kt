@@ -1,5 +1,6 @@
 package dev.fulmar.internal
 
+import android.Manifest
 import android.app.ActivityManager
 import android.app.Application
 import android.app.ApplicationExitInfo
@@ -7,6 +8,7 @@ import android.content.BroadcastReceiver
 import android.content.Context
 import android.content.Intent
 import android.content.IntentFilter
+import android.content.pm.PackageManager
 import android.net.ConnectivityManager
 import android.net.LinkProperties
 import android.net.Network
@@ -45,6 +47,13 @@ internal class AndroidPlatform(private val context: Context) : Platform {
     }
 
     override fun watch(engine: Engine): Closeable = NetworkWatcher(context, engine).apply { start() }
+
+    override fun cellular(): MeteredLink? {
+        val permitted = context.checkCallingOrSelfPermission(Manifest.permission.CHANGE_NETWORK_STATE) == PackageManager.PERMISSION_GRANTED
+        if (!permitted) warn("Fulmar uses one network: multipath needs CHANGE_NETWORK_STATE")
+        val manager = context.getSystemService(Context.CONNECTIVITY_SERVICE) as ConnectivityManager
+        return if (permitted && SDK_INT >= 23) Cellular(manager) else null
+    }
 }
 
 /** Tells the engine of the default network and of Data Saver. It only listens, and never polls. */
@@ -94,6 +103,7 @@ private class NetworkWatcher(private val context: Context, private val engine: E
         val metered = capabilities?.hasCapability(NetworkCapabilities.NET_CAPABILITY_NOT_METERED) != true
         val saving = SDK_INT >= 24 && manager.restrictBackgroundStatus != ConnectivityManager.RESTRICT_BACKGROUND_STATUS_DISABLED
         engine.setDataSaver(system = saving && metered)
+        engine.setMeteredDataSaver(saving)
         val kind =
             when {
                 capabilities == null -> "unknown"

@@ -10,7 +10,14 @@ import java.net.InetSocketAddress
 import java.net.Proxy
 
 /** A call's events for a new connection. Lookups report from any thread, and the call's own emits. */
-internal class Dial(private val call: Call, private val listener: EventListener, private val url: HttpUrl, private val signal: Signal) {
+internal class Dial(
+    private val call: Call,
+    private val listener: EventListener,
+    private val url: HttpUrl,
+    private val signal: Signal,
+    /** The call is to be relayed, so a lookup is only for the direct way that races it. */
+    private val quiet: Boolean,
+) {
     @Volatile private var lookingUp = false
 
     @Volatile private var found: List<InetAddress>? = null
@@ -21,7 +28,7 @@ internal class Dial(private val call: Call, private val listener: EventListener,
     private var connectingTo: InetSocketAddress? = null
 
     fun lookupStarted() {
-        lookingUp = true
+        lookingUp = !quiet
         signal.wake()
     }
 

@@ -54,6 +54,8 @@ internal class Engine(val settings: Settings) : Host() {
     fun enable(on: Boolean) {
         if (on && starting == null) starting = Background.workers.submit { startOrWarn() }
         enabled = on
+        // A local proxy's connections don't pass the interceptor.
+        if (handle != 0L) quietly { Native.setEnabled(handle, on) }
     }
 
     /** Null if calls may use the native client. */
@@ -140,6 +142,9 @@ internal class Engine(val settings: Settings) : Host() {
         flag(settings.edgesOnly).text(settings.qlogDirectory?.path.orEmpty()).text(settings.keyLog?.path.orEmpty())
         text(settings.relay?.toString().orEmpty()).text(settings.relayToken).number(settings.relayHosts.size)
         for (host in settings.relayHosts) text(host)
+        val named = settings.meteredInterface.isNotEmpty()
+        if (settings.multipath != null && !named) settings.link = settings.platform?.cellular()
+        number(settings.multipath?.takeIf { named || settings.link != null }?.ordinal ?: -1).text(settings.meteredInterface)
         for (hint in settings.hints) text(hint.host).number(hint.port)
     }
 
@@ -148,7 +153,9 @@ internal class Engine(val settings: Settings) : Host() {
     private fun adopt(opened: Long): Boolean {
         if (closed) return false
         handle = opened
+        enable(enabled)
         setDataSaver()
+        setMeteredBudget(settings.meteredBudget)
         for (policy in policies.unread()) {
             try {
                 applyPolicy(policy)
@@ -254,6 +261,19 @@ internal class Engine(val settings: Settings) : Host() {
         if (handle != 0L) quietly { Native.setDataSaver(handle, appSavesData || systemSavesData) }
     }
 
+    fun setMeteredDataSaver(on: Boolean) = quietly { Native.setMeteredDataSaver(handle, on) }
+
+    @Synchronized
+    fun setMeteredBudget(bytes: Long) {
+        settings.meteredBudget = bytes
+        if (handle != 0L) quietly { Native.setMeteredBudget(handle, bytes) }
+    }
+
+    fun meteredBytes(): Long {
+        if (handle != 0L) quietly { return Native.meteredBytes(handle) }
+        return 0
+    }
+
     /** [kind] is `wifi`, `cellular`, `ethernet`, `vpn` or `unknown`. Only a hash of [identity] is kept. */
     fun networkChanged(kind: String, identity: String) = quietly { Native.networkChanged(handle, message { text(kind).text(identity) }) }
 
@@ -289,6 +309,8 @@ internal class Engine(val settings: Settings) : Host() {
         when (what) {
             WARNING -> warn("Fulmar is ${reader(message).text()}")
             RECORD -> records.deliver(reader(message))
+            BIND -> return settings.link?.bind(handle.toInt())?.let { ByteArray(0) }
+            RELEASE -> Background.workers.execute { settings.link?.release() }
         }
         return null
     }

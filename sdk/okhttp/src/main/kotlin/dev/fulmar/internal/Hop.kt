@@ -61,7 +61,7 @@ internal class Hop(
 
     fun run(): Response {
         val request = chain.request()
-        val dial = Dial(call, listener, request.url, signal)
+        val dial = Dial(call, listener, request.url, signal, quiet = scope.relays(request.url))
         val first = scope.dials.putIfAbsent(request.url.host, dial) == null
         scope.tcp.follow(chain, insides.client(call))
         val route =

@@ -3,7 +3,7 @@ package dev.fulmar.internal
 import java.io.InterruptedIOException
 import java.util.concurrent.TimeUnit
 
-/** What native code calls, mostly on the network's thread. So only [VERIFY] and [MAY_DIAL] may take any time. */
+/** What native code calls, mostly on the network's thread. So only [VERIFY], [MAY_DIAL] and [BIND] may take any time. */
 internal abstract class Host {
     /** Returns null to decline. */
     abstract fun call(what: Int, handle: Long, message: ByteArray?): ByteArray?
@@ -18,6 +18,9 @@ internal abstract class Host {
         const val MEASURE = 6
         const val MAY_DIAL = 7
         const val CONNECT_RELAYED = 8
+        const val RESOLVE_METERED = 9
+        const val BIND = 10
+        const val RELEASE = 11
     }
 }
 

@@ -47,7 +47,15 @@ internal object Native {
 
     @JvmStatic external fun setPolicy(engine: Long, json: ByteArray)
 
+    @JvmStatic external fun setEnabled(engine: Long, on: Boolean)
+
     @JvmStatic external fun setDataSaver(engine: Long, on: Boolean)
+
+    @JvmStatic external fun setMeteredDataSaver(engine: Long, on: Boolean)
+
+    @JvmStatic external fun setMeteredBudget(engine: Long, bytes: Long)
+
+    @JvmStatic external fun meteredBytes(engine: Long): Long
 
     @JvmStatic external fun networkChanged(engine: Long, network: ByteArray)
 

@@ -1,6 +1,7 @@
 package dev.fulmar.internal
 
 import dev.fulmar.LocalProxy
+import okhttp3.Dns
 import okhttp3.HttpUrl
 import okhttp3.OkHttpClient
 import okio.Buffer
@@ -43,10 +44,14 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         return null
     }
 
+    fun relays(url: HttpUrl): Boolean {
+        if (settings.relay != null) quietly { return Native.relays(handle, message { text(url.host).number(url.port) }) != 0 }
+        return false
+    }
+
     /** For a call that the core doesn't see. Null if it is to go directly. */
     fun doorTo(url: HttpUrl): Door? {
-        if (settings.relay == null) return null
-        quietly { if (Native.relays(handle, message { text(url.host).number(url.port) }) != 0) return door(Door.ANY) }
+        if (relays(url)) quietly { return door(Door.ANY) }
         return null
     }
 
@@ -63,6 +68,7 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         when (what) {
             VERIFY -> return trust.objection(question.text(), question.readByteString()).toByteArray()
             MAY_DIAL -> if (access.obstacle(origin(question.text(), question.number()), settings.socketFactories) != null) return null
+            RESOLVE_METERED -> if (access.dns === Dns.SYSTEM && settings.link != null) answerLater(what, handle, question) else return null
             MEASURE -> Background.workers.execute { tcp.measure(Exchange(handle, null, null)) }
             else -> answerLater(what, handle, question)
         }
@@ -81,6 +87,7 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
                         text("")
                         when (what) {
                             RESOLVE -> resolve(host, port, this)
+                            RESOLVE_METERED -> addresses(settings.link!!.lookUp(host))
                             CONNECT -> tcp.connect(origin(host, port))
                             CONNECT_RELAYED -> tcp.connect(origin(host, port), door(about.readLong())).let { dials[host]?.tunnel = it }
                         }
@@ -102,8 +109,12 @@ internal class Scope(engine: Long, private val access: Access, client: OkHttpCli
         val addresses: List<InetAddress> =
             if (Insides.get().hasDnsRecords) DnsRecords(host, records).lookUp(access.dns, port) else access.dns.lookup(host)
         dial?.lookupEnded(addresses)
-        answer.number(addresses.size)
-        for (address in addresses) answer.bytes(address.address)
+        answer.addresses(addresses)
         answer.writeAll(records)
+    }
+
+    private fun Buffer.addresses(all: List<InetAddress>) {
+        number(all.size)
+        for (address in all) bytes(address.address)
     }
 }
