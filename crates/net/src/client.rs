@@ -84,9 +84,14 @@ impl Connection {
                 link.bring_up().await?;
             }
         }
-        let socket = Socket::towards(remote, links.preferred.as_deref())?;
+        let bound = Socket::towards(remote, links.preferred.as_deref());
+        // The metered link does without it. Its stand-in is never sent on.
+        let unbound = bound.is_err() && links.first == Link::Metered;
+        let socket = if unbound { Socket::towards(remote, None) } else { bound }?;
         let role = Role::client(remote, check, links.preferred, metered);
-        Self::connect_from(socket, role, remote, name, tls, &config)
+        let connection = Self::connect_from(socket, role, remote, name, tls, &config)?;
+        connection.lease.act(|h3| h3.quic().set_link_ready(Link::Preferred, !unbound));
+        Ok(connection)
     }
 
     fn connect_from(
@@ -100,9 +105,6 @@ impl Connection {
         let now = Instant::now();
         let mut endpoint = h3::Endpoint::client(random_seed()?);
         let handle = endpoint.connect(now, remote, name, tls, config)?;
-        if let Some(mut connection) = endpoint.connection(handle) {
-            connection.quic().set_link_ready(Link::Preferred, true);
-        }
         let shared = Shared::new(endpoint, None);
         shared.lock().insert(handle);
         let lease = Lease::new(&shared, &shared.lock(), handle);

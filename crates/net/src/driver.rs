@@ -350,6 +350,7 @@ impl Driver {
         let core = &mut *self.shared.lock();
         for &handle in core.slots.keys() {
             if let Some(mut connection) = core.endpoint.connection(handle) {
+                connection.quic().set_link_ready(Link::Preferred, true);
                 connection.quic().network_changed(Instant::now());
             }
         }

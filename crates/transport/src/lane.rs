@@ -38,6 +38,8 @@ pub(crate) struct Lane {
     pub(crate) closed: bool,
     /// Our status for it: data and ACKs may take it.
     pub(crate) available: bool,
+    /// The lead would deliver all that waits sooner.
+    pub(crate) benched: bool,
     /// Since when the peer's status for it has been backup.
     pub(crate) spurned: Option<Instant>,
 }
@@ -57,6 +59,7 @@ impl Lane {
             validated: is_first,
             closed: false,
             available: is_first,
+            benched: false,
             spurned: None,
         }
     }
@@ -266,13 +269,17 @@ impl Lanes {
         }
         sealed.clear();
         let mut polled = lanes.iter_mut().enumerate().filter(|(at, lane)| *at == 0 || !lane.closed);
+        let mut dry = true;
         let transmit = polled.find_map(|(_, lane)| {
+            lane.sender.benched = lane.benched && !dry && !lane.watch.owes_ping();
             if lane.watch.owes_ping() {
                 engine.ping_path(lane.sender.id);
                 lane.sender.permit_probe(now);
             }
             *sent_by = lane.link;
-            lane.sender.poll_transmit(now, engine, max_segments, buf, sealed, stats)
+            let polled = lane.sender.poll_transmit(now, engine, max_segments, buf, sealed, stats);
+            dry &= lane.sender.is_idle();
+            polled
         });
         let Some(transmit) = transmit else {
             engine.backlog *= u64::from(!self.is_dry());

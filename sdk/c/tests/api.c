@@ -536,6 +536,20 @@ static void a_listed_host_is_reached_through_the_relay(void) {
     fulmar_client_free(client);
 }
 
+// The preferred address is of the wrong family, so only the metered one can reach the server.
+static void a_second_link_is_used_and_counted(void) {
+    fulmar_options *options = trusting(FULMAR_MODE_HTTP3_ONLY);
+    INVALID(fulmar_options_set_multipath(options, (fulmar_multipath)9, "lo", 0), "mode");
+    OK(fulmar_options_set_interface(options, "::1"));
+    OK(fulmar_options_set_multipath(options, FULMAR_MULTIPATH_HANDOVER, "127.0.0.2", 1 << 20));
+    fulmar_client *client = client_with(options);
+    discard(expect(start(prepare(client, "GET", "TEST_EDGE", "/bytes/33000")), FULMAR_OK));
+    uint64_t spent;
+    OK(fulmar_client_metered_bytes(client, &spent));
+    CHECK(spent > 33000);
+    fulmar_client_free(client);
+}
+
 static void a_hosts_stack_is_told_to_use_the_local_proxy(void) {
     fulmar_options *options = relaying(setting("TEST_EDGE"), "127.0.0.1");
     OK(fulmar_options_use_host_stack(options, NULL, NULL, NULL));
@@ -592,6 +606,7 @@ int main(void) {
     RUN(bad_options_get_a_code_and_a_message());
     RUN(bad_requests_get_a_code_and_a_message());
     RUN(a_hosts_stack_is_told_to_use_the_local_proxy());
+    RUN(a_second_link_is_used_and_counted());
     if (fulmar_has_feature(FULMAR_FEATURE_TCP)) {
         RUN(it_falls_back_by_itself());
         RUN(a_listed_host_is_reached_through_the_relay());

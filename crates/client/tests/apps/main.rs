@@ -84,6 +84,12 @@ fn nor_does_one_through_a_relay() {
     assert!(runs < 12 || by_relay > by_http3 + by_tcp && moved > 0);
 }
 
+#[test]
+fn a_second_link_saves_calls_that_one_alone_would_lose() {
+    let (both, runs) = play(12, Script::on_two_links);
+    assert!(runs < 12 || both.doomed < play(12, Script::new).0.doomed);
+}
+
 fn is_caught(fault: &str, tamper: fn(&mut RequestInfo)) -> bool {
     let mut tally = Tally::default();
     (0..200).any(|seed| {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use fulmar_h3::{self as h3, Endpoint, Event, Part, RequestId};
 use fulmar_net::{Closed, Error};
 use fulmar_route::{Failure, PathHint};
-use fulmar_transport::{self as transport, Config, Handle, Rate};
+use fulmar_transport::{self as transport, Config, Handle, Link, Multipath, Rate};
 use http::Request;
 
 use crate::network::{Network, SERVER};
@@ -36,6 +36,7 @@ impl Dialer {
         seed: [u8; 32],
         port: u16,
         hint: Option<PathHint>,
+        links: Option<(Multipath, Link)>,
     ) -> Quic {
         let hint = hint.map_or_else(Default::default, |hint| transport::PathHint {
             rtt: Some(hint.rtt()),
@@ -43,8 +44,13 @@ impl Dialer {
             loss: hint.loss(),
         });
         let (mut endpoint, config) = (Endpoint::client(seed), self.1.clone().path_hint(hint));
+        let config = links.into_iter().fold(config, |it, (mode, first)| it.multipath(mode, first));
         let handle = endpoint.connect(now, SERVER.into(), HOST, self.0.clone(), &config).unwrap();
-        Quic { endpoint, handle, port, refused: None, closed: None }
+        let mut quic = Quic { endpoint, handle, port, refused: None, closed: None };
+        for link in [Link::Preferred, Link::Metered] {
+            quic.h3().quic().set_link_ready(link, true);
+        }
+        quic
     }
 }
 
@@ -74,7 +80,7 @@ impl Quic {
     }
 
     pub(crate) fn transmit(&mut self, network: &mut Network<'_>) {
-        if network.transmit(&mut self.endpoint, Some(self.port)) {
+        if network.transmit(&mut self.endpoint, Some((self.handle, self.port))) {
             self.refused = network.is(Spell::Offline).then(|| network.instant());
         }
         if self.refused.is_some() && self.transport().last_heard().is_none() {

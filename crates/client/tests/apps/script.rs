@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fulmar_link::{Rate, Rng};
 use fulmar_route::{Mode, Origin, Relay, Retry};
+use fulmar_transport::Multipath;
 use http::Method;
 
 pub(crate) const LENGTH: Duration = Duration::from_secs(180);
@@ -55,6 +56,8 @@ pub(crate) enum Spell {
 pub(crate) struct Script {
     pub(crate) seed: u64,
     pub(crate) config: fulmar_route::Config,
+    /// The use of a second link, which only the device's being offline takes away.
+    pub(crate) multipath: Option<Multipath>,
     /// The server's sender is ours, and not a stock one.
     pub(crate) edge: bool,
     pub(crate) keeps_reset_key: bool,
@@ -83,6 +86,7 @@ impl Script {
         let mut script = Self {
             seed,
             config: fulmar_route::Config { mode, host_tcp, ..Default::default() },
+            multipath: None,
             edge: rng.chance(0.5),
             keeps_reset_key: rng.chance(0.25),
             rtt: seconds(rng, 0.03, 0.3),
@@ -111,6 +115,14 @@ impl Script {
         let mut script = Self::new(seed);
         let relay = Relay::new(Origin::https("relay.test", 443).unwrap(), &["*".into()]);
         (script.config.mode, script.config.relay) = (Mode::Discover, relay.ok());
+        script
+    }
+
+    /// The same with two links, and in one run of four with a relay too.
+    pub(crate) fn on_two_links(seed: u64) -> Self {
+        let mut script = if seed % 4 == 3 { Self::relayed(seed) } else { Self::new(seed) };
+        let modes = [Multipath::Handover, Multipath::Interactive, Multipath::Aggregate];
+        (script.multipath, script.config.has_metered) = (Some(modes[seed as usize % 3]), true);
         script
     }
 

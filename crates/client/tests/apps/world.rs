@@ -6,6 +6,7 @@ use std::time::Duration;
 use fulmar_h3::{self as h3, Event, Part};
 use fulmar_link::Rng;
 use fulmar_route::*;
+use fulmar_transport::Link;
 use http::Request;
 
 use crate::network::{self, SERVER, secret};
@@ -430,13 +431,19 @@ impl<'a> World<'a> {
                 Action::Resolve { lookup, .. } => {
                     router.resolved(time, lookup, Ok(vec![SERVER.0.into()].into()));
                 }
-                Action::ConnectQuic { conn, hint, .. } => {
+                Action::ConnectQuic { conn, hint, metered, .. } => {
+                    let first = if metered { Link::Metered } else { Link::Preferred };
+                    let links = self.script.multipath.map(|mode| (mode, first));
                     self.last_port += 1;
-                    let new = dialer.dial(instant, secret(&mut self.rng), self.last_port, hint);
+                    let new =
+                        dialer.dial(instant, secret(&mut self.rng), self.last_port, hint, links);
                     if new.transport().has_early_data() {
                         router.early_data_ready(time, conn);
                     }
                     quic.insert(conn, new);
+                }
+                Action::ConnectTcp { conn, metered: true, .. } => {
+                    router.closed(time, conn, Failure::new(FailureKind::Offline, "not modelled"));
                 }
                 Action::ConnectTcp { conn, .. } => {
                     tcp.insert(conn, Some(Crossing::new(&self.network, 2.0)));

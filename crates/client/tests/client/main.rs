@@ -12,4 +12,6 @@ mod requests;
 mod server;
 mod sharing;
 mod state;
+#[cfg(target_os = "linux")]
+mod two_links;
 mod warm_start;

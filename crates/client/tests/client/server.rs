@@ -33,6 +33,8 @@ pub(crate) struct Script {
     pub(crate) forgotten: usize,
     /// UDP brings the client a datagram each millisecond or so, and loses every tenth.
     pub(crate) weak: bool,
+    /// Nothing passes to or from 127.0.0.1, by UDP and by TCP.
+    pub(crate) first_link_dead: [bool; 2],
     pub(crate) version: u8,
     pub(crate) ignores_range: bool,
     pub(crate) http1: bool,
@@ -196,7 +198,10 @@ impl Server {
                                 continue;
                             }
                         }
-                        if count >= this.script().forgotten && this.spend_udp(length) {
+                        if count >= this.script().forgotten
+                            && !this.is_cut(client, 0)
+                            && this.spend_udp(length)
+                        {
                             // A datagram that can't be sent is lost.
                             drop(outer.send_to(&buffer[..length], client).await);
                         }
@@ -204,10 +209,14 @@ impl Server {
                 });
             }
             let (nth, inner) = &flows[&client];
-            if *nth >= self.script().forgotten && self.spend_udp(0) {
+            if *nth >= self.script().forgotten && !self.is_cut(client, 0) && self.spend_udp(0) {
                 drop(inner.send_to(&buffer[..length], server).await);
             }
         }
+    }
+
+    fn is_cut(&self, client: SocketAddr, protocol: usize) -> bool {
+        self.script().first_link_dead[protocol] && client.ip() == Ipv4Addr::LOCALHOST
     }
 
     fn spend_udp(&self, bytes: usize) -> bool {
@@ -238,11 +247,14 @@ impl Server {
     }
 
     async fn serve_tcp(self, listener: TcpListener, tls: [Arc<ServerConfig>; 2]) {
-        while let Ok((stream, _)) = listener.accept().await {
+        while let Ok((stream, client)) = listener.accept().await {
             stream.set_nodelay(true).unwrap();
             let (this, http1) = (self.clone(), self.script().http1);
             let acceptor = tokio_rustls::TlsAcceptor::from(tls[usize::from(http1)].clone());
             let life = async move {
+                if this.is_cut(client, 1) {
+                    return std::future::pending().await;
+                }
                 let Ok(stream) = acceptor.accept(stream).await else { return };
                 this.script().connections[1] += 1;
                 let io = TokioIo::new(stream);

@@ -83,6 +83,8 @@ pub(super) struct Seen {
     /// The engine has no way to ask for that, so an ACK of this packet alone is put into the next
     /// that comes by another path. All before it then count as lost.
     pub(super) write_offs: Vec<(PathId, u64)>,
+    /// The ACKs of the last packet that a shield hid.
+    hidden: Vec<(PathId, AckFrame)>,
     /// The path of the last packet that did not open, as one of repair does not.
     pub(super) tried: PathId,
     /// The start of the peer's first handshake message.
@@ -98,8 +100,17 @@ impl Seen {
     fn forged_acks(&self, path: PathId) -> Vec<u8> {
         let mut frames = Vec::new();
         for &(id, blank) in self.write_offs.iter().filter(|(id, _)| *id != path) {
-            for field in [PATH_ACK, id.0.into(), blank, 0, 0, 0] {
-                varint::put(&mut frames, field);
+            // What a shield has kept from the engine did arrive, and must not be resent.
+            let hidden =
+                self.hidden.iter().find(|(of, ack)| *of == id && ack.largest() + 1 < blank);
+            let ranges = hidden.map_or(&[][..], |(_, ack)| &ack.ranges);
+            let mut put =
+                |fields: &[u64]| fields.iter().for_each(|&it| varint::put(&mut frames, it));
+            put(&[PATH_ACK, id.0.into(), blank, 0, ranges.len() as u64, 0]);
+            let mut low = blank;
+            for range in ranges {
+                put(&[low - range.end() - 2, range.end() - range.start()]);
+                low = *range.start();
             }
         }
         frames
@@ -206,6 +217,9 @@ impl PacketKey for Tapped<Box<dyn PacketKey>> {
         if short && !forged.is_empty() {
             // They go first, since a STREAM frame may run to the end.
             (*payload, hidden) = ([&forged[..], payload].concat()[..].into(), false);
+        }
+        if hidden {
+            seen.hidden = contents.acks.to_vec();
         }
         seen.opened.push(Opened { path, space, number, contents });
         if hidden { Err(CryptoError) } else { Ok(()) }

@@ -16,6 +16,7 @@ use crate::config::{Config, Link};
 use crate::engine::{self, PathNews};
 use crate::frame::PathId;
 use crate::lane::{Lane, Lanes};
+use crate::path::Path;
 use crate::stream::Side;
 
 /// A path that is silent for 1.5 round trips and this is overdue. It covers a delayed ACK.
@@ -26,6 +27,9 @@ const FAILURE: Duration = Duration::from_millis(400);
 
 /// A path that still answers is late once a packet has waited this many times its patience.
 const LATE: u32 = 3;
+
+/// What another path is taken to have to carry, if it takes over.
+const FLIGHT: u64 = 32_000;
 
 /// A connection is active, and a path in use, for this long after stream data.
 const LINGER: Duration = Duration::from_secs(2);
@@ -135,16 +139,22 @@ impl Scheduler {
         self.links.as_ref().is_some_and(Links::is_patient)
     }
 
-    /// How long a path may be silent. Another that is further away would be no quicker.
+    /// How long a path may be silent. Another that is further away or slower would be no quicker.
     fn patience(&self, lanes: &Lanes, index: usize) -> Duration {
-        let rtt = &lanes[index].sender.path.rtt;
         let others = lanes.others(index).filter(|other| other.is_trusted());
-        let other = others.map(|other| other.sender.path.rtt.min()).min().unwrap_or_default();
-        let own = match self.is_patient() {
+        let takes = |path: &Path| {
+            path.rtt.min() + path.best_rate().map_or(Duration::ZERO, |rate| rate.time_for(FLIGHT))
+        };
+        let other = others.map(|other| takes(&other.sender.path)).min().unwrap_or_default();
+        self.own_patience(&lanes[index]).max(other)
+    }
+
+    fn own_patience(&self, lane: &Lane) -> Duration {
+        let rtt = &lane.sender.path.rtt;
+        match self.is_patient() {
             true => FAILURE.max(rtt.expected() * 3),
             false => rtt.min() * 3 / 2 + SLACK,
-        };
-        own.max(other)
+        }
     }
 
     /// Doubts a path that is silent, late, or holds up the end of the data. One answer in good time
@@ -154,7 +164,8 @@ impl Scheduler {
         let lane = &lanes[index];
         let late = lane.watch.waiting_since().filter(|_| !self.is_patient());
         let others = lanes.others(index).filter(|other| dry && other.available);
-        let lagging = others.filter(|it| it.is_trusted()).filter_map(|it| lags_at(now, lane, it, index == 0));
+        let lagging =
+            others.filter(|it| it.is_trusted()).filter_map(|it| lags_at(now, lane, it, index == 0));
         let limits = [
             lane.watch.silent_since().map(|since| since + patience),
             late.map(|since| since + patience * LATE),
@@ -218,7 +229,7 @@ impl Scheduler {
         engine: &mut engine::Connection,
         probing: bool,
     ) {
-        let (now, patience) = (self.alarm.now, self.patience(lanes, index));
+        let (now, patience) = (self.alarm.now, self.own_patience(&lanes[index]));
         let (lane, lead) = (&lanes[index], &lanes[0]);
         if !lane.is_open() {
             return;

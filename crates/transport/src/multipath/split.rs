@@ -28,11 +28,12 @@ impl Split {
         for lane in others {
             let theirs = &lane.sender.path;
             self.bulk |= lane.available && carrying > theirs.rtt.min() + WORTHWHILE;
-            let helps = self.bulk && theirs.delay() < ours.delay() + carrying;
-            lane.sender.share(lane.available && !helps, lane.available);
+            let helps = self.bulk && theirs.delay() + theirs.queue() < ours.delay() + carrying;
+            lane.benched = lane.available && !helps;
+            lane.sender.couple(lane.available);
             coupled |= lane.available && self.bulk;
         }
-        lead.sender.share(false, coupled);
+        lead.sender.couple(coupled);
     }
 }
 

@@ -108,10 +108,15 @@ impl Path {
 
     /// How long a packet that left now would take to arrive.
     pub(crate) fn delay(&self) -> Duration {
+        self.rtt.min() / 2 + self.queue()
+    }
+
+    /// How much of that it would wait.
+    pub(crate) fn queue(&self) -> Duration {
         let carrying = self.time_for(self.log.in_flight() + MAX_MTU as u64);
         // The best rate flatters a link that swings, and its round trips don't.
         let seen = if self.log.in_flight() > 0 { self.rtt.expected() } else { Duration::ZERO };
-        carrying.max(seen).max(self.rtt.min()) - self.rtt.min() / 2
+        carrying.max(seen).saturating_sub(self.rtt.min())
     }
 
     /// The share of the flight that a thrifty sender may send at once: what waits in a standing

@@ -82,10 +82,6 @@ impl Meter {
         }
     }
 
-    pub(super) fn may_probe(&self) -> bool {
-        self.probe
-    }
-
     pub(super) fn on_feedback(&mut self, feedback: &Feedback) {
         self.unanswered = 0;
         match &mut self.steering {

@@ -58,8 +58,8 @@ pub(crate) struct Sender {
     mtu: Mtu,
     /// What held the engine back when it last had nothing to give.
     limit: Limit,
-    /// Another path would deliver all that waits sooner.
-    benched: bool,
+    /// What the engine has is not for this path.
+    pub(crate) benched: bool,
     /// When the meter may allow what it has just refused.
     resume: Option<Instant>,
     /// How the engine last sent to the peer, and the connection ID in its last 1-RTT packet.
@@ -107,9 +107,8 @@ impl Sender {
         self.protection.encoder = other.protection.encoder.as_ref().map(|_| Default::default());
     }
 
-    /// Says whether new data is kept off the path, and whether another is being filled too.
-    pub(crate) fn share(&mut self, benched: bool, coupled: bool) {
-        self.benched = benched;
+    /// Says whether another path is being filled too.
+    pub(crate) fn couple(&mut self, coupled: bool) {
         self.meter.couple(coupled);
     }
 
@@ -275,7 +274,7 @@ impl Sender {
         }
         let for_data = self.budget.for_data(now, mtu as u64, self.path.rtt.patience());
         let most = if trial { 1 } else { most };
-        let poll = if self.benched && !self.meter.may_probe() {
+        let poll = if self.benched {
             Poll::Dry
         } else if self.meter.gates_engine() {
             let datagrams = allowance.unwrap_or(0).min(for_data).min(most);

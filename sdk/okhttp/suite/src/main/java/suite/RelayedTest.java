@@ -211,6 +211,9 @@ public class RelayedTest extends Rig {
       String credentials = Credentials.basic("app", proxy.getSecret());
       change(client.newBuilder().proxyAuthenticator((route, r) -> r.request().newBuilder().header("Proxy-Authorization", credentials).build()));
       assertEquals("hello", get(listed(hello())));
+      fulmar.setEnabled(false);
+      client.connectionPool().evictAll();
+      assertThrows(IOException.class, () -> get(listed(hello())));
     }
   }
 

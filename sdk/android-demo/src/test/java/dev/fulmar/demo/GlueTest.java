@@ -8,6 +8,7 @@ import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertTrue;
 import static org.robolectric.Shadows.shadowOf;
 
+import android.Manifest;
 import android.app.ActivityManager;
 import android.app.Application;
 import android.content.Intent;
@@ -17,6 +18,7 @@ import android.net.Network;
 import android.net.NetworkCapabilities;
 import dev.fulmar.Fulmar;
 import dev.fulmar.FulmarAndroid;
+import dev.fulmar.Multipath;
 import java.io.ByteArrayInputStream;
 import java.io.File;
 import java.io.IOException;
@@ -121,6 +123,21 @@ public class GlueTest {
     shadowOf(networks).setRestrictBackgroundStatus(ConnectivityManager.RESTRICT_BACKGROUND_STATUS_ENABLED);
     app.sendBroadcast(new Intent(ConnectivityManager.ACTION_RESTRICT_BACKGROUND_CHANGED));
     Site.await(() -> fetch().equals("h3") && !lastRecord().contains("\"handshake_ms\":null"));
+  }
+
+  @Test
+  public void multipathNeedsThePermissionAndLeavesCellularAloneWhileWifiWorks() throws Exception {
+    shadowOf(networks).setNetworkCapabilities(networks.getActiveNetwork(), capabilities(NetworkCapabilities.TRANSPORT_WIFI));
+    for (String mode : List.of("null", "\"handover\"")) {
+      if (fulmar != null) fulmar.close();
+      fulmar = FulmarAndroid.builder(app).hint("localhost", site.port).multipath(Multipath.HANDOVER, 1 << 20).build();
+      client = new OkHttpClient.Builder().addInterceptor(fulmar.interceptor()).build();
+      Site.await(() -> fetch().equals("h3"));
+      assertTrue(lastRecord(), lastRecord().contains("\"multipath\":" + mode));
+      shadowOf(app).grantPermissions(Manifest.permission.CHANGE_NETWORK_STATE);
+    }
+    Site.await(() -> shadowOf(networks).getNetworkCallbacks().size() == 1);
+    assertEquals(0, fulmar.meteredBytes());
   }
 
   @Test
