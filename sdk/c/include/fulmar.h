@@ -121,6 +121,16 @@ typedef enum {
     FULMAR_MODE_TCP_ONLY,
 } fulmar_mode;
 
+// How a metered link, such as cellular, is used beside the preferred one.
+typedef enum {
+    // Only while the preferred one has failed.
+    FULMAR_MULTIPATH_HANDOVER,
+    // Also for whatever is overdue on it.
+    FULMAR_MULTIPATH_INTERACTIVE,
+    // Both at once, wherever that is quicker.
+    FULMAR_MULTIPATH_AGGREGATE,
+} fulmar_multipath;
+
 // When a request is sent again after its connection was lost, though the server may have
 // processed it. A streamed body never is.
 typedef enum {
@@ -238,6 +248,8 @@ typedef struct {
     int64_t rtt_us;
     // Whether it went through the relay.
     bool relayed;
+    // What its connection moved on the metered link since that connection's last record.
+    uint64_t metered_bytes;
 } fulmar_record;
 
 // How a request ended. Later versions may add fields at the end.
@@ -315,6 +327,15 @@ fulmar_error fulmar_client_set_enabled(fulmar_client *client, bool enabled);
 
 // While on, later requests spend no bytes on copies and repair.
 fulmar_error fulmar_client_set_data_saver(fulmar_client *client, bool on);
+
+// Says that the system saves data on the metered link alone, which allows only handover.
+fulmar_error fulmar_client_set_metered_data_saver(fulmar_client *client, bool on);
+
+// Changes the most that fulmar_client_metered_bytes may come to.
+fulmar_error fulmar_client_set_metered_budget(fulmar_client *client, uint64_t bytes);
+
+// Gives the bytes that have crossed the metered link, both ways and with headers.
+fulmar_error fulmar_client_metered_bytes(fulmar_client *client, uint64_t *out);
 
 // Replaces the policy from the next request on. A bad document is refused, and the old one stays.
 // With a state folder it blocks while the document is written.
@@ -402,6 +423,17 @@ fulmar_error fulmar_options_set_relay(fulmar_options *options,
                                       const char *const *hosts,
                                       size_t count,
                                       const char *token);
+
+// Binds the library's own sockets to an interface's name, or to one of the device's addresses.
+fulmar_error fulmar_options_set_interface(fulmar_options *options,
+                                          const char *interface_name);
+
+// Gives each client a second link, by its interface's name or address, on which it may move `budget`
+// bytes. It is never used while the network is cellular or a VPN.
+fulmar_error fulmar_options_set_multipath(fulmar_options *options,
+                                          fulmar_multipath mode,
+                                          const char *interface_name,
+                                          uint64_t budget);
 
 // Uses the IP `address` for `host` at `port`, with no lookup. Repeat it for more addresses.
 fulmar_error fulmar_options_add_address(fulmar_options *options,

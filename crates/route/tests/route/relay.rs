@@ -131,6 +131,7 @@ fn a_refusal_is_not_held_against_another_token() {
     let memory = first.router.snapshot().unwrap();
     for (token, sends) in [("old", [(false, Why::RelayBroken)]), ("new", RELAYED)] {
         let mut next = World::with(with(token), memory.clone());
+        next.pass(5000);
         assert_eq!(next.fetch(at("a.example")).sends, sends);
     }
 }
