@@ -75,7 +75,8 @@ fn run_behind(run: Run) -> Result<ExitCode, Failure> {
     let setup = run.link.setup(run.forward)?;
     let (status, traffic, lateness) =
         link::enter()?.run_behind(&setup, &run.command).map_err(Failure::runtime)?;
-    let totals = link::totals(&traffic, &lateness);
+    let mut totals = link::totals(&traffic[0], &lateness);
+    totals.extend(traffic.get(1).map(|second| format!("the second link:\n{second}\n")));
     let _ = write!(io::stderr(), "fulmar: the link: {}\n{totals}", setup.network.describe());
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(ExitCode::from(code.unwrap_or(1) as u8))

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use fulmar::{Builder, Client, ErrorKind, Mode, Options, Relay};
+use fulmar::{Builder, Client, ErrorKind, Metered, Mode, Options, Relay};
 use serde::{Deserialize, Serialize};
 use tokio::{
     task::JoinSet,
@@ -22,8 +22,9 @@ use tokio::{
 
 use crate::{
     Roots,
-    experiment::{Contender, Experiment, Protocol, Start, Target},
+    experiment::{Contender, Experiment, Paths, Protocol, Start, Target},
     measure::Observed,
+    path::DEVICES,
     run::{Job, Outcome},
     tls::{CHAIN_ROOT, RELAY_NAME},
     units::Time,
@@ -198,6 +199,12 @@ impl Errand {
             let relayed = hosts.iter().filter(|&&host| self.contender.relays(host));
             builder = (builder.resolve(RELAY_NAME, at.port(), (*at.ip()).into()))
                 .relay(relayed.fold(relay, |relay, host| relay.host(&host.name())));
+        }
+        let [first, second] = DEVICES;
+        if let Some(mode) = self.contender.multipath.mode() {
+            builder = builder.interface(first).multipath(Metered::named(second, mode, u64::MAX));
+        } else if self.contender.multipath == Paths::SecondOnly {
+            builder = builder.interface(second);
         }
         // A host keeps its connection, however many others there are.
         builder

@@ -110,6 +110,11 @@ impl Observed {
                 self.exchanges.iter().rfind(|exchange| Some(exchange.index) == cell.request);
             values.extend(named.map(|exchange| (RequestTime, exchange.end.as_secs_f64())));
             values.extend(floor.map(|floor| (OverFloor, length.as_secs_f64() / floor)));
+            let times = self.exchanges.iter().map(|it| (it.end - it.start).as_secs_f64());
+            let mut times: Vec<_> = times.collect();
+            times.sort_by(f64::total_cmp);
+            values.insert(SlowestRequest, quantile(&times, 1.0));
+            values.insert(RequestP95, quantile(&times, 0.95));
             let body = self.body_bytes(self.direction());
             // What is sent after the last byte has arrived is paid for too.
             let wire: f64 = self
@@ -127,6 +132,7 @@ impl Observed {
                 values.insert(memory, usage.peak_bytes as f64 / 1e6);
             }
         }
+        values.extend(cell.network.second.as_ref().map(|_| (SecondShare, self.second_share())));
         if let Some(first) = self.exchanges.first() {
             // The request and its reply take one round trip over any connection.
             values.insert(Setup, first.first_byte.saturating_sub(rtt).as_secs_f64() * 1e3);
@@ -145,6 +151,15 @@ impl Observed {
         values
     }
 
+    /// The percentage of the bytes sent, both ways and from the plan's start on, that took the second link.
+    fn second_share(&self) -> f64 {
+        let mut bytes = [0.0; 2];
+        for packet in self.log.iter().filter(|packet| packet.sent >= self.start) {
+            bytes[usize::from(packet.second)] += f64::from(packet.bytes);
+        }
+        100.0 * bytes[1] / (bytes[0] + bytes[1])
+    }
+
     /// The median seconds of the calls beside a download. The one that `end` cut off counts for as
     /// long as it had waited, unless that is too short to rank it, or a starved call would not show.
     fn median_call(&self, pause: Duration, end: Duration) -> Option<f64> {
@@ -159,7 +174,7 @@ impl Observed {
         (!times.is_empty()).then(|| quantile(&times, 0.5))
     }
 
-    /// How the flows used the link between two times.
+    /// How the flows used the first link between two times.
     fn sharing(&self, cell: &Cell, from: Duration, to: Duration) -> Vec<(Measure, f64)> {
         let link =
             if self.direction() == Direction::Up { &cell.network.up } else { &cell.network.down };
@@ -176,14 +191,15 @@ impl Observed {
         let arrived = |packet: &&Crossing| {
             packet.arrived.is_some_and(|at| (self.start + from..self.start + to).contains(&at))
         };
-        for packet in self.packets(Duration::ZERO, to).filter(arrived) {
+        let packets = |from| self.packets(from, to).filter(|packet| !packet.second);
+        for packet in packets(Duration::ZERO).filter(arrived) {
             if let Some(bytes) = delivered.get_mut(usize::from(packet.flow)) {
                 *bytes += f64::from(packet.bytes);
                 waits.push(packet.queued.as_secs_f64());
             }
         }
         let dropped = |counted: fn(&&Crossing) -> bool| {
-            let sent = self.packets(from, to).filter(counted);
+            let sent = packets(from).filter(counted);
             let congested = |p: &&Crossing| matches!(p.lost, Some(Cause::Queue | Cause::Policer));
             100.0 * sent.clone().filter(congested).count() as f64 / sent.count() as f64
         };
@@ -235,6 +251,7 @@ mod tests {
             bytes: 1500,
             flow: u8::from(millis % 5 == 3),
             direction: Direction::Down,
+            second: false,
         };
         let observed = Observed {
             log: (0..4000).map(packet).collect(),

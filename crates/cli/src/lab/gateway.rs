@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
 use fulmar_lab::{
     live::{Door, Forwarding, Remote, Setup, Traffic},
     network::{Network, NetworkSpec},
@@ -43,12 +42,9 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
     bare.parse().map_err(|_| "give an IP address alone; the ports are those of --forward")
 }
 
-/// A line of standard input.
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
-struct Change {
-    #[command(flatten)]
-    spec: NetworkSpec,
+fn one_link(spec: &NetworkSpec) -> Result<(), Failure> {
+    let why = "a gateway has one link; --second is for lab run and bench";
+    spec.second.as_ref().map_or(Ok(()), |_| Err(Failure::usage(why)))
 }
 
 enum Event {
@@ -57,6 +53,7 @@ enum Event {
 }
 
 pub(super) fn run(mut args: Args) -> Result<ExitCode, Failure> {
+    one_link(&args.link.spec)?;
     let setup = args.link.setup(args.forward)?;
     args.listen.sort();
     args.listen.dedup();
@@ -131,10 +128,9 @@ fn changed(line: &str, flags: &NetworkSpec, first: &Network) -> Result<Network, 
     if line.len() > LONGEST_LINE {
         return Err(Failure::usage(format_args!("a line may have {LONGEST_LINE} bytes")));
     }
-    let words =
-        if line.eq_ignore_ascii_case("reset") { Some(Vec::new()) } else { shlex::split(line) };
-    let words = words.ok_or(Failure::usage("a quote is not closed"))?;
-    let spec = Change::try_parse_from(words).map_err(Failure::from_clap)?.spec;
+    let line = if line.eq_ignore_ascii_case("reset") { "" } else { line };
+    let spec = NetworkSpec::from_flags(line).map_err(Failure::usage)?;
+    one_link(&spec)?;
     let network = link::network(spec.amending(flags))?;
     network.may_follow(first).map_err(Failure::usage)?;
     Ok(network)

@@ -40,8 +40,12 @@ impl Link {
 /// Checks the settings, and warns of any that won't do what they seem to.
 pub(super) fn network(spec: NetworkSpec) -> Result<Network, Failure> {
     let omissions = spec.omissions();
+    let of_second = spec.second.as_ref().map(|second| second.omissions()).unwrap_or_default();
     let network = Network::new(spec).map_err(Failure::usage)?;
     network.warnings().iter().chain(&omissions).for_each(|warning| warn(warning));
+    for warning in network.second.iter().flat_map(|it| it.warnings()).chain(&of_second) {
+        warn(&format!("the second link: {warning}"));
+    }
     Ok(network)
 }
 

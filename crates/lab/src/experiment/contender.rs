@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use fulmar_transport::{Config, Congestion};
+use fulmar_transport::{Config, Congestion, Multipath};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
@@ -76,6 +76,32 @@ pub(crate) enum Client {
     Chromium,
 }
 
+/// What a client does with a network's second link.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize)]
+pub(crate) enum Paths {
+    /// Nothing.
+    #[default]
+    Off,
+    /// It uses that one alone.
+    #[serde(rename = "second-only")]
+    SecondOnly,
+    Handover,
+    Interactive,
+    Aggregate,
+}
+
+impl Paths {
+    /// How it uses both links, if it does.
+    pub(crate) fn mode(self) -> Option<Multipath> {
+        match self {
+            Self::Off | Self::SecondOnly => None,
+            Self::Handover => Some(Multipath::Handover),
+            Self::Interactive => Some(Multipath::Interactive),
+            Self::Aggregate => Some(Multipath::Aggregate),
+        }
+    }
+}
+
 /// A contender as users write it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -99,6 +125,8 @@ pub(super) struct ContenderSpec {
     relay: bool,
     #[serde(default)]
     origin_delay: Time,
+    #[serde(default, deserialize_with = "keyword")]
+    multipath: Paths,
 }
 
 fn given<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<Option<T>, D::Error> {
@@ -129,6 +157,8 @@ pub(crate) struct Contender {
     pub(crate) relay: bool,
     /// The round trip from the link's end to the server.
     pub(crate) origin_delay: Duration,
+    #[serde(deserialize_with = "keyword")]
+    pub(crate) multipath: Paths,
 }
 
 impl TryFrom<ContenderSpec> for Contender {
@@ -154,6 +184,9 @@ impl TryFrom<ContenderSpec> for Contender {
             && (protocol != Protocol::H3 || spec.start != Start::Cold)
         {
             return Err("Chromium starts cold, with protocol \"h3\"".into());
+        }
+        if spec.multipath != Paths::Off && spec.client != Client::Fulmar {
+            return Err("multipath is for client \"fulmar\"".into());
         }
         if server == Server::Tquic && protocol != Protocol::H3 {
             return Err("TQUIC's server has only protocol \"h3\"".into());
@@ -191,6 +224,7 @@ impl TryFrom<ContenderSpec> for Contender {
             client: spec.client,
             relay: spec.relay,
             origin_delay: spec.origin_delay.0,
+            multipath: spec.multipath,
         })
     }
 }
@@ -202,6 +236,7 @@ impl Contender {
             let steps = link.delay_steps.iter_mut().map(|step| &mut step.1);
             steps.chain([&mut link.delay]).for_each(|delay| *delay += self.origin_delay / 2);
         }
+        network.second = network.second.map(|second| self.way_over(*second).into());
         network
     }
 

@@ -43,6 +43,8 @@ pub(super) const BUILTIN: &[(&str, &str)] = &builtin![
     "video",
     "upload",
     "handover",
+    "two-paths",
+    "drawn-pairs",
     "hostile",
     "fairness",
     "crowds",
@@ -160,6 +162,9 @@ pub(super) fn baseline(
 pub(super) struct Draw {
     count: u16,
     max_loss: Share,
+    /// Each has a second link, which is drawn too.
+    #[serde(default)]
+    pairs: bool,
 }
 
 impl Draw {
@@ -172,8 +177,15 @@ impl Draw {
         let mut rng = Rng::new(seed);
         (1..=self.count).map(move |number| {
             let mut network = Network::drawn(link.clone(), rng.next_u64(), self.max_loss)?;
-            let bits = network.down.capacity.mean_rate().map_or(0, Rate::bits_per_second);
-            network.name = format!("{number}: {:.1} Mbit/s", bits as f64 / 1e6);
+            if self.pairs && network.second.is_none() {
+                let second = Network::drawn(NetworkSpec::default(), rng.next_u64(), self.max_loss)?;
+                network.second = Some(second.into());
+            }
+            let rates = network.links().map(|link| {
+                let bits = link.down.capacity.mean_rate().map_or(0, Rate::bits_per_second);
+                format!("{:.1}", bits as f64 / 1e6)
+            });
+            network.name = format!("{number}: {} Mbit/s", Vec::from_iter(rates).join(" + "));
             Ok(network)
         })
     }

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use contender::{Client, Contender, Protocol, Server, Start};
+pub(crate) use contender::{Client, Contender, Paths, Protocol, Server, Start};
 use fulmar_link::Rng;
 use fulmar_report::{Measure, Published};
 pub(crate) use trials::Trials;
@@ -98,10 +98,12 @@ impl Cell {
             || *faults != Faults::default()
     }
 
-    /// The floor of the contender's trial that has this seed, in seconds.
+    /// The floor of the contender's trial that has this seed, in seconds. Of two links it is the
+    /// lower, and one that fails has none.
     pub(crate) fn floor(&self, contender: &Contender, seed: u64) -> Option<f64> {
         let way = contender.way_over(self.network.placed(&mut Rng::new(seed)));
-        self.workload.plan.floor(&way).filter(|_| self.workload.beside.is_empty())
+        let floors = way.links().filter_map(|link| self.workload.plan.floor(link));
+        floors.reduce(f64::min).filter(|_| self.workload.beside.is_empty())
     }
 }
 
@@ -282,6 +284,17 @@ impl Experiment {
             published,
             notes,
         };
+        for Cell { network, workload, .. } in &experiment.cells {
+            let mut all = experiment.contenders.iter().chain(workload.beside.iter().flatten());
+            if let Some(it) = all.find(|it| it.multipath != Paths::Off && network.second.is_none())
+            {
+                let (who, name) = (&it.name, &network.name);
+                let message = format!(
+                    "{who} needs a second link, and {name} has none; give it `second`, or --second"
+                );
+                return Err(InputError::in_file(source.path, message));
+            }
+        }
         let total = (experiment.cells.len() * experiment.contenders.len())
             .saturating_mul(experiment.trials.least().max(1));
         if total > MAX_TRIALS {
@@ -347,8 +360,9 @@ impl Experiment {
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut by_name = BTreeMap::new();
         for Cell { network, .. } in &self.cells {
-            let common = by_name.entry(&network.name).or_insert(network.warnings().to_vec());
-            common.retain(|warning| network.warnings().contains(warning));
+            let own: Vec<_> = network.links().flat_map(Network::warnings).copied().collect();
+            let common = by_name.entry(&network.name).or_insert(own.clone());
+            common.retain(|warning| own.contains(warning));
         }
         let sentence = |warning: &&str| {
             let mut names = by_name.iter().filter(|(_, all)| all.contains(warning));

@@ -60,6 +60,15 @@ fn a_floor_counts_the_origins_delay_in_each_round_trip_and_a_crowd_has_none() {
 }
 
 #[test]
+fn two_radios_of_one_kind_start_at_places_of_their_own() {
+    let Experiment { cells, .. } =
+        builtin("feed", "like = 'radio-3g'\nsecond = { like = 'radio-3g' }");
+    let placed = cells[0].network.placed(&mut Rng::new(1));
+    let floors: Vec<_> = placed.links().map(|link| cells[0].workload.plan.floor(link)).collect();
+    assert!(matches!(floors[..], [Some(first), Some(second)] if first != second), "{floors:?}");
+}
+
+#[test]
 fn drawn_networks_have_what_radios_have_and_yield_to_flags() {
     let described = |link| {
         builtin("drawn", link).cells.iter().map(|cell| cell.network.describe()).collect::<Vec<_>>()

@@ -68,6 +68,7 @@ impl Network {
         }
         down.delay_steps.iter().for_each(|&(at, half)| step(at, format!("RTT {}", Time(2 * half))));
         down.mtu_steps.iter().for_each(|&(at, mtu)| step(at, format!("MTU {mtu}")));
-        parts.join(", ")
+        let second = self.second.iter().map(|it| format!("; the second link: {}", it.describe()));
+        parts.join(", ") + &second.collect::<String>()
     }
 }

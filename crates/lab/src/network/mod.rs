@@ -5,6 +5,7 @@ mod spec;
 
 use std::{
     collections::BTreeSet,
+    iter,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use std::{
 use fulmar_link::{Capacity, CoDel, Config, FULL_PACKET, Policer, Radio, Rate, Rng, Trace};
 pub use spec::NetworkSpec;
 
-use self::spec::list_or;
+use self::spec::{NO_THIRD, list_or};
 use crate::{
     InputError,
     input::read_text,
@@ -40,6 +41,8 @@ pub struct Network {
     pub up: Config,
     /// What happens to UDP and to the client's address.
     pub faults: Faults,
+    /// The client's other link, which leads to the same servers.
+    pub second: Option<Box<Network>>,
     /// The depths down and up as they were given, since they may depend on the RTT.
     buffers: [Option<Buffer>; 2],
     warnings: Vec<&'static str>,
@@ -133,8 +136,10 @@ impl Network {
             (None, Some(trace)) => trace.to_string_lossy().into_owned(),
             (None, None) => spec.down.unwrap_or(Speed(None)).to_string(),
         };
+        let second = spec.second.as_deref().map(Self::second).transpose()?;
         let network = Self {
             name,
+            second: second.map(Box::new),
             down: alike_each_way(&spec, down),
             up: alike_each_way(&spec, up),
             faults: Faults {
@@ -148,6 +153,22 @@ impl Network {
             warnings: warnings.into_iter().flatten().collect(),
         };
         Ok(network.varied(spec.rtt, spec.loss))
+    }
+
+    fn second(spec: &NetworkSpec) -> Result<Self, InputError> {
+        if spec.second.is_some() {
+            return Err(InputError::new(NO_THIRD));
+        }
+        if spec.change_address.is_some() {
+            return Err(InputError::new("change-address is only for the first link"));
+        }
+        Self::new(spec.clone())
+            .map_err(|error| InputError::new(format_args!("the second link: {error}")))
+    }
+
+    /// This link, and then the second if there is one.
+    pub fn links(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(self.second.as_deref())
     }
 
     /// The same network at another RTT or loss.
@@ -190,20 +211,22 @@ impl Network {
                 *trace = trace.starting_at(trace.period().mul_f64(place));
             }
         }
+        network.second = network.second.map(|second| second.placed(rng).into());
         network
     }
 
     /// Whether a transfer takes as long whenever it starts.
     pub(crate) fn is_steady(&self) -> bool {
-        [&self.down, &self.up].iter().all(|link| {
+        self.links().flat_map(|it| [&it.down, &it.up]).all(|link| {
             !matches!(link.capacity, Capacity::Trace(_))
                 && link.rate_steps.len() + link.delay_steps.len() + link.stalls.len() == 0
         })
     }
 
-    /// The largest packet that passes at all times.
+    /// The largest packet that passes at all times, on every link.
     pub(crate) fn least_mtu(&self) -> usize {
-        self.down.mtu_steps.iter().map(|step| step.1).fold(self.down.mtu, usize::min)
+        let steps = self.links().flat_map(|it| &it.down.mtu_steps).map(|step| step.1);
+        steps.chain(self.links().map(|it| it.down.mtu)).fold(FULL_PACKET, usize::min)
     }
 
     /// The round trip with empty queues.
@@ -322,6 +345,9 @@ mod tests {
         for (settings, cause) in [
             ("radio = true", "needs its mean rate"),
             ("down = '1mbit'\nradio-stalls = 3", "need radio"),
+            ("second = { mtu = 100 }", "the second link: an mtu of 100"),
+            ("second = { second = {} }", "a second of its own"),
+            ("second = { change-address = '1s' }", "only for the first link"),
             ("mtu-step = ['1s=100']", "an mtu of 100"),
             ("up-step = ['1s=unlimited']", "can't be unlimited"),
             (

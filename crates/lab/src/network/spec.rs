@@ -6,6 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
+use clap::{Parser, error::ErrorKind};
 use serde::Deserialize;
 
 use crate::{
@@ -13,6 +14,8 @@ use crate::{
     input::Source,
     units::{Buffer, Burst, Onset, Period, Share, Size, Speed, Step, Time},
 };
+
+pub(super) const NO_THIRD: &str = "a second link can't have a second of its own";
 
 /// The settings of a link. What is left out comes from the named network, or else is harmless.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
@@ -134,9 +137,37 @@ pub struct NetworkSpec {
     /// At this time the client's address changes, and the old one goes silent
     #[arg(long, value_name = "TIME")]
     pub change_address: Option<Time>,
+    /// Give the client a second link, with these link flags, such as '--network lte --loss 1%'
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, value_parser = Self::from_flags)]
+    pub second: Option<Box<NetworkSpec>>,
 }
 
 impl NetworkSpec {
+    /// Reads a line of link flags, quoted as for a shell.
+    pub fn from_flags(line: &str) -> Result<Box<Self>, String> {
+        #[derive(Parser)]
+        #[command(no_binary_name = true, disable_help_flag = true)]
+        struct Line {
+            #[command(flatten)]
+            spec: NetworkSpec,
+        }
+        if line.matches("--second").count() > 1 {
+            return Err(NO_THIRD.to_owned());
+        }
+        let words = shlex::split(line).ok_or("a quote is not closed")?;
+        let line = Line::try_parse_from(words).map_err(|error| {
+            let text = error.to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            match error.kind() {
+                ErrorKind::UnknownArgument => {
+                    format!("{cause}; give link flags, such as --rtt 70ms")
+                }
+                _ => cause.to_owned(),
+            }
+        })?;
+        Ok(line.spec.into())
+    }
+
     /// These settings, with `base`'s wherever these are silent.
     pub(crate) fn over(self, base: &Self) -> Self {
         let base = base.clone();
@@ -188,6 +219,7 @@ impl NetworkSpec {
             black_hole: self.black_hole.or(base.black_hole),
             rebind: self.rebind.or(base.rebind),
             change_address: self.change_address.or(base.change_address),
+            second: self.second.or(base.second),
         }
     }
 
@@ -235,7 +267,8 @@ impl NetworkSpec {
     pub(crate) fn with_traces_in(self, folder: &Path) -> Self {
         let [down_trace, up_trace] =
             [&self.down_trace, &self.up_trace].map(|path| Some(folder.join(path.as_ref()?)));
-        Self { down_trace, up_trace, ..self }
+        let second = self.second.map(|second| second.with_traces_in(folder).into());
+        Self { down_trace, up_trace, second, ..self }
     }
 
     /// Itself, or if its `down_trace` is a folder, a network for each `NAME.down` there. Unless an

@@ -17,6 +17,9 @@ pub use traffic::Traffic;
 use self::middlebox::Middlebox;
 use crate::network::Network;
 
+/// What a live client calls its links.
+pub(crate) const DEVICES: [&str; 2] = ["lab0", "lab1"];
+
 /// The address of a flow's server.
 pub(crate) fn server_address(flow: usize) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 0, flow as u8 + 1)
@@ -30,6 +33,16 @@ pub(crate) fn origin_address(flow: usize) -> Ipv4Addr {
 /// The address of a flow's client, before or after it has `moved`.
 pub(crate) fn client_address(flow: usize, moved: bool) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, 1 + u8::from(moved), flow as u8 + 1)
+}
+
+/// The address of a flow's client on its second link.
+pub(crate) fn second_address(flow: usize) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 4, flow as u8 + 1)
+}
+
+/// Whether a client's address is on its second link. It alone decides which link a packet takes.
+pub(crate) fn is_second(address: Ipv4Addr) -> bool {
+    address == second_address(flow_of(address))
 }
 
 /// The flow that an address belongs to, if it belongs to any.
@@ -63,6 +76,8 @@ pub(crate) struct Crossing {
     pub(crate) flow: u8,
     /// Which way it went.
     pub(crate) direction: Direction,
+    /// It took the second link.
+    pub(crate) second: bool,
 }
 
 fn cause(fate: Fate) -> Option<Cause> {
@@ -76,13 +91,49 @@ fn cause(fate: Fate) -> Option<Cause> {
     }
 }
 
-/// Both directions of a link, behind a middlebox.
+/// Both directions of one link, behind a middlebox.
 #[derive(Debug)]
-pub(crate) struct Path {
+struct Access {
     /// Indexed by direction.
     links: [Link<IpPacket>; 2],
     middlebox: Middlebox,
     traffic: Traffic,
+}
+
+impl Access {
+    fn new(network: &Network, rng: &mut Rng) -> Self {
+        Self {
+            links: [&network.up, &network.down]
+                .map(|config| Link::new(config.clone(), rng.next_u64())),
+            middlebox: Middlebox::new(network.faults),
+            traffic: Traffic::default(),
+        }
+    }
+
+    fn traffic(&mut self) -> Traffic {
+        let mut taken = self.traffic;
+        for (way, link) in self.links.iter().enumerate() {
+            taken.0[way].link = link.counters();
+            self.traffic.0[way].recent_wait = Duration::ZERO;
+        }
+        taken
+    }
+
+    fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
+        let (direction, packet) = [Direction::Up, Direction::Down]
+            .into_iter()
+            .find_map(|direction| Some((direction, self.links[direction as usize].recv(now)?)))?;
+        if packet.is_udp() {
+            self.traffic.0[direction as usize].udp_bytes += packet.as_bytes().len() as u64;
+        }
+        Some((direction, packet))
+    }
+}
+
+/// The clients' link, and their second if they have one.
+#[derive(Debug)]
+pub(crate) struct Path {
+    accesses: Vec<Access>,
     log: Option<Vec<Crossing>>,
 }
 
@@ -90,13 +141,7 @@ impl Path {
     /// An idle path.
     pub(crate) fn new(network: &Network, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
-        Self {
-            links: [&network.up, &network.down]
-                .map(|config| Link::new(config.clone(), rng.next_u64())),
-            middlebox: Middlebox::new(network.faults),
-            traffic: Traffic::default(),
-            log: None,
-        }
+        Self { accesses: network.links().map(|it| Access::new(it, &mut rng)).collect(), log: None }
     }
 
     /// A path for one trial: it logs every packet, and the seed picks where its traces start.
@@ -106,56 +151,55 @@ impl Path {
         Self { log: Some(Vec::new()), ..Self::new(&network, rng.next_u64()) }
     }
 
-    /// Becomes another network at `now`, which is time zero from then on.
+    /// The first link becomes another network at `now`, which is time zero from then on.
     pub(crate) fn change(&mut self, now: Duration, network: &Network) {
-        for (link, config) in self.links.iter_mut().zip([&network.up, &network.down]) {
+        let first = &mut self.accesses[0];
+        for (link, config) in first.links.iter_mut().zip([&network.up, &network.down]) {
             link.change(now, config.clone());
         }
-        self.middlebox = Middlebox::new(network.faults);
+        first.middlebox = Middlebox::new(network.faults);
     }
 
-    /// The figures so far.
+    /// The first link's figures so far.
     pub(crate) fn traffic(&mut self) -> Traffic {
-        let mut taken = self.traffic;
-        for (way, link) in self.links.iter().enumerate() {
-            taken.0[way].link = link.counters();
-            self.traffic.0[way].recent_wait = Duration::ZERO;
-        }
-        taken
+        self.accesses[0].traffic()
+    }
+
+    /// Each link's.
+    pub(crate) fn traffic_by_link(&mut self) -> Vec<Traffic> {
+        self.accesses.iter_mut().map(Access::traffic).collect()
     }
 
     /// Offers a packet to the path.
     pub(crate) fn send(&mut self, now: Duration, direction: Direction, mut packet: IpPacket) {
-        let link = &mut self.links[direction as usize];
+        let client =
+            if direction == Direction::Up { packet.source() } else { packet.destination() };
+        let second = self.accesses.len() > 1 && is_second(*client.ip());
+        let Access { links, middlebox, traffic } = &mut self.accesses[usize::from(second)];
+        let link = &mut links[direction as usize];
         let (bytes, flow) = (packet.as_bytes().len() as u16, flow_of(*packet.source().ip()) as u8);
         let queued = link.queue_delay(now);
-        let fate = self.middlebox.pass(now, direction, &mut packet).then(|| link.send(now, packet));
-        let tally = &mut self.traffic.0[direction as usize];
+        let fate = middlebox.pass(now, direction, &mut packet).then(|| link.send(now, packet));
+        let tally = &mut traffic.0[direction as usize];
         tally.blocked += u64::from(fate.is_none());
         tally.recent_wait = tally.recent_wait.max(queued);
         tally.longest_wait = tally.longest_wait.max(queued);
         if let Some(log) = &mut self.log {
             let arrived = if let Some(Fate::Arrives(at)) = fate { Some(at) } else { None };
             let lost = fate.map_or(Some(Cause::Firewall), cause);
-            log.push(Crossing { sent: now, arrived, lost, queued, bytes, flow, direction });
+            log.push(Crossing { sent: now, arrived, lost, queued, bytes, flow, direction, second });
         }
     }
 
     /// When [`recv`](Self::recv) next has a packet.
     pub(crate) fn next_arrival(&self) -> Option<Duration> {
-        self.links.iter().filter_map(Link::next_arrival).min()
+        self.accesses.iter().flat_map(|it| &it.links).filter_map(Link::next_arrival).min()
     }
 
     /// Takes the earliest packet that has arrived by `now`.
     pub(crate) fn recv(&mut self, now: Duration) -> Option<(Direction, IpPacket)> {
         let due = self.next_arrival().filter(|&due| due <= now)?;
-        let (direction, packet) = [Direction::Up, Direction::Down]
-            .into_iter()
-            .find_map(|direction| Some((direction, self.links[direction as usize].recv(due)?)))?;
-        if packet.is_udp() {
-            self.traffic.0[direction as usize].udp_bytes += packet.as_bytes().len() as u64;
-        }
-        Some((direction, packet))
+        self.accesses.iter_mut().find_map(|access| access.recv(due))
     }
 
     /// Every packet sent, in order, if this is a trial's path.

@@ -1,30 +1,32 @@
 //! Trials in virtual time, on the HTTP/3 endpoint that ships.
 
 mod client;
+mod connection;
 mod server;
 
 use std::{
-    array, iter,
+    array,
     net::{SocketAddr, SocketAddrV4},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use fulmar_h3::Endpoint;
 use fulmar_link::Rng;
-use fulmar_transport::{Datagram, Ecn};
+use fulmar_transport::{Datagram, Ecn, Link, Transmit};
 
 use self::{client::Client, server::Server};
 use crate::{
     experiment::{self, Contender, Protocol, Target},
     measure::Observed,
-    path::{Direction, IpPacket, Path, client_address, flow_of, server_address},
+    path::{
+        Direction, IpPacket, Path, client_address, flow_of, is_second, second_address,
+        server_address,
+    },
     run::{Job, Outcome},
 };
 
 /// Of the contender's server. The next is that of the ordinary server, for the hosts that it leaves.
 const SERVER_PORT: u16 = 443;
-const CLIENT_PORT: u16 = 50_000;
 /// Datagrams asked for at once, as a socket with segmentation offload would.
 const BATCH: usize = 32;
 
@@ -88,8 +90,11 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
                         &mut servers[usize::from(packet.destination().port() - SERVER_PORT)];
                     server.endpoint.receive(clock.instant(), datagram)
                 }
-                Direction::Down if to != client_address(flow_of(to), moved) => {}
-                Direction::Down => client.endpoint.receive(clock.instant(), datagram),
+                Direction::Down if is_second(to) || to == client_address(flow_of(to), moved) => {
+                    let link = if is_second(to) { Link::Metered } else { Link::Preferred };
+                    client.receive(clock, packet.destination().port(), link, datagram)
+                }
+                Direction::Down => {}
             }
         }
 
@@ -103,18 +108,30 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
                 server.advance(clock)?;
                 wake = wake.min(server.wake());
             }
-            let from = SocketAddrV4::new(client_address(number, moved), CLIENT_PORT);
-            let servers = (SERVER_PORT..).zip(servers).map(|(port, server)| {
-                let from = SocketAddrV4::new(server_address(number), port);
-                (&mut server.endpoint, from, Direction::Down)
-            });
-            let senders = iter::once((&mut client.endpoint, from, Direction::Up)).chain(servers);
-            for (endpoint, from, direction) in senders {
-                transmit(endpoint, clock, from, &mut buffer, |packet| {
-                    path.send(clock.now, direction, packet)
-                });
-                wake = endpoint.poll_timeout().map_or(wake, |time| wake.min(time - clock.epoch));
+            let mut send = |from, direction, transmit, bytes: &[u8]| {
+                for packet in packets(from, transmit, bytes) {
+                    path.send(clock.now, direction, packet);
+                }
+            };
+            let addresses = [client_address(number, moved), second_address(number)];
+            let mut timers = Vec::new();
+            for (port, connection) in client.connections() {
+                while let Some((link, transmit)) = connection.poll_transmit(clock, &mut buffer) {
+                    let from = SocketAddrV4::new(addresses[link as usize], port);
+                    send(from, Direction::Up, transmit, &buffer);
+                }
+                timers.extend(connection.endpoint.poll_timeout());
             }
+            for (port, Server { endpoint, .. }) in (SERVER_PORT..).zip(servers) {
+                let from = SocketAddrV4::new(server_address(number), port);
+                while let Some(transmit) =
+                    endpoint.poll_transmit(clock.instant(), BATCH, &mut buffer)
+                {
+                    send(from, Direction::Down, transmit, &buffer);
+                }
+                timers.extend(endpoint.poll_timeout());
+            }
+            wake = timers.into_iter().fold(wake, |wake, time| wake.min(time - clock.epoch));
             wake = wake.min(client.wake());
         }
         if ends.iter().all(|(client, _)| client.is_done()) {
@@ -128,19 +145,11 @@ pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outc
     Err("interrupted".to_owned())
 }
 
-fn transmit(
-    endpoint: &mut Endpoint,
-    clock: Clock,
-    from: SocketAddrV4,
-    buffer: &mut Vec<u8>,
-    mut send: impl FnMut(IpPacket),
-) {
-    while let Some(transmit) = endpoint.poll_transmit(clock.instant(), BATCH, buffer) {
-        let SocketAddr::V4(to) = transmit.remote else { continue };
-        for datagram in buffer.chunks(transmit.segment_size) {
-            send(IpPacket::udp(from, to, transmit.ecn.map_or(0, |ecn| ecn as u8), datagram));
-        }
-    }
+fn packets(from: SocketAddrV4, transmit: Transmit, bytes: &[u8]) -> impl Iterator<Item = IpPacket> {
+    bytes.chunks(transmit.segment_size).filter_map(move |datagram| {
+        let SocketAddr::V4(to) = transmit.remote else { return None };
+        Some(IpPacket::udp(from, to, transmit.ecn.map_or(0, |ecn| ecn as u8), datagram))
+    })
 }
 
 fn text(error: impl ToString) -> String {

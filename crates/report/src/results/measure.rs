@@ -31,6 +31,9 @@ pub enum Measure {
     Goodput,
     CallDelay,
     RequestTime,
+    SlowestRequest,
+    RequestP95,
+    SecondShare,
 }
 
 impl<'de> Deserialize<'de> for Measure {
@@ -67,6 +70,9 @@ impl Measure {
             Self::Goodput => ("Goodput", "goodput", "Mbit/s"),
             Self::CallDelay => ("A call's time over the RTT", "a call's time over the RTT", "ms"),
             Self::RequestTime => ("Time to the named request", "the time to that request", "s"),
+            Self::SlowestRequest => ("Slowest request", "the slowest request's time", "s"),
+            Self::RequestP95 => ("p95 request", "the 95th percentile of a request's time", "s"),
+            Self::SecondShare => ("On the second link", "the second link's share of bytes", "%"),
         }
     }
 

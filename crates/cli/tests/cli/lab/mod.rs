@@ -10,6 +10,8 @@ mod refresh;
 mod relay_probe;
 mod replay;
 mod report;
+#[cfg(target_os = "linux")]
+mod second;
 mod verdict;
 
 use std::{

@@ -21,18 +21,18 @@ use crate::{
 };
 
 impl Live {
-    /// Runs the command to its end. Says how it ended, what crossed the link, and how punctually.
+    /// Runs the command to its end. Says how it ended, what crossed each link, and how punctually.
     pub fn run_behind(
         &self,
         setup: &Setup,
         command: &[OsString],
-    ) -> io::Result<(ExitStatus, Traffic, Lateness)> {
+    ) -> io::Result<(ExitStatus, Vec<Traffic>, Lateness)> {
         let ends = Ends::new(0, &setup.network, setup.tcp_controller.as_deref())?;
         let _exits = Forward::exits(&ends.server, setup)?;
         let path = Path::new(&setup.network, setup.seed);
         let mut wire = Wire::new(&setup.network, path, slice::from_ref(&ends));
         let status = wire.during(|| ends.client.inside(|| run(command)))?;
-        Ok((status, wire.path.traffic(), wire.lateness))
+        Ok((status, wire.path.traffic_by_link(), wire.lateness))
     }
 }
 

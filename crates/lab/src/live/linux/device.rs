@@ -25,8 +25,6 @@ use nix::{
 use super::{doing, netlink::Netlink};
 use crate::path::IpPacket;
 
-pub(super) const NAME: &str = "lab0";
-const FAR_END: &str = "wire0";
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 /// To [`MAC`], from a neighbour, carrying IPv4.
 const ETHERNET_HEADER: [u8; 14] = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0];
@@ -41,34 +39,35 @@ pub(super) struct Device {
 }
 
 impl Device {
-    /// Makes [`NAME`] in the calling thread's namespace.
-    pub(super) fn create(netlink: &Netlink) -> io::Result<Self> {
-        Self::tun().or_else(|tun| {
-            Self::veth(netlink).map_err(|veth| {
+    /// Makes it in the calling thread's namespace.
+    pub(super) fn create(netlink: &Netlink, name: &str) -> io::Result<Self> {
+        Self::tun(name).or_else(|tun| {
+            Self::veth(netlink, name).map_err(|veth| {
                 io::Error::other(format!("can't make a TUN device ({tun}) or a veth pair ({veth})"))
             })
         })
     }
 
-    fn tun() -> io::Result<Self> {
+    fn tun(name: &str) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         let file =
             options.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
         let flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
-        let mut request = request(libc::__c_anonymous_ifr_ifru { ifru_flags: flags });
+        let mut request = request(name, libc::__c_anonymous_ifr_ifru { ifru_flags: flags });
         // SAFETY: TUNSETIFF reads and writes one `ifreq`, and `request` is one.
         Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
         Ok(Self { file, framing: &[] })
     }
 
-    fn veth(netlink: &Netlink) -> io::Result<Self> {
-        netlink.add_veth(NAME, MAC, FAR_END)?;
-        netlink.set_up(if_nametoindex(FAR_END)?)?;
+    fn veth(netlink: &Netlink, name: &str) -> io::Result<Self> {
+        let peer = format!("{name}-wire");
+        netlink.add_veth(name, MAC, &peer)?;
+        netlink.set_up(if_nametoindex(peer.as_str())?)?;
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let fd = socket::socket(AddressFamily::Packet, SockType::Raw, flags, SockProtocol::EthIp)
             .map_err(doing("open a packet socket"))?;
         let far_end = getifaddrs()?
-            .filter(|device| device.interface_name == FAR_END)
+            .filter(|device| device.interface_name == peer)
             .find_map(|device| device.address?.as_link_addr().copied())
             .ok_or(io::ErrorKind::NotFound)?;
         socket::bind(fd.as_raw_fd(), &far_end)?;
@@ -78,7 +77,7 @@ impl Device {
         for command in CHECKSUM_OFFLOADS {
             let mut setting = [command, 0];
             let ifru_data = setting.as_mut_ptr().cast();
-            let mut request = request(libc::__c_anonymous_ifr_ifru { ifru_data });
+            let mut request = request(name, libc::__c_anonymous_ifr_ifru { ifru_data });
             // SAFETY: SIOCETHTOOL takes an `ifreq` that points at the command's argument. For these
             // commands that is an `ethtool_value` of two `u32`, as `setting` is for the whole call.
             let status =
@@ -114,9 +113,9 @@ impl AsFd for Device {
     }
 }
 
-fn request(ifr_ifru: libc::__c_anonymous_ifr_ifru) -> libc::ifreq {
+fn request(name: &str, ifr_ifru: libc::__c_anonymous_ifr_ifru) -> libc::ifreq {
     let mut ifr_name = [0; libc::IFNAMSIZ];
-    for (to, from) in ifr_name.iter_mut().zip(NAME.bytes()) {
+    for (to, from) in ifr_name.iter_mut().zip(name.bytes()) {
         *to = from as libc::c_char;
     }
     libc::ifreq { ifr_name, ifr_ifru }

@@ -1,4 +1,4 @@
-//! One end of a live link: a network namespace with one address and one device.
+//! One end of a live link: a network namespace with a device and an address for each link.
 
 use std::{
     fs::{self, File},
@@ -16,11 +16,8 @@ use nix::{
     unistd::getegid,
 };
 
-use super::{
-    device::{self, Device},
-    doing,
-    netlink::Netlink,
-};
+use super::{device::Device, doing, netlink::Netlink};
+use crate::path::DEVICES;
 
 const TCP_IP_HEADERS: usize = 40;
 
@@ -30,6 +27,7 @@ pub(super) struct Host {
     netlink: Netlink,
     index: u32,
     pub(super) device: Device,
+    pub(super) second: Option<Device>,
 }
 
 impl Host {
@@ -39,11 +37,11 @@ impl Host {
             unshare(CloneFlags::CLONE_NEWNET).map_err(doing("make a network namespace"))?;
             let netlink = Netlink::open()?;
             netlink.set_up(if_nametoindex("lo")?).map_err(doing("set up a network namespace"))?;
-            let device = Device::create(&netlink)?;
-            let index = if_nametoindex(device::NAME)?;
+            let device = Device::create(&netlink, DEVICES[0])?;
+            let index = if_nametoindex(DEVICES[0])?;
             netlink.set_up(index)?;
             netlink.add_address(index, address)?;
-            let route = netlink.add_default_route(index, (mtu - TCP_IP_HEADERS) as u32, controller);
+            let route = netlink.add_default_route(index, 0, mss(mtu), controller);
             if let Some(wanted) = controller {
                 if route.is_err() || controller_in_use()? != wanted {
                     let message = format!("the kernel has no TCP controller {wanted:?} loaded");
@@ -54,8 +52,29 @@ impl Host {
             route?;
             // Lets `ping` work without privileges. A container may keep /proc/sys read-only.
             let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", format!("{0} {0}", getegid()));
-            Ok(Self { namespace: File::open("/proc/thread-self/ns/net")?, netlink, index, device })
+            let namespace = File::open("/proc/thread-self/ns/net")?;
+            Ok(Self { namespace, netlink, index, device, second: None })
         })
+    }
+
+    /// Adds a second device, for sockets that are bound to it or to its `address`.
+    pub(super) fn add_second(
+        &mut self,
+        address: Ipv4Addr,
+        mtu: usize,
+        controller: Option<&str>,
+    ) -> io::Result<()> {
+        let device = self.inside(|| {
+            let device = Device::create(&self.netlink, DEVICES[1])?;
+            let index = if_nametoindex(DEVICES[1])?;
+            self.netlink.set_up(index)?;
+            self.netlink.loosen_path_filter(index)?;
+            self.netlink.add_address(index, address)?;
+            self.netlink.add_default_route(index, 1, mss(mtu), controller)?;
+            Ok(device)
+        });
+        self.second = Some(device.map_err(doing("add the second link"))?);
+        Ok(())
     }
 
     /// Moves the calling thread into the namespace for good. A plain user has no way back.
@@ -76,6 +95,10 @@ impl Host {
         self.netlink.add_address(self.index, new)?;
         self.netlink.remove_address(self.index, old)
     }
+}
+
+fn mss(mtu: usize) -> u32 {
+    (mtu - TCP_IP_HEADERS) as u32
 }
 
 /// Asks a real socket. Its SYN gets no further than the namespace's own device.

@@ -13,10 +13,12 @@ use nix::{
     sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket},
 };
 
-// From linux/veth.h and linux/rtnetlink.h; libc lacks them.
+// From linux/veth.h, rtnetlink.h, if_link.h and ip.h; libc lacks them.
 const VETH_INFO_PEER: u16 = 1;
 const RTAX_ADVMSS: u16 = 8;
 const RTAX_CC_ALGO: u16 = 16;
+const IFLA_INET_CONF: u16 = 1;
+const IPV4_DEVCONF_RP_FILTER: u16 = 8;
 
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 /// Room for any burst that the link's thread hasn't read yet: only the model may drop.
@@ -51,6 +53,14 @@ impl Netlink {
         self.request(libc::RTM_NEWLINK, 0, &[link_header(device, libc::IFF_UP), queue])
     }
 
+    /// Has `device` take packets whose answers would leave by another, whatever the machine's rule.
+    pub(super) fn loosen_path_filter(&self, device: u32) -> io::Result<()> {
+        let loose = attribute(IPV4_DEVCONF_RP_FILTER, &2u32.to_ne_bytes());
+        let inet = attribute(libc::AF_INET as u16, &attribute(IFLA_INET_CONF, &loose));
+        let parts = [link_header(device, 0), attribute(libc::IFLA_AF_SPEC, &inet)];
+        self.request(libc::RTM_NEWLINK, 0, &parts)
+    }
+
     pub(super) fn add_address(&self, device: u32, address: Ipv4Addr) -> io::Result<()> {
         self.request(libc::RTM_NEWADDR, CREATE, &address_message(device, address))
     }
@@ -59,13 +69,15 @@ impl Netlink {
         self.request(libc::RTM_DELADDR, 0, &address_message(device, address))
     }
 
-    /// Sends everything through `device`, with TCP's largest segment and its controller.
+    /// Sends everything through `device`, with TCP's largest segment and its controller. A route
+    /// of a later `rank` serves only sockets that are bound to its device.
     ///
     /// A route can name any controller that the kernel has, where a socket option is held to
     /// `tcp_allowed_congestion_control`, and it binds programs that never ask.
     pub(super) fn add_default_route(
         &self,
         device: u32,
+        rank: u32,
         mss: u32,
         controller: Option<&str>,
     ) -> io::Result<()> {
@@ -75,7 +87,8 @@ impl Netlink {
         let mut metrics = attribute(RTAX_ADVMSS, &mss.to_ne_bytes());
         metrics.extend(controller.map(|name| text(RTAX_CC_ALGO, name)).unwrap_or_default());
         let device = attribute(libc::RTA_OIF, &device.to_ne_bytes());
-        let parts = [header, device, attribute(libc::RTA_METRICS, &metrics)];
+        let rank = attribute(libc::RTA_PRIORITY, &rank.to_ne_bytes());
+        let parts = [header, device, rank, attribute(libc::RTA_METRICS, &metrics)];
         self.request(libc::RTM_NEWROUTE, CREATE, &parts)
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, PipeReader, Read},
+    iter,
     os::fd::AsFd,
     panic,
     sync::{
@@ -20,12 +21,16 @@ use nix::{
 
 use super::{
     backhaul::{Backhaul, Origin},
+    device::Device,
     host::Host,
 };
 use crate::{
     live::{Lateness, Remote, remote::Order},
     network::Network,
-    path::{Direction, IpPacket, Path, client_address, flow_of, origin_address, server_address},
+    path::{
+        Direction, IpPacket, Path, client_address, flow_of, is_second, origin_address,
+        second_address, server_address,
+    },
 };
 
 /// Packets read from one device before the others and the clock get a turn.
@@ -46,11 +51,11 @@ impl Ends {
         controller: Option<&str>,
     ) -> io::Result<Self> {
         let host = |address| Host::new(address, network.least_mtu(), controller);
-        Ok(Self {
-            client: host(client_address(flow, false))?,
-            server: host(server_address(flow))?,
-            origin: None,
-        })
+        let mut client = host(client_address(flow, false))?;
+        if network.second.is_some() {
+            client.add_second(second_address(flow), network.least_mtu(), controller)?;
+        }
+        Ok(Self { client, server: host(server_address(flow))?, origin: None })
     }
 }
 
@@ -115,8 +120,11 @@ impl<'a> Wire<'a> {
         let sources: Vec<_> = (self.flows.iter())
             .flat_map(|ends| [(&ends.client, Direction::Up), (&ends.server, Direction::Down)])
             .chain(origins.map(|origin| (&origin.host, Direction::Down)))
+            .flat_map(|(host, way)| {
+                iter::once(&host.device).chain(&host.second).map(move |it| (it, way))
+            })
             .collect();
-        let fds = sources.iter().map(|(host, _)| host.device.as_fd()).chain([bell.as_fd()]);
+        let fds = sources.iter().map(|(device, _)| device.as_fd()).chain([bell.as_fd()]);
         let mut polled: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         loop {
             let wakes =
@@ -134,9 +142,9 @@ impl<'a> Wire<'a> {
                 }
                 orders.try_iter().for_each(|order| self.obey(order));
             }
-            for (&(host, direction), polled) in sources.iter().zip(&polled) {
+            for (&(device, direction), polled) in sources.iter().zip(&polled) {
                 if polled.any() == Some(true) {
-                    self.collect(host, direction)?;
+                    self.collect(device, direction)?;
                 }
             }
             let Some(epoch) = self.epoch else { continue };
@@ -165,9 +173,9 @@ impl<'a> Wire<'a> {
             (self.epoch.and(Some(now)), network.faults.change_address);
     }
 
-    fn collect(&mut self, host: &Host, direction: Direction) -> io::Result<()> {
+    fn collect(&mut self, device: &Device, direction: Direction) -> io::Result<()> {
         for _ in 0..BATCH {
-            let Some(packet) = host.device.read()? else { break };
+            let Some(packet) = device.read()? else { break };
             let now = self.epoch.get_or_insert_with(Instant::now).elapsed();
             match self.origin_of(&packet).filter(|_| direction == Direction::Down) {
                 Some(origin) => self.backhaul.send(now, origin, packet),
@@ -185,12 +193,14 @@ impl<'a> Wire<'a> {
         while let Some(due) = self.path.next_arrival()
             && let Some((direction, packet)) = self.path.recv(now)
         {
-            let Some(ends) = self.flows.get(flow_of(*packet.destination().ip())) else { continue };
+            let to = *packet.destination().ip();
+            let Some(ends) = self.flows.get(flow_of(to)) else { continue };
             let host = if direction == Direction::Up { &ends.server } else { &ends.client };
+            let device = host.second.as_ref().filter(|_| is_second(to)).unwrap_or(&host.device);
             self.lateness.record(epoch.elapsed() - due);
             match self.origin_of(&packet).filter(|_| direction == Direction::Up) {
                 Some(origin) => self.backhaul.send(due, origin, packet),
-                None => host.device.write(&packet)?,
+                None => device.write(&packet)?,
             }
         }
         while let Some(packet) = self.backhaul.recv(now) {
