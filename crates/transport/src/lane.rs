@@ -36,6 +36,8 @@ pub(crate) struct Lane {
     pub(crate) link: Link,
     pub(crate) validated: bool,
     pub(crate) closed: bool,
+    /// It works, and the client's mode has a use for it.
+    pub(crate) wanted: bool,
     /// Our status for it: data and ACKs may take it.
     pub(crate) available: bool,
     /// The lead would deliver all that waits sooner.
@@ -58,6 +60,7 @@ impl Lane {
             link,
             validated: is_first,
             closed: false,
+            wanted: is_first,
             available: is_first,
             benched: false,
             spurned: None,

@@ -92,7 +92,7 @@ impl Links {
         for index in 0..lanes.len() {
             let relieved = lanes.others(index).any(Lane::is_trusted);
             let lane = &mut lanes[index];
-            if !lane.closed && relieved && self.is_spent(alarm, lane, needed, active) {
+            if !lane.closed && relieved && self.is_spent(alarm, lane, index == 0, needed, active) {
                 lane.closed = engine.close_path(alarm.now, lane.sender.id);
                 lane.available &= !lane.closed;
                 changed = true;
@@ -131,10 +131,10 @@ impl Links {
     }
 
     /// Whether a path is to be closed, given that another works.
-    fn is_spent(&self, alarm: &mut Alarm, lane: &Lane, needed: [bool; 2], active: bool) -> bool {
+    fn is_spent(&self, alarm: &mut Alarm, lane: &Lane, leads: bool, needed: [bool; 2], active: bool) -> bool {
         let Watch { doubted, carried, .. } = lane.watch;
         let stuck = lane.validated && lane.watch.loaded_at().is_some();
-        let failing = doubted.or(lane.spurned.filter(|_| lane.available));
+        let failing = doubted.or(lane.spurned.filter(|_| leads));
         let unused = lane.link == Link::Metered && !needed[Link::Metered as usize];
         match failing {
             _ if !self.ready[lane.link as usize] && !stuck => true,

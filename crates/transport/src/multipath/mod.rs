@@ -7,6 +7,7 @@ mod alarm;
 mod links;
 mod split;
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use self::alarm::Alarm;
@@ -16,7 +17,6 @@ use crate::config::{Config, Link};
 use crate::engine::{self, PathNews};
 use crate::frame::PathId;
 use crate::lane::{Lane, Lanes};
-use crate::path::Path;
 use crate::stream::Side;
 
 /// A path that is silent for 1.5 round trips and this is overdue. It covers a delayed ACK.
@@ -28,8 +28,9 @@ const FAILURE: Duration = Duration::from_millis(400);
 /// A path that still answers is late once a packet has waited this many times its patience.
 const LATE: u32 = 3;
 
-/// What another path is taken to have to carry, if it takes over.
-const FLIGHT: u64 = 32_000;
+/// What another path is taken to have to carry, if it takes over, and how long that takes
+/// until its rate is known.
+const FLIGHT: (u64, Duration) = (32_000, Duration::from_millis(150));
 
 /// A connection is active, and a path in use, for this long after stream data.
 const LINGER: Duration = Duration::from_secs(2);
@@ -106,7 +107,6 @@ impl Scheduler {
             for index in 0..lanes.len() {
                 self.attend(lanes, index, engine, active || awaited && stranded);
             }
-            self.split.share(lanes, engine.backlog);
         }
         changed || lanes.iter().any(|lane| lane.watch.owes_ping())
     }
@@ -142,10 +142,14 @@ impl Scheduler {
     /// How long a path may be silent. Another that is further away or slower would be no quicker.
     fn patience(&self, lanes: &Lanes, index: usize) -> Duration {
         let others = lanes.others(index).filter(|other| other.is_trusted());
-        let takes = |path: &Path| {
-            path.rtt.min() + path.best_rate().map_or(Duration::ZERO, |rate| rate.time_for(FLIGHT))
+        let takes = |other: &Lane| {
+            let path = &other.sender.path;
+            // One that was opened for this very silence has been waited for already.
+            let standing = other.watch.opened < lanes[index].watch.heard;
+            let carrying = path.best_rate().map_or(FLIGHT.1, |rate| rate.time_for(FLIGHT.0));
+            path.rtt.min() + carrying * u32::from(standing)
         };
-        let other = others.map(|other| takes(&other.sender.path)).min().unwrap_or_default();
+        let other = others.map(takes).min().unwrap_or_default();
         self.own_patience(&lanes[index]).max(other)
     }
 
@@ -183,35 +187,40 @@ impl Scheduler {
 
     /// Sets each path's status, and puts the one that leads first. Says whether any changed.
     fn choose(&mut self, lanes: &mut Lanes, engine: &mut engine::Connection) -> bool {
-        let wanted = |lane: &Lane| {
-            lane.is_trusted()
-                && self.links.as_ref().map_or(lane.spurned.is_none(), |it| it.favours(lane.link))
-        };
+        for lane in lanes.iter_mut() {
+            let favoured = self.links.as_ref().map(|links| links.favours(lane.link));
+            lane.wanted = lane.is_trusted() && favoured.unwrap_or(lane.spurned.is_none());
+        }
         // With no good path, the one that leads keeps its place for as long as it answers.
         let silent = self.is_silent(lanes, 0);
         let rank = |(index, lane): &(usize, &Lane)| {
             let keeps = *index == 0 && !silent;
             let heard = lane.is_open().then_some(lane.watch.heard);
-            (wanted(lane), lane.is_trusted(), lane.is_open() && keeps, heard)
+            // The engine sends every ACK by the lowest path that is available.
+            let lowest = lane.wanted.then_some(Reverse(lane.sender.id.0));
+            (lowest, lane.is_trusted(), lane.is_open() && keeps, heard)
         };
         let lead = lanes.iter().enumerate().max_by_key(rank).map_or(0, |(index, _)| index);
+        lanes.promote(lead);
+        self.split.share(lanes, engine.backlog);
         // A path that has no rival is used whatever its status, which can then tell the client.
         let alone = self.links.is_none() && lanes.iter().filter(|it| it.is_open()).count() == 1;
         let mut changed = false;
         for (index, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.closed) {
-            let available = wanted(lane) || index == lead && (lane.is_trusted() || !alone);
+            // The engine's probes take new data along, so a server keeps a path that it has no use
+            // for as a backup. A client's status says what the server may use.
+            let available = match index {
+                0 => lane.is_trusted() || !alone,
+                _ => lane.wanted && (self.links.is_some() || self.split.is_bulk()),
+            };
             if std::mem::replace(&mut lane.available, available) != available {
                 engine.set_available(lane.sender.id, available);
                 changed = true;
             }
         }
         if changed && self.links.is_some() {
-            lanes[lead].watch.ping_at = Some(self.alarm.now + NUDGE);
+            lanes[0].watch.ping_at = Some(self.alarm.now + NUDGE);
         }
-        // The engine sends every ACK by this one.
-        let available = lanes.iter().enumerate().filter(|(_, lane)| lane.available);
-        let lowest = available.min_by_key(|(_, lane)| lane.sender.id.0).map(|(index, _)| index);
-        lanes.promote(lowest.unwrap_or(lead));
         changed
     }
 

@@ -8,6 +8,9 @@ use crate::lane::{Lane, Lanes};
 /// path. Less gains little, and one loss on the other path costs more.
 const WORTHWHILE: Duration = Duration::from_millis(150);
 
+/// Nor is it divided with a path that has shown under this share of the lead's rate.
+const SLIGHT: f64 = 0.12;
+
 /// What resending takes beyond its round trips and its bytes.
 const OVERHEAD: Duration = Duration::from_millis(20);
 
@@ -18,6 +21,10 @@ pub(super) struct Split {
 }
 
 impl Split {
+    pub(super) fn is_bulk(&self) -> bool {
+        self.bulk
+    }
+
     /// Keeps new data off a path if the lead would deliver all that waits before it delivered any.
     pub(super) fn share(&mut self, lanes: &mut Lanes, backlog: u64) {
         let Some((lead, others)) = lanes.split_first_mut() else { return };
@@ -27,12 +34,15 @@ impl Split {
         let mut coupled = false;
         for lane in others {
             let theirs = &lane.sender.path;
-            self.bulk |= lane.available && carrying > theirs.rtt.min() + WORTHWHILE;
+            let rates = theirs.best_rate().zip(ours.best_rate());
+            let fit = lane.wanted && rates.is_none_or(|(theirs, ours)| theirs > ours * SLIGHT);
+            self.bulk |= fit && carrying > theirs.rtt.min() + WORTHWHILE;
             let helps = self.bulk && theirs.delay() + theirs.queue() < ours.delay() + carrying;
-            lane.benched = lane.available && !helps;
-            lane.sender.couple(lane.available);
-            coupled |= lane.available && self.bulk;
+            lane.benched = lane.wanted && !helps;
+            lane.sender.couple(lane.wanted);
+            coupled |= lane.wanted && self.bulk;
         }
+        lead.benched = false;
         lead.sender.couple(coupled);
     }
 }

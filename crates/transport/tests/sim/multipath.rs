@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fulmar_link::{Radio, Rate, Wave};
+use fulmar_link::{Radio, Rate};
 use fulmar_transport::Multipath::{self, Aggregate, Handover, Interactive};
 use fulmar_transport::{Config, Link, Listener};
 
@@ -167,8 +167,7 @@ fn a_second_radio_covers_the_stalls_of_the_first() {
     for seed in 0..12 {
         let stall = |at| ms(at + seed * 90)..ms(at + 2000 + seed * 200);
         let networks = [&radio(seed, vec![stall(1000), stall(6500)]), &radio(seed + 50, vec![])];
-        let waves = || vec![Wave { up: GALLERY.up, down: GALLERY.down }; GALLERY.requests];
-        let floors = networks.map(|it| fulmar_link::floor(&it.down, &it.up, waves()).unwrap());
+        let floors = networks.map(|network| network.floor(GALLERY));
         let [both, alone] =
             [client(Interactive), Config::default()].map(|it| load(networks, &it, GALLERY));
         let spent = |world| bytes(world).iter().sum::<u64>() as f64;

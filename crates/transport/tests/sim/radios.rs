@@ -36,12 +36,8 @@ fn load(network: &Network, config: &Config, workload: Workload) -> (Duration, f6
 fn loads_are_near_the_floor_for_no_more_bytes_than_stock_quic_sends() {
     let (mut times, mut bytes) = (Vec::new(), Vec::new());
     for network in generated() {
-        for workload @ Workload { requests, parallel, up, down, .. } in
-            [GALLERY, FEED, SEGMENTS, UPLOAD]
-        {
-            let wave = Wave { up: up * parallel as u64, down: down * parallel as u64 };
-            let waves = vec![wave; requests / parallel];
-            let floor = fulmar_link::floor(&network.down, &network.up, waves).unwrap();
+        for workload in [GALLERY, FEED, SEGMENTS, UPLOAD] {
+            let floor = network.floor(workload);
             let [ours, stock] = [Config::default(), Config::stock()]
                 .map(|config| load(&network, &config, workload));
             times.push(ours.0.div_duration_f64(floor));

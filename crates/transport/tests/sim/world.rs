@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fulmar_link::{Link, Packet, Rate, Rng};
+use fulmar_link::{Link, Packet, Rate, Rng, Wave};
 use fulmar_transport::Link::Metered;
 use fulmar_transport::{
     Config, Connection, Datagram, Ecn, Endpoint, Handle, Listener, Side, Stats,
@@ -61,15 +61,12 @@ impl Network {
 
     /// What no protocol with a handshake of one round trip can beat.
     pub(crate) fn floor(&self, workload: Workload) -> Duration {
-        let waves = workload.requests.div_ceil(workload.parallel) as u32;
-        let (link, bytes) = if workload.up > workload.down {
-            (&self.up, workload.up)
-        } else {
-            (&self.down, workload.down)
+        let Workload { requests, parallel, up, down, .. } = workload;
+        let wave = |done| {
+            let count = parallel.min(requests - done) as u64;
+            Wave { up: up * count, down: down * count }
         };
-        let carrying =
-            link.capacity.mean_rate().unwrap().time_for(bytes as usize * workload.requests);
-        self.rtt() * (1 + waves) + carrying.div_f64(1.0 - link.loss)
+        fulmar_link::floor(&self.down, &self.up, (0..requests).step_by(parallel).map(wave)).unwrap()
     }
 }
 
@@ -333,7 +330,7 @@ impl World {
             let newest = host.apps.keys().last().and_then(|&handle| host.endpoint.peek(handle));
             let client = match side {
                 Side::Server => transmit.remote,
-                Side::Client if newest.unwrap().sent_by() == Metered => {
+                Side::Client if newest.is_some_and(|it| it.sent_by() == Metered) => {
                     let Some(metered) = *metered else { continue };
                     metered
                 }
