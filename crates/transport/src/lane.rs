@@ -207,7 +207,7 @@ impl Lanes {
             watch.asked = now;
         }
         if packet.contents.awaited {
-            watch.carried = now;
+            (watch.carried, watch.moved) = (now, now);
         }
         if packet.space == Space::Data && sender.inbound.is_newest(packet.number) {
             engine.settle_write_offs(packet.path);

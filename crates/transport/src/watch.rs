@@ -21,11 +21,14 @@ pub(crate) struct Watch {
     pub(crate) doubted: Option<Instant>,
     /// When a packet last came by it, or one that left by it was acknowledged.
     pub(crate) heard: Instant,
+    /// The same for stream data. A peer's PINGs show only that one direction works.
+    pub(crate) moved: Instant,
     /// When a packet that wants an answer last came by it.
     pub(crate) asked: Instant,
     /// When it last carried stream data, either way.
     pub(crate) carried: Instant,
-    /// How long the newest answer took, until that is judged.
+    /// How long the newest answer took, until that is judged. One to a packet from before a doubt
+    /// says nothing of the present.
     pub(crate) answer: Option<Duration>,
     /// When to send a PING.
     pub(crate) ping_at: Option<Instant>,
@@ -48,6 +51,7 @@ impl Watch {
             opened: now,
             doubted: None,
             heard: now,
+            moved: now,
             asked: now,
             carried: now,
             answer: None,
@@ -81,7 +85,9 @@ impl Watch {
     /// The ACK may have taken `detour` longer, for coming back by another path.
     pub(crate) fn on_ack(&mut self, now: Instant, largest: u64, detour: Duration) {
         while let Some((_, sent)) = self.unanswered.pop_front_if(|(number, _)| *number <= largest) {
-            (self.heard, self.answer) = (now, Some((now - sent).saturating_sub(detour)));
+            let telling = self.doubted.is_none_or(|since| sent >= since);
+            self.answer = telling.then(|| (now - sent).saturating_sub(detour));
+            (self.heard, self.moved) = (now, now);
         }
         self.load = self.load.filter(|&(number, _)| number > largest);
     }
@@ -95,9 +101,9 @@ impl Watch {
         self.unanswered.front().map(|&(_, sent)| sent)
     }
 
-    /// Since when an answer has been due with nothing heard.
+    /// Since when an answer has been due with nothing moving.
     pub(crate) fn silent_since(&self) -> Option<Instant> {
-        Some(self.waiting_since()?.max(self.heard))
+        Some(self.waiting_since()?.max(self.moved))
     }
 
     /// When the newest packet left that someone still waits for.

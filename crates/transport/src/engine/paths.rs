@@ -1,7 +1,7 @@
 //! The engine's paths, in our types.
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use noq_proto::{FourTuple, NetworkChangeHint, PathEvent, PathStatus};
 
@@ -122,6 +122,11 @@ impl Connection {
                 known.mtu = stats.map_or(MIN_MTU, |stats| stats.current_mtu.into());
             }
         }
+    }
+
+    /// The engine's own estimate, which starts from the path's validation.
+    pub(crate) fn rtt(&self, path: PathId) -> Option<Duration> {
+        self.inner.rtt(path.0.into())
     }
 
     /// The congestion window, when the controller is one of the engine's.

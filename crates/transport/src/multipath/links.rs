@@ -92,14 +92,17 @@ impl Links {
         for index in 0..lanes.len() {
             let relieved = lanes.others(index).any(Lane::is_trusted);
             let lane = &mut lanes[index];
-            if !lane.closed && relieved && self.is_spent(alarm, lane, index == 0, needed, active) {
+            // A server that has never heard of a path would not give its number back.
+            if lane.is_open() && relieved && self.is_spent(alarm, lane, index == 0, needed, active)
+            {
                 lane.closed = engine.close_path(alarm.now, lane.sender.id);
                 lane.available &= !lane.closed;
                 changed = true;
             }
         }
         let has = |link| lanes.iter().any(|lane| lane.link == link && !lane.closed);
-        self.wanted = BOTH.map(|link| needed[link as usize] || has(link));
+        let works = |link| lanes.iter().any(|lane| lane.link == link && lane.is_open());
+        self.wanted = BOTH.map(|link| needed[link as usize] || works(link));
         let lacking = |&link: &Link| self.wants(link) && self.ready[link as usize] && !has(link);
         let remote = lanes[0].migration.remote();
         let opened = BOTH.into_iter().find(lacking);
@@ -131,9 +134,16 @@ impl Links {
     }
 
     /// Whether a path is to be closed, given that another works.
-    fn is_spent(&self, alarm: &mut Alarm, lane: &Lane, leads: bool, needed: [bool; 2], active: bool) -> bool {
+    fn is_spent(
+        &self,
+        alarm: &mut Alarm,
+        lane: &Lane,
+        leads: bool,
+        needed: [bool; 2],
+        active: bool,
+    ) -> bool {
         let Watch { doubted, carried, .. } = lane.watch;
-        let stuck = lane.validated && lane.watch.loaded_at().is_some();
+        let stuck = lane.watch.loaded_at().is_some();
         let failing = doubted.or(lane.spurned.filter(|_| leads));
         let unused = lane.link == Link::Metered && !needed[Link::Metered as usize];
         match failing {

@@ -92,6 +92,11 @@ impl Scheduler {
             self.take_news(path, news, lanes, engine);
             changed = true;
         }
+        // A client knows the server's address already, so any packet shows that its path works.
+        let is_proven = |it: &&Lane| !it.validated && it.watch.heard > it.watch.opened;
+        if let Some(lane) = lanes.iter().find(is_proven).filter(|_| self.links.is_some()) {
+            self.take_news(lane.sender.id, PathNews::Validated, lanes, engine);
+        }
         let active = lanes.iter().any(|lane| !self.alarm.is_due(lane.watch.carried + LINGER));
         for index in 0..lanes.len() {
             self.judge(lanes, index, engine.backlog == 0 && lanes.is_dry());
@@ -122,7 +127,7 @@ impl Scheduler {
         match news {
             PathNews::Validated if !lane.validated => {
                 lane.validated = true;
-                lane.sender.path.rtt.bound(now - lane.watch.opened);
+                engine.rtt(path).into_iter().for_each(|rtt| lane.sender.path.rtt.bound(rtt));
                 lane.watch.trust();
                 // The peer ignores the status of a path that it has yet to hear of.
                 engine.set_available(path, !lane.available);
@@ -145,7 +150,7 @@ impl Scheduler {
         let takes = |other: &Lane| {
             let path = &other.sender.path;
             // One that was opened for this very silence has been waited for already.
-            let standing = other.watch.opened < lanes[index].watch.heard;
+            let standing = other.watch.opened < lanes[index].watch.moved;
             let carrying = path.best_rate().map_or(FLIGHT.1, |rate| rate.time_for(FLIGHT.0));
             path.rtt.min() + carrying * u32::from(standing)
         };
@@ -240,10 +245,11 @@ impl Scheduler {
     ) {
         let (now, patience) = (self.alarm.now, self.own_patience(&lanes[index]));
         let (lane, lead) = (&lanes[index], &lanes[0]);
-        if !lane.is_open() {
+        if lane.closed || !lane.validated && self.links.is_none() {
             return;
         }
         let relieved = index != 0
+            && lane.validated
             && !lane.is_trusted()
             && (lead.is_trusted()
                 || self.is_silent(lanes, index) && lead.watch.heard > lane.watch.heard);

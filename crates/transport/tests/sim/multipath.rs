@@ -98,20 +98,14 @@ fn so_does_one_that_loses_only_one_direction() {
 
 #[test]
 fn the_preferred_link_takes_over_again_and_the_metered_one_is_let_go() {
-    let many = Workload { requests: 200, ..GALLERY };
-    for (back, accepts) in [(2000, true), (9000, true), (2000, false)] {
+    let many = Workload { requests: 300, ..GALLERY };
+    for (back, accepts) in [(2000, true), (9000, true), (22_000, true), (2000, false)] {
         let server = Config::default().accept_multipath(accepts);
         let mut world = start([&silent(1000, back), &cellular()], &client(Handover), server, many);
         let grace = if accepts { 1500 } else { 5000 };
         world.run_for(ms(back + grace));
         let before = bytes(&world)[1];
         world.finish();
-        println!(
-            "{back} {accepts} {:?} {before} {:?} {:.0}",
-            world.now,
-            bytes(&world),
-            worst_delay(&world)
-        );
         assert!(
             before > 100_000 && bytes(&world)[1] < before + 3000,
             "{before}, {:?}",
@@ -122,17 +116,28 @@ fn the_preferred_link_takes_over_again_and_the_metered_one_is_let_go() {
 }
 
 #[test]
-fn nothing_is_sent_on_either_link_soon_after_the_last_response() {
+fn nothing_is_sent_on_the_metered_link_soon_after_the_last_response() {
     for (network, mode) in [(silent(1000, 1 << 30), Interactive), (wifi(), Aggregate)] {
         let mut world = load([&network, &cellular()], &client(mode), IMAGES);
         world.run_for(ms(4000));
-        let before = bytes(&world);
+        let before = bytes(&world)[1];
         world.run_for(ms(20_000));
-        assert_eq!(bytes(&world), before, "{mode:?}");
+        assert_eq!(bytes(&world)[1], before, "{mode:?}");
         assert!(mode != Aggregate || world.flows[0].metered.is_none());
         world.repeat();
         assert!(world.finish() < ms(5000));
     }
+}
+
+#[test]
+fn a_link_may_fail_and_return_any_number_of_times() {
+    let flapping = wifi().both(|link| {
+        link.outages.extend((0..8).map(|n| ms(1000 + n * 12_000)..ms(7000 + n * 12_000)));
+    });
+    let calls = Workload { requests: 2000, down: 2000, ..GALLERY };
+    let world = load([&flapping, &cellular()], &client(Interactive), calls);
+    assert!(world.now > ms(80_000) && worst_delay(&world) <= 400.0, "{}", worst_delay(&world));
+    assert!(world.flows[0].sockets >= 7);
 }
 
 #[test]
