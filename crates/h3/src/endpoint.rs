@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::connection::{Connection, State};
 use crate::error::Code;
 use crate::event::{Closed, Event};
+use crate::message::{DecodeRequest, Fault, decode_request};
 
 /// What a peer may ask of one connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +54,7 @@ pub struct Endpoint {
     writable: Vec<Handle>,
     /// The time of input whose events HTTP/3 has yet to see.
     unseen_input: Option<Instant>,
+    decode_request: DecodeRequest,
 }
 
 impl Endpoint {
@@ -63,12 +65,21 @@ impl Endpoint {
 
     /// An endpoint that accepts. `seed` must be secret and random outside simulations.
     pub fn server(listener: Listener, seed: [u8; 32]) -> Self {
-        Self::new(transport::Endpoint::server(listener, seed))
+        Self { decode_request, ..Self::new(transport::Endpoint::server(listener, seed)) }
     }
 
     fn new(transport: transport::Endpoint) -> Self {
         let (limits, slots, events, writable) = Default::default();
-        Self { transport, limits, slots, events, writable, lent: None, unseen_input: None }
+        Self {
+            transport,
+            limits,
+            slots,
+            events,
+            writable,
+            lent: None,
+            unseen_input: None,
+            decode_request: |_, _| Err(Fault::Blocked),
+        }
     }
 
     /// Applies to connections made from now on.
@@ -78,6 +89,7 @@ impl Endpoint {
 
     /// Applies to connections accepted from now on.
     pub fn set_listener(&mut self, listener: Listener) {
+        self.decode_request = decode_request;
         self.transport.set_listener(listener);
     }
 
@@ -195,7 +207,7 @@ impl Endpoint {
     }
 
     fn insert(&mut self, handle: Handle, side: Side) {
-        let mut state = State::new(side, self.limits.field_section);
+        let mut state = State::decoding(side, self.limits.field_section, self.decode_request);
         if let Some(quic) = self.transport.connection(handle) {
             state.with(quic).start();
         }

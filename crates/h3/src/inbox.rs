@@ -99,11 +99,15 @@ impl Inbox {
 
     /// Reads a request's head, and its end too if that is next, so that a proxy knows at once
     /// that there is no body.
-    pub(crate) fn request(&mut self, quic: &mut impl Quic) -> Result<Request<()>, Fault> {
+    pub(crate) fn request(
+        &mut self,
+        quic: &mut impl Quic,
+        decode: message::DecodeRequest,
+    ) -> Result<Request<()>, Fault> {
         let Item::Fields(section) = self.item(quic)? else {
             return Err(Fault::Stream(Error::Reset(Code::H3_REQUEST_INCOMPLETE)));
         };
-        let request = message::decode_request(&section, self.limit)?;
+        let request = decode(&section, self.limit)?;
         self.remaining = message::content_length(request.headers())?;
         self.stage = Stage::Body;
         if self.reader.at_end(quic)? {

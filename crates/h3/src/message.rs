@@ -82,6 +82,8 @@ fn decode<const N: usize>(
     Ok((pseudo, headers))
 }
 
+pub(crate) type DecodeRequest = fn(&[u8], u64) -> Result<Request<()>, Fault>;
+
 pub(crate) fn decode_request(section: &[u8], limit: u64) -> Result<Request<()>, Fault> {
     let ([method, scheme, authority, path], headers) =
         decode(section, limit, [":method", ":scheme", ":authority", ":path"])?;

@@ -1,4 +1,4 @@
-//! A short list in the order of its serial numbers.
+//! A list in the order of its serial numbers.
 
 /// Stands in for a `BTreeMap<u64, T>` whose users walk all of it anyway. Each type of tree adds
 /// about 8 KB to a phone's library.
@@ -22,6 +22,15 @@ impl<T> SerialMap<T> {
     pub(crate) fn at_or_after(&mut self, serial: u64) -> Option<(u64, &mut T)> {
         let (Ok(at) | Err(at)) = self.find(serial);
         self.0.get_mut(at).map(|(serial, value)| (*serial, value))
+    }
+
+    pub(crate) fn first_from(&self, serial: u64) -> Option<u64> {
+        let (Ok(at) | Err(at)) = self.find(serial);
+        self.0.get(at).map(|(serial, _)| *serial)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn insert(&mut self, serial: u64, value: T) {

@@ -112,5 +112,5 @@ impl Patience {
 }
 
 fn timed_out(words: &str, limit: Duration) -> Error {
-    Error::new(ErrorKind::Timeout, format!("{words} {} s", limit.as_secs_f32()))
+    Error::new(ErrorKind::Timeout, format!("{words} {} s", limit.as_millis() as f64 / 1e3))
 }

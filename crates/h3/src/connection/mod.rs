@@ -16,6 +16,7 @@ use crate::control::{CONTROL_STREAM, CRITICAL_CLOSED, PeerStreams, Signal};
 use crate::error::{Code, Error, Violation};
 use crate::event::Event;
 use crate::frame;
+use crate::message::{self, DecodeRequest};
 use crate::outbox::Outbox;
 use crate::priority::Priority;
 use crate::settings::Settings;
@@ -62,12 +63,18 @@ pub struct State {
     early_priorities: FxHashMap<StreamId, Priority>,
     /// Server: requests that the client cancelled or botched since the count was last taken.
     abandoned: u32,
+    /// As a pointer that only a server sets, it keeps that code out of the phones' libraries.
+    decode_request: DecodeRequest,
 }
 
 impl State {
     /// `field_limit` is the largest header or trailer section to take, counted as in RFC 9114
     /// §4.2.2: names, values, and 32 bytes a field.
     pub fn new(side: Side, field_limit: u64) -> Self {
+        Self::decoding(side, field_limit, message::decode_request)
+    }
+
+    pub(crate) fn decoding(side: Side, field_limit: u64, decode_request: DecodeRequest) -> Self {
         Self {
             side,
             phase: Phase::Handshaking,
@@ -87,6 +94,7 @@ impl State {
             next_stream: 0,
             early_priorities: FxHashMap::default(),
             abandoned: 0,
+            decode_request,
         }
     }
 

@@ -77,7 +77,7 @@ impl<Q: Quic> Connection<'_, Q> {
     pub(super) fn read_request(&mut self, id: RequestId) {
         let Some(exchange) = self.state.exchanges.get_mut(&id) else { return };
         let Some((stream, inbox)) = &mut exchange.stream else { return };
-        match inbox.request(self.quic) {
+        match inbox.request(self.quic, self.state.decode_request) {
             Ok(request) => {
                 if request.method() == Method::CONNECT {
                     self.quic.mark_tunnel(*stream);

@@ -7,7 +7,6 @@
 //! A connection whose address the device can no longer reach, as on a network with only IPv6, is
 //! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::leg::Leg;
@@ -104,10 +103,12 @@ impl Watch {
     /// Looks at the QUIC connections that someone waits on. Returns the witnesses that are needed.
     pub(super) fn look(&mut self, cx: &mut Context, traffic: &Traffic, plan: &Plan) -> Wants {
         self.suspicions.retain(|it| traffic.pool.get(it.conn).is_some());
-        let flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
-        let mut busy = BTreeSet::new();
-        busy.extend(flights.filter(|flight| flight.leg == Leg::Quic).map(|flight| flight.conn));
-        busy.retain(|&serial| traffic.pool.get(serial).is_some_and(|conn| !conn.is_connecting()));
+        let is_awaited = |serial| {
+            let mut flights = traffic.iter().filter_map(|(_, request)| request.awaited_flight());
+            flights.any(|flight| flight.conn == serial)
+        };
+        let open = traffic.pool.iter().filter(|(_, it)| it.leg == Leg::Quic && !it.is_connecting());
+        let busy: Vec<_> = open.map(|(serial, _)| serial).filter(|&it| is_awaited(it)).collect();
         let mut wants = Wants::default();
         if busy.is_empty() {
             return wants;

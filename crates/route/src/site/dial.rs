@@ -381,7 +381,7 @@ fn usual_head_start(hint: Option<PathHint>) -> Duration {
 
 impl Dial {
     fn timed_out(&self, origin: &Origin, name: &str) -> Failure {
-        let seconds = (self.deadline - self.started).as_secs_f32();
+        let seconds = (self.deadline - self.started).as_secs_f64();
         match self.launched {
             Some(_) if self.guess.is_none() => Failure::new(
                 FailureKind::ConnectTimeout,

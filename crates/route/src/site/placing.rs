@@ -46,8 +46,7 @@ pub(super) fn place_all(
 ) -> Wants {
     let mut wants = Wants::default();
     let (mut next, mut unplaced) = (0, 0);
-    while let Some(&serial) = traffic.queue().range(next..).next().filter(|_| unplaced < LOOKAHEAD)
-    {
+    while let Some(serial) = traffic.queue().first_from(next).filter(|_| unplaced < LOOKAHEAD) {
         next = serial + 1;
         let is_get = traffic.get(serial).is_some_and(Request::is_plain_get);
         let held = matches!(diversion, Diversion::Past(Allowance { left: 0, rest_waits: true }));
@@ -61,7 +60,7 @@ pub(super) fn place_all(
             }
             _ => {}
         }
-        unplaced += usize::from(traffic.queue().contains(&serial));
+        unplaced += usize::from(traffic.queue().get(&serial).is_some());
     }
     // A request in 0-RTT has no more proof of a path than one that waits.
     let tcp_untried = |serial| {

@@ -1,6 +1,5 @@
 //! An origin's requests: which wait, which are on which connection, and what each leg delivers.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::leg::Leg;
@@ -9,6 +8,7 @@ use super::request::{Flight, Kind, Request};
 use crate::context::Context;
 use crate::discovery::Target;
 use crate::meter::Meter;
+use crate::serial_map::SerialMap;
 use crate::{Action, Arm, Attempt, Dispatch, Failure, FailureKind, Origin, RequestId, Time, Why};
 
 /// Smaller bodies say more about the round trip than about the rate.
@@ -24,9 +24,9 @@ pub(super) struct Traffic {
     pub(super) origin: Origin,
     /// Set if the origin is the relay: the arm of the host that its latest tunnel is for.
     pub(super) relay_arm: Option<Arm>,
-    requests: BTreeMap<u64, Request>,
+    requests: SerialMap<Box<Request>>,
     /// The requests that wait for a connection, oldest first.
-    queue: BTreeSet<u64>,
+    queue: SerialMap<()>,
     pub(super) pool: Pool,
     pub(super) meters: [Meter; 2],
     pub(super) rtt: Duration,
@@ -36,7 +36,7 @@ pub(super) struct Traffic {
 
 impl Traffic {
     pub(super) fn new(site: u64, origin: Origin) -> Self {
-        let (requests, queue, meters) = Default::default();
+        let (requests, queue, meters) = (SerialMap::new(), SerialMap::new(), Default::default());
         Self {
             site,
             origin,
@@ -59,18 +59,18 @@ impl Traffic {
     }
 
     pub(super) fn get(&self, serial: u64) -> Option<&Request> {
-        self.requests.get(&serial)
+        self.requests.get(&serial).map(Box::as_ref)
     }
 
     pub(super) fn get_mut(&mut self, serial: u64) -> Option<&mut Request> {
-        self.requests.get_mut(&serial)
+        self.requests.get_mut(&serial).map(Box::as_mut)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &Request)> {
-        self.requests.iter().map(|(&serial, request)| (serial, request))
+        self.requests.iter().map(|(&serial, request)| (serial, &**request))
     }
 
-    pub(super) fn queue(&self) -> &BTreeSet<u64> {
+    pub(super) fn queue(&self) -> &SerialMap<()> {
         &self.queue
     }
 
@@ -136,13 +136,15 @@ impl Traffic {
     }
 
     pub(super) fn submit(&mut self, serial: u64, request: Request) {
-        self.requests.insert(serial, request);
-        self.queue.insert(serial);
+        self.requests.insert(serial, Box::new(request));
+        self.queue.insert(serial, ());
     }
 
     /// Tells the requests that depend on a dial why it failed.
     pub(super) fn blame_dial(&mut self, leg: Leg, failure: &Failure) {
-        for serial in self.in_early_data().iter().chain(&self.queue) {
+        for serial in
+            self.in_early_data().iter().chain(self.queue.iter().map(|(serial, ())| serial))
+        {
             let request = self.requests.get_mut(serial).expect("a listed request exists");
             request.dial_failures[leg as usize] = Some(failure.clone());
         }
@@ -221,7 +223,7 @@ impl Traffic {
         let Some(request) = self.requests.get_mut(&serial) else { return };
         if request.reader.is_shelved() {
             request.queued = now;
-            self.queue.insert(serial);
+            self.queue.insert(serial, ());
         }
         request.reader.wait();
         if let Some(flight) = request.flight.as_mut().filter(|f| f.metered && !f.waiting) {
@@ -279,7 +281,7 @@ impl Traffic {
             return request.reader.shelve();
         }
         request.queued = cx.now;
-        self.queue.insert(serial);
+        self.queue.insert(serial, ());
     }
 
     pub(super) fn give_up(&mut self, cx: &mut Context, serial: u64, failure: Failure) {
@@ -298,7 +300,7 @@ impl Traffic {
     pub(super) fn remove(&mut self, now: Time, serial: u64) -> Option<Request> {
         self.land(now, serial);
         self.queue.remove(&serial);
-        self.requests.remove(&serial)
+        self.requests.remove(&serial).map(|request| *request)
     }
 
     /// Frees what the request's attempts held, and returns the current one's number.
