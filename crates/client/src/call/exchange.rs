@@ -465,14 +465,14 @@ impl Exchange {
     /// Drops the stream, and notes what its path was like.
     fn stop_attempt(&mut self) {
         let Some(current) = self.current.take() else { return };
+        let [preferred, metered] = current.link.take_link_bytes();
+        self.record.preferred_bytes += preferred;
+        self.record.metered_bytes += metered;
         let Some(quic) = current.link.carrier().filter(|_| current.skip.is_some()) else { return };
         let (stats, report) = (quic.stats(), quic.report());
         (self.record.rtt, self.record.loss) = (Some(stats.rtt), Some(stats.inbound_loss));
         self.record.packets_recovered +=
             stats.packets_recovered.saturating_sub(current.recovered_before);
-        let [preferred, metered] = quic.take_link_bytes();
-        self.record.preferred_bytes += preferred;
-        self.record.metered_bytes += metered;
         let (core, host) = (&self.caller.core, quic.origin().host());
         self.record.multipath = core.with(|state, now| {
             state.router.path(now, current.conn, &report);

@@ -2,17 +2,21 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use fulmar_net::Hold;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-pub(super) struct Counted(pub(super) TcpStream, pub(super) Hold);
+/// The last field has the payload that no record has had yet.
+pub(super) struct Counted(pub(super) TcpStream, pub(super) Hold, pub(super) Arc<AtomicU64>);
 
 impl Counted {
     /// Headers and ACKs can't be seen from here, and come to about a sixteenth more.
     fn spend(&self, bytes: usize) -> io::Result<()> {
+        self.2.fetch_add(bytes as u64, Relaxed);
         let barred = || io::Error::other("the metered link may no longer be used");
         self.1.spend(bytes + bytes / 16).then_some(()).ok_or_else(barred)
     }

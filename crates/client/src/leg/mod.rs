@@ -59,6 +59,17 @@ impl Link {
         }
     }
 
+    /// The bytes on the preferred link and on the metered one since the last call.
+    pub(crate) fn take_link_bytes(&self) -> [u64; 2] {
+        match self {
+            #[cfg(feature = "tcp")]
+            Self::Tcp(conn) if conn.carrier.is_none() => {
+                [0, conn.metered.swap(0, std::sync::atomic::Ordering::Relaxed)]
+            }
+            _ => self.carrier().map_or([0; 2], quic::Conn::take_link_bytes),
+        }
+    }
+
     pub(crate) fn protocol(&self) -> Protocol {
         match self {
             Self::Quic(_) => Protocol::Http3,

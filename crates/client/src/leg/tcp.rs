@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -38,6 +39,7 @@ pub(crate) struct Conn {
     sender: Sender,
     pub(super) peer: Peer,
     pub(super) carrier: Option<quic::Conn>,
+    pub(super) metered: Arc<AtomicU64>,
 }
 
 #[derive(Clone)]
@@ -52,6 +54,8 @@ pub(crate) struct Socket {
     pub(crate) address: SocketAddr,
     /// The relay's connection, if the stream is a tunnel.
     pub(crate) carrier: Option<quic::Conn>,
+    /// What has crossed the metered link, and is in no record yet.
+    pub(crate) metered: Arc<AtomicU64>,
     /// Finds the stream's own failure to connect, if it shows only once it is read.
     pub(crate) cause: fn(&io::Error) -> Option<Failure>,
 }
@@ -63,9 +67,10 @@ impl Socket {
         address: SocketAddr,
         congestion: Option<String>,
     ) -> Result<Self, Failure> {
-        let stream =
-            open(links, address, congestion).await.map_err(|error| unreachable(origin, &error))?;
-        Ok(Self { stream, address, carrier: None, cause: |_| None })
+        let metered = Arc::<AtomicU64>::default();
+        let stream = open(links, address, congestion, metered.clone()).await;
+        let stream = stream.map_err(|error| unreachable(origin, &error))?;
+        Ok(Self { stream, address, carrier: None, metered, cause: |_| None })
     }
 }
 
@@ -73,7 +78,7 @@ impl Socket {
 /// no more requests.
 pub(crate) async fn start(
     origin: &Origin,
-    Socket { stream, address, carrier, cause }: Socket,
+    Socket { stream, address, carrier, metered, cause }: Socket,
     tls: &Tls,
 ) -> Result<(Conn, Boxed<()>), Failure> {
     let mut peer = Peer { address, certificates: Arc::default(), cipher_suite: None };
@@ -100,7 +105,7 @@ pub(crate) async fn start(
         start_http(stream, false).await
     };
     let (sender, life) = started.map_err(|error| unreachable(origin, &error))?;
-    Ok((Conn { sender, peer, carrier }, life))
+    Ok((Conn { sender, peer, carrier, metered }, life))
 }
 
 fn unreachable(origin: &Origin, error: &dyn std::fmt::Display) -> Failure {
@@ -111,6 +116,7 @@ async fn open(
     links: &Links,
     address: SocketAddr,
     congestion: Option<String>,
+    metered: Arc<AtomicU64>,
 ) -> io::Result<Box<dyn Io>> {
     let (socket, hold) = match links.metered.as_ref().filter(|_| links.first == Link::Metered) {
         Some((purse, _)) => {
@@ -134,7 +140,7 @@ async fn open(
     }
     let stream = socket.connect(address).await?;
     Ok(match hold {
-        Some(hold) => Box::new(Counted(stream, hold)),
+        Some(hold) => Box::new(Counted(stream, hold, metered)),
         None => Box::new(stream),
     })
 }

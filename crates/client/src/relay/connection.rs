@@ -32,7 +32,13 @@ async fn ours(target: &Target, id: ConnId) -> Result<Failure, Failure> {
     let tunnel = Tunnel::open(Seat::ask(target)).await?;
     let carrier = tunnel.carrier.clone();
     let (address, stream) = (carrier.address(), Box::new(tunnel));
-    let socket = Socket { stream, address, carrier: Some(carrier.clone()), cause: Unopened::cause };
+    let socket = Socket {
+        stream,
+        address,
+        carrier: Some(carrier.clone()),
+        metered: Arc::default(),
+        cause: Unopened::cause,
+    };
     let (conn, life) = target.dialer.start_http(&target.origin, socket).await?;
     // The relay may be handing over to a successor, which the next tunnel then reaches.
     let core = target.core.clone();

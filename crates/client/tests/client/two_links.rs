@@ -78,8 +78,9 @@ async fn either_protocol_connects_by_it_when_the_first_link_is_dead_from_the_sta
         let server = Server::start().await;
         server.script().first_link_dead = [true; 2];
         let (client, cellular) = two_links(&server, mode, Multipath::Handover);
-        assert_eq!(fetch(&client, &server).await.protocol, Some(protocol));
-        assert!(client.metered_bytes() > SIZE as u64);
+        let record = fetch(&client, &server).await;
+        assert_eq!(record.protocol, Some(protocol));
+        assert!((SIZE as u64..client.metered_bytes()).contains(&record.metered_bytes));
         client.close().await;
         server.until(|_| cellular.0.load(Relaxed) == 0).await;
     }

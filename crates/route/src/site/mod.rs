@@ -20,6 +20,7 @@ mod pool;
 mod request;
 mod retry;
 mod sharing;
+mod stall;
 mod switching;
 mod traffic;
 
@@ -39,6 +40,7 @@ use self::placing::Diversion;
 use self::plan::{Choice, Plan, Wants};
 use self::request::{Flight, Kind, Request};
 use self::sharing::{Shares, Sharing};
+use self::stall::Stall;
 use self::switching::Switching;
 use self::traffic::{MIN_METERED, Traffic};
 use crate::context::Context;
@@ -58,16 +60,29 @@ pub(crate) struct Site {
     sharing: Sharing,
     switching: Switching,
     detour: Detour,
+    stall: Stall,
     wake: Option<Time>,
 }
 
 impl Site {
     pub(crate) fn new(id: u64, origin: Origin, scope: Scope, is_relay: bool) -> Self {
-        let (health, watch, exposure, sharing, switching, detour, wake) = Default::default();
+        let (health, watch, exposure, sharing, switching, detour, stall, wake) = Default::default();
         let (notes, dials) = (Notes::new(&origin), Dials::new(id, scope, origin.clone()));
         let mut traffic = Traffic::new(id, origin);
         traffic.relay_arm = is_relay.then(Arm::default);
-        Self { traffic, notes, dials, health, watch, exposure, sharing, switching, detour, wake }
+        Self {
+            traffic,
+            notes,
+            dials,
+            health,
+            watch,
+            exposure,
+            sharing,
+            switching,
+            detour,
+            stall,
+            wake,
+        }
     }
 
     pub(crate) fn serves(&self, origin: &Origin, scope: Scope, as_relay: bool) -> bool {
@@ -97,6 +112,7 @@ impl Site {
             cx.alarm = None;
             self.choose_way(cx);
             pause::watch_readers(cx, &mut self.traffic);
+            self.stall.watch(cx, &mut self.traffic);
             self.traffic.pool.expire(cx, self.traffic.rtt);
             let plan = self.plan(cx);
             let Self { traffic, notes, watch, exposure, sharing, switching, .. } = self;
@@ -135,7 +151,7 @@ impl Site {
         self.dials.network_changed();
         self.watch.network_changed();
         self.sharing.network_changed();
-        (self.health, self.detour) = Default::default();
+        (self.health, self.detour, self.stall) = Default::default();
         self.switching.abandon(cx, &mut self.traffic);
         for leg in [Leg::Quic, Leg::Tcp] {
             self.stop_dial(cx, leg);

@@ -12,5 +12,6 @@ mod relay;
 mod server;
 mod sharing;
 mod switching;
+mod two_links;
 mod warm_start;
 mod world;

@@ -38,12 +38,22 @@ pub(crate) struct Links {
     exiles: (u32, Instant),
     /// The stream data that had passed when the connection was last at rest.
     rested_at: u64,
+    /// A path that can't be opened yet costs a frame for each try.
+    next_try: Instant,
 }
 
 impl Links {
     pub(super) fn new(now: Instant, mode: Multipath, first: Link) -> Self {
         let ready = BOTH.map(|link| link == first);
-        Self { mode, ready, wanted: ready, migrates: false, exiles: (0, now), rested_at: 0 }
+        Self {
+            mode,
+            ready,
+            wanted: ready,
+            migrates: false,
+            exiles: (0, now),
+            rested_at: 0,
+            next_try: now,
+        }
     }
 
     pub(crate) fn wants(&self, link: Link) -> bool {
@@ -105,8 +115,12 @@ impl Links {
         self.wanted = BOTH.map(|link| needed[link as usize] || works(link));
         let lacking = |&link: &Link| self.wants(link) && self.ready[link as usize] && !has(link);
         let remote = lanes[0].migration.remote();
-        let opened = BOTH.into_iter().find(lacking);
-        let opened = opened.and_then(|link| Some((engine.open_path(alarm.now, remote)?, link)));
+        let link = BOTH.into_iter().find(lacking).filter(|_| alarm.is_due(self.next_try));
+        let opened = link.and_then(|link| Some((engine.open_path(alarm.now, remote)?, link)));
+        if link.is_some() && opened.is_none() {
+            self.next_try = alarm.now + lanes[0].sender.path.rtt.min().max(LASTING) / 2;
+            alarm.is_due(self.next_try);
+        }
         (opened, changed || opened.is_some())
     }
 

@@ -145,6 +145,7 @@ fn a_connection_that_began_on_the_metered_link_leaves_it() {
     let config = Config::default().multipath(Handover, Link::Metered);
     let mut world = load([&wifi(), &cellular()], &config, IMAGES);
     world.run_for(ms(3000));
+    assert!(world.second.as_ref().unwrap()[1].counters().sent < 100);
     assert!(bytes(&world)[1] < 150_000 && world.flows[0].metered.is_none(), "{:?}", bytes(&world));
 }
 
