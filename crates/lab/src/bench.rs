@@ -44,6 +44,7 @@ pub fn run(
 ) -> Result<Results, BenchError> {
     let mut notes =
         [experiment.account(false), experiment.notes.clone(), experiment.warnings()].concat();
+    let before_obstacles = notes.len();
     let obstacle = |contender: &Contender| match venue {
         Venue::Simulator => sim::obstacle(contender, &experiment.target),
         Venue::Namespaces(live) => live.obstacle(contender, experiment),
@@ -73,7 +74,7 @@ pub fn run(
         })
         .collect();
     if contenders.is_empty() || cells.is_empty() {
-        return Err(BenchError::NothingToRun(notes));
+        return Err(BenchError::NothingToRun(notes.split_off(before_obstacles)));
     }
 
     let mode = if matches!(venue, Venue::Simulator) { Mode::Sim } else { Mode::Live };

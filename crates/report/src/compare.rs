@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt};
 use crate::{
     results::{CellResult, Measure, Results, Series},
     stats::{chance_of_rise, quantile},
-    text::{Table, number},
+    text::{Table, number, plain, with_unit},
     verdict::{Call, Contrast},
 };
 
@@ -25,6 +25,8 @@ pub struct Comparison {
     unmatched: usize,
     regressions: usize,
     same_mode: bool,
+    /// Says so if the runs timed different requests, which leaves nothing to compare.
+    other_request: Option<String>,
     breaches: Vec<String>,
 }
 
@@ -45,7 +47,13 @@ impl Comparison {
             })
         }
         let measure = new.headline();
-        let before: HashMap<_, _> = keyed(old).collect();
+        let other_request = match (&old.request, &new.request) {
+            (Some(was), Some(now)) if was.to_lowercase() != now.to_lowercase() => {
+                Some(format!("The old run timed request {was}, and this one {now}."))
+            }
+            _ => None,
+        };
+        let before: HashMap<_, _> = keyed(old).filter(|_| other_request.is_none()).collect();
         let mut table = Table::new(
             format!("Changes: {}", measure.label()),
             ["Cell", "Contender"],
@@ -66,10 +74,14 @@ impl Comparison {
             };
             compared += 1;
             regressions += usize::from(call == Call::Worse);
-            let [from, to] = [was, now].map(|series| number(series.median(measure)));
+            let medians = [was, now].map(|series| series.median(measure));
             if gate && now.contender == *subject {
                 judged += 1;
                 let (cell, key) = (label(cell), measure.key());
+                let [from, to] = medians.map(|median| match median.is_finite() {
+                    true => with_unit(median, measure),
+                    false => "a failure".to_owned(),
+                });
                 breaches.extend(match call {
                     Call::Worse => Some(format!(
                         "On {cell}, the {key} of {subject} regressed from {from} to {to}."
@@ -85,13 +97,15 @@ impl Comparison {
                 Call::Better => "improved",
                 Call::Level | Call::Open => continue,
             };
+            let [from, to] = medians.map(number);
             table.push([label(cell), now.contender.clone(), from, to, verdict.to_owned()]);
         }
         if gate && judged == 0 {
-            breaches.push(format!("The old run has no cell of {subject} to compare with."));
+            let no_cell = || format!("The old run has no cell of {subject} to compare with.");
+            breaches.push(other_request.clone().unwrap_or_else(no_cell));
         }
         let same_mode = old.mode == new.mode;
-        Self { table, compared, unmatched, regressions, same_mode, breaches }
+        Self { table, compared, unmatched, regressions, same_mode, other_request, breaches }
     }
 
     /// For a gate: a sentence for each cell in which the subject regressed, or could have unseen.
@@ -125,7 +139,13 @@ fn change(was: &Series, now: &Series, measure: Measure, chance: f64) -> Option<C
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { table, compared, unmatched, regressions, same_mode, .. } = self;
+        let Self { table, compared, unmatched, regressions, same_mode, other_request, .. } = self;
+        if *compared == 0 {
+            let why = other_request.as_deref().unwrap_or(
+                "The old run lacks this measure, or has no series of the same workload, link and contender.",
+            );
+            return writeln!(f, "Nothing was compared. {}", plain(why));
+        }
         if !table.is_empty() {
             writeln!(f, "{table}")?;
         }

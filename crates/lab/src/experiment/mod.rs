@@ -28,7 +28,7 @@ use crate::{
     input::{Source, read_text},
     network::{Faults, Network, NetworkSpec},
     units::{Share, Time},
-    workload::{Plan, har::Replay},
+    workload::{Plan, har::Replay, without_secrets},
 };
 
 const MAX_FILE_MB: u64 = 10;
@@ -128,7 +128,7 @@ pub struct Experiment {
     pub(crate) stand_ins: Vec<Contender>,
     /// The name of the contender that the others are steps from.
     pub(crate) baseline: Option<String>,
-    /// What the user called the request to time, without any query.
+    /// What the user called the request to time, without any query or credentials.
     pub(crate) request: Option<String>,
     pub(crate) show_urls: bool,
     pub(crate) published: Option<Published>,
@@ -279,7 +279,7 @@ impl Experiment {
             contenders,
             stand_ins,
             baseline,
-            request: request.and_then(|text| Some(text.split(['?', '#']).next()?.to_owned())),
+            request: request.map(|text| without_secrets(&text).to_owned()),
             show_urls: overrides.show_urls,
             published,
             notes,
@@ -442,6 +442,11 @@ fn networks(
         for &rtt in &rtts {
             networks.extend(losses.iter().map(|&loss| base.varied(rtt, loss)));
         }
+    }
+    // Networks that differed only in what the flags replace are now one.
+    if link.rtt.is_some() || link.loss.is_some() {
+        let mut seen = BTreeSet::new();
+        networks.retain(|network| seen.insert((network.name.clone(), network.describe())));
     }
     Ok(networks)
 }

@@ -8,7 +8,7 @@ use crate::{
     experiment::Cell,
     measure::Observed,
     units::Size,
-    workload::{Plan, Request},
+    workload::{Plan, Request, without_secrets},
 };
 
 /// About one for each pixel of the chart.
@@ -123,11 +123,12 @@ impl Waterfalls {
 
 /// A request's kind and size, or if asked for its host and path. Never its query or credentials.
 fn label(request: &Request, show_url: bool) -> String {
-    let url = request.address().and_then(|url| url.parse::<http::Uri>().ok());
-    if let (Some(url), true) = (&url, show_url) {
-        return format!("{}{}", url.host().unwrap_or_default(), url.path());
+    let url = request.address().map(without_secrets);
+    if let (Some(url), true) = (url, show_url) {
+        return url.to_owned();
     }
-    let ending = url.as_ref().and_then(|url| Some(url.path().rsplit_once('.')?.1.to_lowercase()));
+    let ending =
+        url.and_then(|url| Some(url.split_once('/')?.1.rsplit_once('.')?.1.to_lowercase()));
     let size = |bytes: u64| match bytes {
         ..1000 => Size(bytes),
         1000..1_000_000 => Size((bytes + 500) / 1000 * 1000),

@@ -91,6 +91,14 @@ impl Request {
     }
 }
 
+/// The host and path of a URL, or of a part of one. Recorded URLs need not be well formed.
+pub(crate) fn without_secrets(url: &str) -> &str {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let Some((_, rest)) = url.split_once("://") else { return url };
+    let authority = rest.split('/').next().unwrap_or_default();
+    &rest[authority.rfind('@').map_or(0, |at| at + 1)..]
+}
+
 /// A request that is due.
 #[derive(Debug, Clone)]
 pub(crate) struct Fetch {

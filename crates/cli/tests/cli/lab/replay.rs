@@ -115,6 +115,40 @@ fn a_recording_may_be_gzipped_and_a_wrong_one_is_named() {
     }
 }
 
+#[test]
+fn one_loss_for_all_makes_one_network_of_those_that_differed_in_it() {
+    let desk = Desk::new();
+    desk.write("app.har", chain(&[("a", "h2")], 10));
+    desk.succeed("bench app.har --sim --trials 1 --loss 3%");
+    let results = desk.results();
+    let networks = results["cells"].as_array().unwrap().iter().map(|cell| &cell["network"]);
+    assert_eq!(Vec::from_iter(networks), ["radio-lte", "radio-3g", "true-4g"]);
+}
+
+#[test]
+fn an_ill_formed_url_keeps_its_label_and_no_report_has_its_secrets() {
+    let desk = Desk::new();
+    let url = "https://me:hush@a.example/<b>@2x.jpg?key=hush";
+    desk.write("app.har", chain(&[("a", "h2")], 10).replace("https://a/0", url));
+    for (flag, label) in [("", "jpg, 900 B"), ("--show-urls", "a.example/<b>@2x.jpg")] {
+        desk.succeed(&format!("bench app.har --sim {LINK} --request {url} {flag}"));
+        assert_eq!(desk.results()["cells"][0]["waterfall"]["rows"][0]["label"], label);
+        for file in ["results.json", "report.html", "chart.svg"] {
+            let text = desk.read(&format!("fulmar-results/{file}"));
+            assert!(!text.contains("hush"), "{file}");
+        }
+        assert!(!desk.read("fulmar-results/report.html").contains("<b>@"));
+    }
+}
+
+#[test]
+fn a_run_that_leaves_everyone_out_gives_only_the_cause() {
+    let desk = Desk::new();
+    desk.write("app.har", chain(&[("a", "h2")], 10));
+    let ended = desk.run("bench app.har --sim --only Edge");
+    assert!(ended.err.contains("nothing can run here. Edge is left out"), "{}", ended.err);
+}
+
 /// The bytes of a body, by the one field that is right for that recorder, or `None` if none crossed.
 fn bytes_by_recorder(file: &str, entry: &Value) -> Option<u64> {
     let response = &entry["response"];

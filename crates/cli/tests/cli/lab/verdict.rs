@@ -130,6 +130,24 @@ fn a_broken_budget_or_a_regression_fails_the_exit_status() {
         "{}",
         ended.err
     );
+    assert!(ended.err.ends_with(" s.\n"), "{}", ended.err);
+}
+
+#[test]
+fn runs_that_have_nothing_in_common_are_not_compared() {
+    let desk = experiment("like = 'cable'", "{ name = 'a' }");
+    let bench = "bench e.toml --sim --trials 5";
+    desk.succeed(&format!("{bench} --request 1 --out old"));
+    let gate = format!("{bench} --compare old/results.json --fail-on-regression");
+    desk.succeed(&format!("{gate} --request 1"));
+    for (flags, why) in [
+        ("--request 2", "The old run timed request 1, and this one 2."),
+        ("--request 1 --rtt 90ms", "The old run lacks"),
+    ] {
+        let Ended { code, out, err } = desk.run(&format!("{gate} {flags}"));
+        assert!(out.contains(&format!("Nothing was compared. {why}")), "{out}");
+        assert!(code == Some(1) && !err.contains("regressed"), "{err}");
+    }
 }
 
 /// The first release wrote the file, with `fulmar bench first.toml --sim`.
