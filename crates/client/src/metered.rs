@@ -86,7 +86,9 @@ pub(crate) async fn watch_exile(
     while conn.exile().await {
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(SLOWEST_WITNESS);
-        if conn.is_exiled() && dialer.witness(conn.origin(), conn.address()).await.is_ok() {
+        let witness = dialer.witness(conn.origin(), conn.address());
+        if conn.is_exiled() && witness.await.is_ok() && conn.is_exiled() {
+            conn.recall();
             tokio::time::sleep(EXILE).await;
             if conn.is_exiled() {
                 return report(&core, |state, now| state.router.udp_blocked(now, id));

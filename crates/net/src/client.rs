@@ -212,6 +212,11 @@ impl Connection {
         self.lease.act(|h3| h3.quic().ping());
     }
 
+    /// Tries the preferred link again.
+    pub fn recall(&self) {
+        self.lease.act(|h3| h3.quic().recall());
+    }
+
     /// Moves to a new socket. Requests go on, and the path model starts afresh.
     pub fn network_changed(&self) {
         let mut core = self.lease.shared.lock();

@@ -238,7 +238,18 @@ impl Connection {
     /// Whether the metered link carries the connection, for want of the preferred one.
     pub fn is_exiled(&self) -> bool {
         let works = |lane: &Lane| lane.link == Link::Preferred && lane.is_trusted();
-        self.lanes.first().link == Link::Metered && !self.lanes.iter().any(works)
+        let links = self.scheduler.as_ref().and_then(|scheduler| scheduler.links.as_ref());
+        links.is_some_and(Links::tries_preferred)
+            && self.lanes.first().link == Link::Metered
+            && !self.lanes.iter().any(works)
+    }
+
+    /// Tries the preferred link now, since something else has crossed it.
+    pub fn recall(&mut self) {
+        self.links().into_iter().for_each(|links| links.recalled = true);
+        let preferred =
+            self.lanes.iter_mut().filter(|it| it.link == Link::Preferred && it.is_open());
+        preferred.for_each(|lane| lane.watch.ping());
     }
 
     /// The link that the datagrams of the last transmit are for.

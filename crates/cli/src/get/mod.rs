@@ -151,6 +151,9 @@ fn interfaces(builder: Builder, args: &Args) -> Result<Builder, Failure> {
     match &args.interface[..] {
         [] if plain => Ok(builder),
         [only] if plain => Ok(builder.interface(only)),
+        [first, second] if first == second => {
+            Err(Failure::usage(format_args!("--interface {first} is given twice; name two links")))
+        }
         [first, second] => {
             let mode = args.multipath.unwrap_or(Multipath::Handover);
             let budget = args.metered_budget.map_or(u64::MAX, |size| size.0);

@@ -148,6 +148,10 @@ impl Conn {
         self.0.net.ping();
     }
 
+    pub(crate) fn recall(&self) {
+        self.0.net.recall();
+    }
+
     pub(crate) fn migrate(&self) {
         self.0.net.network_changed();
     }

@@ -149,6 +149,22 @@ async fn a_network_that_only_blocks_udp_gets_its_traffic_back_over_tcp() {
 }
 
 #[tokio::test]
+async fn an_outage_that_ends_is_not_taken_for_blocked_udp() {
+    let outage = async |accepts| {
+        let config = fulmar_transport::Config::default().accept_multipath(accepts);
+        let server = Server::configured(crate::server::identity(|_| {}), config).await;
+        let (client, _) = two_links(&server, Mode::Http3, Multipath::Handover);
+        while fetch(&client, &server).await.protocol != Some(Protocol::Http3) {}
+        server.script().first_link_dead = [true, false];
+        fetch(&client, &server).await;
+        server.script().first_link_dead = [false; 2];
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        assert_eq!(fetch(&client, &server).await.protocol, Some(Protocol::Http3));
+    };
+    tokio::join!(outage(true), outage(false));
+}
+
+#[tokio::test]
 async fn a_name_is_looked_up_on_the_metered_link_if_the_first_gives_no_answer() {
     struct OnlyMetered;
     impl Resolver for OnlyMetered {

@@ -123,6 +123,7 @@ fn trials_are_added_only_where_none_are_stated() {
     assert_eq!(trials("time-limit = '1min'", 0, None), Ok(until(0, 60)));
     assert_eq!(trials("time-limit = '1min'", 7, None), Ok(Trials::Exactly(7)));
     assert!(trials("time-limit = '1min'\ntrials = 3", 0, None).is_err());
+    assert!(trials("", 0, Some("0s")).is_err());
 }
 
 #[test]

@@ -37,6 +37,9 @@ impl Trials {
         if let (Some(_), Some(_)) = file {
             return Err("has both trials and time-limit; give one");
         }
+        if [flags, file].iter().any(|(_, limit)| limit.is_some_and(|it| it.0.is_zero())) {
+            return Err("has a time limit of zero, which allows no trial");
+        }
         let stated = [flags, file].into_iter().find_map(|(count, limit)| {
             let exactly = count.map(|count| Self::Exactly(count.get() as usize));
             exactly.or(limit.map(|limit| Self::UntilFirm { least: 0, limit: limit.0 }))

@@ -6,11 +6,13 @@
 //!
 //! A connection whose address the device can no longer reach, as on a network with only IPv6, is
 //! left in the same way. A new connection of either kind is its witness, and HTTP/3 is not blamed.
+//! So is one that fails to move to a second link, as before its handshake is confirmed.
 
 use std::time::Duration;
 
 use super::leg::Leg;
 use super::plan::{Choice, Plan, Wants};
+use super::pool::Conn;
 use super::traffic::Traffic;
 use crate::context::Context;
 use crate::{Action, PathReport, Time};
@@ -44,7 +46,7 @@ pub(super) struct Watch {
 pub(super) enum Finding {
     Suspected,
     Cleared,
-    /// Its address is out of reach, and another is not.
+    /// Its address or its link is out of reach, and another is not.
     Stranded,
     BlackHole,
     /// What could not be moved off it has waited long enough.
@@ -59,6 +61,8 @@ struct Suspicion {
     round: Round,
     /// The system refuses to send to it.
     stranded: bool,
+    /// Its witness was TCP on the preferred link.
+    blamed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -130,7 +134,8 @@ impl Watch {
             if matches!(suspicion.stage, Stage::AwaitingWitness) {
                 wants.tcp_now = plan.choice != Choice::QuicOnly;
                 let uses_quic = matches!(plan.choice, Choice::Race | Choice::QuicOnly);
-                if suspicion.stranded && uses_quic && self.next_redial <= cx.now {
+                let overdue = cx.config.has_metered && cx.now >= suspicion.since + WITNESS_RETRY;
+                if (suspicion.stranded || overdue) && uses_quic && self.next_redial <= cx.now {
                     (self.next_redial, wants.quic) = (cx.now + WITNESS_RETRY, true);
                 }
             }
@@ -159,23 +164,18 @@ impl Watch {
     }
 
     /// `rtt` is what was measured before.
-    pub(super) fn witness_connected(
-        &mut self,
-        now: Time,
-        leg: Leg,
-        handshake: Duration,
-        rtt: Duration,
-    ) {
+    pub(super) fn witness_connected(&mut self, cx: &Context, witness: &Conn, rtt: Duration) {
+        let (now, by_tcp) = (cx.now, witness.leg == Leg::Tcp);
         // The queue that the silent connection last saw may be gone, or longer. TCP has just
         // measured it, in a handshake of up to two round trips that may have lost a packet.
-        let rtt = (handshake / 2).min(rtt * 4).max(self.min_rtt);
+        let rtt = (witness.setup.handshake / 2).min(rtt * 4).max(self.min_rtt);
         for suspicion in &mut self.suspicions {
-            let counts = leg == Leg::Tcp || suspicion.stranded;
+            let counts = by_tcp || suspicion.stranded || cx.config.has_metered;
             if counts && matches!(suspicion.stage, Stage::AwaitingWitness) {
                 let unhindered = (self.min_rtt * 3 + ANSWER_SLACK).max(WITNESS_RETRY);
                 let beside = now - suspicion.since < unhindered;
                 suspicion.round = if beside { suspicion.round } else { Round::new(rtt) };
-                suspicion.round.rtt = rtt;
+                (suspicion.round.rtt, suspicion.blamed) = (rtt, by_tcp && !witness.metered);
                 suspicion.stage = Stage::Listening(now + ANSWER_SLACK);
             }
         }
@@ -206,6 +206,7 @@ impl Watch {
                     stage,
                     round,
                     stranded,
+                    blamed: false,
                 });
                 Finding::Suspected
             });
@@ -218,7 +219,11 @@ impl Watch {
             }
             Stage::Listening(until) if until <= now && suspicion.round.is_over(now) => {
                 suspicion.stage = Stage::Condemned(now + LAST_HOPE);
-                Some(if stranded { Finding::Stranded } else { Finding::BlackHole })
+                Some(if suspicion.blamed && !stranded {
+                    Finding::BlackHole
+                } else {
+                    Finding::Stranded
+                })
             }
             Stage::Condemned(until) if until <= now => Some(Finding::Hopeless),
             _ => None,

@@ -275,7 +275,7 @@ impl Dials {
         let mut conn = if is_tunnel { Conn::tunnel(cx, arm) } else { Conn::new(cx, leg, arm) };
         conn.setup.dns =
             self.lookups.last_answer(first).map_or(Duration::ZERO, |at| at - dial.started);
-        conn.target = target.filter(|_| leg == Leg::Quic);
+        (conn.target, conn.metered) = (target.filter(|_| leg == Leg::Quic), metered);
         let (conn, scope, origin) = (pool.add(cx, conn), self.scope, self.origin.clone());
         cx.act(match address.filter(|_| leg == Leg::Quic) {
             Some(address) => {

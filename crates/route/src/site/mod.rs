@@ -501,6 +501,7 @@ impl Site {
             return;
         }
         conn.open(cx.now, protocol, streams);
+        self.watch.witness_connected(cx, conn, self.traffic.rtt);
         let (leg, handshake) = (conn.leg, conn.setup.handshake);
         match leg {
             Leg::Quic => self.health.quic_connected(cx, &self.notes),
@@ -511,7 +512,6 @@ impl Site {
         for early in self.traffic.on(serial) {
             self.traffic.get_mut(early).into_iter().for_each(|it| it.dial_failures = [None, None]);
         }
-        self.watch.witness_connected(cx.now, leg, handshake, self.traffic.rtt);
         let traffic = &mut self.traffic;
         if leg == Leg::Quic {
             self.exposure.quic_connected(cx.now + handshake * 3 / 2);
@@ -599,7 +599,10 @@ impl Site {
             Finding::Suspected => self.switching.abandon(cx, &mut self.traffic),
             // The gap was the network's fault, and must not count against HTTP/3.
             Finding::Cleared => self.traffic.meters[Leg::Quic as usize].restart(cx.now),
-            Finding::Stranded => self.traffic.evacuate(cx, serial, None),
+            Finding::Stranded => {
+                self.retire(serial);
+                self.traffic.evacuate(cx, serial, None);
+            }
             Finding::BlackHole if is_tunnel => {
                 cx.relay_is_up = false;
                 cx.act(Action::Sever(self.traffic.pool.id(serial)));

@@ -37,6 +37,8 @@ pub(super) struct Conn {
     pub(super) is_tunnel: bool,
     /// It is the host's own.
     pub(super) hosted: bool,
+    /// It began on the metered link.
+    pub(super) metered: bool,
     /// Where a QUIC connection leads.
     pub(super) target: Option<Target>,
     /// The arm and the data saver that it was made under.
@@ -61,6 +63,7 @@ impl Conn {
             state: State::Connecting,
             is_tunnel: false,
             hosted: leg == Leg::Tcp && cx.config.host_tcp,
+            metered: false,
             target: None,
             settings: (arm, cx.data_saver),
             multiplexed: true,

@@ -36,6 +36,8 @@ pub(crate) struct Links {
     migrates: bool,
     /// How often it has left the preferred link, and when it last moved.
     exiles: (u32, Instant),
+    /// It is to return to the preferred link at once.
+    pub(crate) recalled: bool,
     /// The stream data that had passed when the connection was last at rest.
     rested_at: u64,
     /// A path that can't be opened yet costs a frame for each try.
@@ -51,6 +53,7 @@ impl Links {
             wanted: ready,
             migrates: false,
             exiles: (0, now),
+            recalled: false,
             rested_at: 0,
             next_try: now,
         }
@@ -58,6 +61,11 @@ impl Links {
 
     pub(crate) fn wants(&self, link: Link) -> bool {
         self.wanted[link as usize]
+    }
+
+    /// Whether the preferred link is being tried, or can be at a word.
+    pub(crate) fn tries_preferred(&self) -> bool {
+        self.migrates || self.wants(Link::Preferred)
     }
 
     pub(crate) fn set_ready(&mut self, link: Link, ready: bool) {
@@ -182,7 +190,8 @@ impl Links {
         let other = BOTH[1 - lane.link as usize];
         let exile = FIRST_EXILE * (1 << exiles.saturating_sub(1).min(4));
         let returns = other == Link::Preferred && active && alarm.is_due(moved + exile);
-        let leaves = awaited && (lane.watch.doubted.is_some() || returns);
+        let recalled = std::mem::take(&mut self.recalled) && other == Link::Preferred;
+        let leaves = recalled || awaited && (lane.watch.doubted.is_some() || returns);
         self.wanted = BOTH.map(|link| link == lane.link || leaves);
         if !leaves || !self.ready[other as usize] || !engine.is_confirmed() {
             return false;

@@ -101,9 +101,12 @@ impl Device {
         }
     }
 
-    /// Hands a packet to the namespace.
+    /// Hands a packet to the namespace. It is lost if the device has been set down there.
     pub(super) fn write(&self, packet: &IpPacket) -> io::Result<()> {
-        (&self.file).write_vectored(&[self.framing, packet.as_bytes()].map(IoSlice::new)).map(drop)
+        match (&self.file).write_vectored(&[self.framing, packet.as_bytes()].map(IoSlice::new)) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOBUFS)) => Ok(()),
+            written => written.map(drop),
+        }
     }
 }
 
