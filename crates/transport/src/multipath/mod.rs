@@ -257,6 +257,10 @@ impl Scheduler {
         let passed_by = lanes.others(index).any(|it| it.watch.asked > lane.watch.heard + patience);
         let (alone, idle) = (lanes.len() == 1, lane.watch.waiting_since().is_none());
 
+        // Nothing can be sent to overtake what is stuck before a new address has answered.
+        if relieved && lane.migration.is_unproven() {
+            return lanes[index].closed = engine.close_path(now, lane.sender.id);
+        }
         let Lane { watch, sender, .. } = &mut lanes[index];
         if watch.ping_at.take_if(|time| self.alarm.is_due(*time)).is_some()
             || index == 0 && passed_by && idle

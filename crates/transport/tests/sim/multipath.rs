@@ -97,6 +97,19 @@ fn so_does_one_that_loses_only_one_direction() {
 }
 
 #[test]
+fn a_path_that_moves_to_an_address_which_hears_nothing_is_closed() {
+    for (mode, at) in [(Interactive, 1000), (Interactive, 1030), (Handover, 1000), (Handover, 1030)]
+    {
+        let network = wifi().down(|link| link.outages.push(ms(at)..ms(1 << 30)));
+        let mut world = start([&network, &cellular()], &client(mode), Config::default(), IMAGES);
+        world.run_for(ms(at));
+        world.flows[0].address = "198.51.100.9:50000".parse().unwrap();
+        world.finish();
+        assert!(worst_delay(&world) <= 1700.0, "{mode:?}: {:.0?}", times(&world));
+    }
+}
+
+#[test]
 fn the_preferred_link_takes_over_again_and_the_metered_one_is_let_go() {
     let many = Workload { requests: 300, ..GALLERY };
     for (back, accepts) in [(2000, true), (9000, true), (22_000, true), (2000, false)] {
