@@ -257,8 +257,10 @@ impl Scheduler {
         let passed_by = lanes.others(index).any(|it| it.watch.asked > lane.watch.heard + patience);
         let (alone, idle) = (lanes.len() == 1, lane.watch.waiting_since().is_none());
 
-        // Nothing can be sent to overtake what is stuck before a new address has answered.
-        if relieved && lane.migration.is_unproven() {
+        // Nothing can be sent to overtake what is stuck before a new address has answered. The
+        // client must have chosen the other path too, or it might be closing that one.
+        let deserted = lane.spurned.is_some() && lead.spurned.is_none() && lead.is_trusted();
+        if relieved && deserted && lane.migration.is_unproven() {
             return lanes[index].closed = engine.close_path(now, lane.sender.id);
         }
         let Lane { watch, sender, .. } = &mut lanes[index];
