@@ -4,8 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::LINGER;
 use super::alarm::Alarm;
+use super::{FAILURE, LINGER};
 use crate::config::{Link, Multipath};
 use crate::engine;
 use crate::frame::PathId;
@@ -107,11 +107,18 @@ impl Links {
             self.rested_at = lanes.carried;
         }
         let needed = BOTH.map(|link| self.needs(link, alarm, lanes, awaited, active));
+        let carried = lanes.iter().map(|lane| lane.watch.carried).max().unwrap_or(alarm.now);
         for index in 0..lanes.len() {
             let relieved = lanes.others(index).any(Lane::is_trusted);
             let lane = &mut lanes[index];
+            // A server can't resend what is stuck on a path whose new address it can't reach. Only
+            // a client closes paths, or the two ends might each close the other's last.
+            let spurned = lane.spurned.filter(|_| index == 0 && awaited && relieved);
+            let stuck = spurned.is_some_and(|since| alarm.is_due(since.max(carried) + FAILURE));
             // A server that has never heard of a path would not give its number back.
-            if lane.is_open() && relieved && self.is_spent(alarm, lane, index == 0, needed, active)
+            if lane.is_open()
+                && relieved
+                && (stuck || self.is_spent(alarm, lane, index == 0, needed, active))
             {
                 lane.closed = engine.close_path(alarm.now, lane.sender.id);
                 lane.available &= !lane.closed;

@@ -196,8 +196,9 @@ impl Scheduler {
             let favoured = self.links.as_ref().map(|links| links.favours(lane.link));
             lane.wanted = lane.is_trusted() && favoured.unwrap_or(lane.spurned.is_none());
         }
-        // With no good path, the one that leads keeps its place for as long as it answers.
-        let silent = self.is_silent(lanes, 0);
+        // With no good path, the one that leads keeps its place for as long as it answers. Each change
+        // costs a frame, so packets that come by both paths in turn must not cause one each.
+        let silent = self.is_silent(lanes, 0) && self.alarm.now >= lanes[0].watch.heard + SLACK;
         let rank = |(index, lane): &(usize, &Lane)| {
             let keeps = *index == 0 && !silent;
             let heard = lane.is_open().then_some(lane.watch.heard);
@@ -257,12 +258,6 @@ impl Scheduler {
         let passed_by = lanes.others(index).any(|it| it.watch.asked > lane.watch.heard + patience);
         let (alone, idle) = (lanes.len() == 1, lane.watch.waiting_since().is_none());
 
-        // Nothing can be sent to overtake what is stuck before a new address has answered. The
-        // client must have chosen the other path too, or it might be closing that one.
-        let deserted = lane.spurned.is_some() && lead.spurned.is_none() && lead.is_trusted();
-        if relieved && deserted && lane.migration.is_unproven() {
-            return lanes[index].closed = engine.close_path(now, lane.sender.id);
-        }
         let Lane { watch, sender, .. } = &mut lanes[index];
         if watch.ping_at.take_if(|time| self.alarm.is_due(*time)).is_some()
             || index == 0 && passed_by && idle

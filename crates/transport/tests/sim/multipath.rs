@@ -105,7 +105,7 @@ fn a_path_that_moves_to_an_address_which_hears_nothing_is_closed() {
         world.run_for(ms(at));
         world.flows[0].address = "198.51.100.9:50000".parse().unwrap();
         world.finish();
-        assert!(worst_delay(&world) <= 1700.0, "{mode:?}: {:.0?}", times(&world));
+        assert!(worst_delay(&world) <= 2100.0, "{mode:?}: {:.0?}", times(&world));
     }
 }
 
