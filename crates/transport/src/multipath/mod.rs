@@ -196,15 +196,15 @@ impl Scheduler {
             let favoured = self.links.as_ref().map(|links| links.favours(lane.link));
             lane.wanted = lane.is_trusted() && favoured.unwrap_or(lane.spurned.is_none());
         }
-        // With no good path, the one that leads keeps its place for as long as it answers. Each change
-        // costs a frame, so packets that come by both paths in turn must not cause one each.
-        let silent = self.is_silent(lanes, 0) && self.alarm.now >= lanes[0].watch.heard + SLACK;
+        // With no good path, the one that leads keeps its place for as long as it answers.
+        let silent = self.is_silent(lanes, 0);
         let rank = |(index, lane): &(usize, &Lane)| {
             let keeps = *index == 0 && !silent;
             let heard = lane.is_open().then_some(lane.watch.heard);
             // The engine sends every ACK by the lowest path that is available.
             let lowest = lane.wanted.then_some(Reverse(lane.sender.id.0));
-            (lowest, lane.is_trusted(), lane.is_open() && keeps, heard)
+            // One packet can answer two paths, and each change of lead costs a frame.
+            (lowest, lane.is_trusted(), lane.is_open() && keeps, heard, *index == 0)
         };
         let lead = lanes.iter().enumerate().max_by_key(rank).map_or(0, |(index, _)| index);
         lanes.promote(lead);

@@ -146,7 +146,7 @@ fn mixed_faults_cause_no_error_hang_panic_or_wrong_byte() {
 #[test]
 fn nor_do_they_on_two_links() {
     run_all("0..200", run_on_two_links);
-    // Two stalls end at once. One end's path is closed while the other's word of it is lost.
+    // Two silent paths were last heard at the same time. A path rebinds just before an outage.
     assert_eq!([1126, 933].map(run_on_two_links), [Ok(()), Ok(())]);
 }
 
