@@ -4,8 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::LINGER;
 use super::alarm::Alarm;
+use super::{FAILURE, LINGER};
 use crate::config::{Link, Multipath};
 use crate::engine;
 use crate::frame::PathId;
@@ -36,6 +36,8 @@ pub(crate) struct Links {
     migrates: bool,
     /// How often it has left the preferred link, and when it last moved.
     exiles: (u32, Instant),
+    /// It is to return to the preferred link at once.
+    pub(crate) recalled: bool,
     /// The stream data that had passed when the connection was last at rest.
     rested_at: u64,
     /// A path that can't be opened yet costs a frame for each try.
@@ -51,6 +53,7 @@ impl Links {
             wanted: ready,
             migrates: false,
             exiles: (0, now),
+            recalled: false,
             rested_at: 0,
             next_try: now,
         }
@@ -58,6 +61,11 @@ impl Links {
 
     pub(crate) fn wants(&self, link: Link) -> bool {
         self.wanted[link as usize]
+    }
+
+    /// Whether the preferred link is being tried, or can be at a word.
+    pub(crate) fn tries_preferred(&self) -> bool {
+        self.migrates || self.wants(Link::Preferred)
     }
 
     pub(crate) fn set_ready(&mut self, link: Link, ready: bool) {
@@ -99,11 +107,18 @@ impl Links {
             self.rested_at = lanes.carried;
         }
         let needed = BOTH.map(|link| self.needs(link, alarm, lanes, awaited, active));
+        let carried = lanes.iter().map(|lane| lane.watch.carried).max().unwrap_or(alarm.now);
         for index in 0..lanes.len() {
             let relieved = lanes.others(index).any(Lane::is_trusted);
             let lane = &mut lanes[index];
+            // A server can't resend what is stuck on a path whose new address it can't reach. Only
+            // a client closes paths, or the two ends might each close the other's last.
+            let spurned = lane.spurned.filter(|_| index == 0 && awaited && relieved);
+            let stuck = spurned.is_some_and(|since| alarm.is_due(since.max(carried) + FAILURE));
             // A server that has never heard of a path would not give its number back.
-            if lane.is_open() && relieved && self.is_spent(alarm, lane, index == 0, needed, active)
+            if lane.is_open()
+                && relieved
+                && (stuck || self.is_spent(alarm, lane, index == 0, needed, active))
             {
                 lane.closed = engine.close_path(alarm.now, lane.sender.id);
                 lane.available &= !lane.closed;
@@ -182,7 +197,8 @@ impl Links {
         let other = BOTH[1 - lane.link as usize];
         let exile = FIRST_EXILE * (1 << exiles.saturating_sub(1).min(4));
         let returns = other == Link::Preferred && active && alarm.is_due(moved + exile);
-        let leaves = awaited && (lane.watch.doubted.is_some() || returns);
+        let recalled = std::mem::take(&mut self.recalled) && other == Link::Preferred;
+        let leaves = recalled || awaited && (lane.watch.doubted.is_some() || returns);
         self.wanted = BOTH.map(|link| link == lane.link || leaves);
         if !leaves || !self.ready[other as usize] || !engine.is_confirmed() {
             return false;

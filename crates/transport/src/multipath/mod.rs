@@ -196,8 +196,9 @@ impl Scheduler {
             let favoured = self.links.as_ref().map(|links| links.favours(lane.link));
             lane.wanted = lane.is_trusted() && favoured.unwrap_or(lane.spurned.is_none());
         }
-        // With no good path, the one that leads keeps its place for as long as it answers.
-        let silent = self.is_silent(lanes, 0);
+        // With no good path, the one that leads keeps its place for as long as it answers. Each change
+        // costs a frame, so packets that come by both paths in turn must not cause one each.
+        let silent = self.is_silent(lanes, 0) && self.alarm.now >= lanes[0].watch.heard + SLACK;
         let rank = |(index, lane): &(usize, &Lane)| {
             let keeps = *index == 0 && !silent;
             let heard = lane.is_open().then_some(lane.watch.heard);
