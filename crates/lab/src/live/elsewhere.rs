@@ -4,8 +4,8 @@ use std::{ffi::OsString, io, process::ExitStatus};
 
 use super::{Door, Lateness, Remote, Setup, Traffic, Unavailable};
 use crate::{
-    bench::Run,
     experiment::{Contender, Experiment},
+    run::Run,
 };
 
 /// Proof that this process can make live links.
@@ -23,7 +23,7 @@ impl Live {
         &self,
         _: &Setup,
         _: &[OsString],
-    ) -> io::Result<(ExitStatus, Traffic, Lateness)> {
+    ) -> io::Result<(ExitStatus, Vec<Traffic>, Lateness)> {
         match *self {}
     }
 
