@@ -51,23 +51,12 @@ impl Connection {
         tls: Arc<rustls::ClientConfig>,
         config: &Config,
     ) -> Result<Self, ConnectError> {
-        Self::connect_checked(remote, name, tls, config, None)
-    }
-
-    /// The same, with a `check` of the certificates that comes after any that `tls` makes.
-    pub fn connect_checked(
-        remote: SocketAddr,
-        name: &str,
-        tls: Arc<rustls::ClientConfig>,
-        config: &Config,
-        check: Option<Check>,
-    ) -> Result<Self, ConnectError> {
         let remote = canonical(remote);
-        let role = Role::client(remote, check, None, None);
+        let role = Role::client(remote, None, None, None);
         Self::connect_from(Socket::towards(remote, None)?, role, remote, name, tls, config)
     }
 
-    /// The same, by these `links`.
+    /// The same by these `links`, with a `check` of the certificates that comes after any that `tls` makes.
     pub async fn connect_by(
         links: Links,
         remote: SocketAddr,

@@ -86,13 +86,11 @@ impl Driver {
         let (datagrams, outgoing, naps) = Default::default();
         let mut driver =
             Self { shared, socket, role, datagrams, outgoing, unsent: None, refused: false, naps };
-        // As the client's tasks are, so that a phone's library has the runtime's code for one type.
-        let life: Pin<Box<dyn Future<Output = ()> + Send>> = Box::pin(async move {
+        crate::task::spawn(&tokio::runtime::Handle::current(), async move {
             if let Err(cause) = driver.run().await {
                 driver.shared.lock().fail(&cause);
             }
         });
-        tokio::spawn(life);
     }
 
     async fn run(&mut self) -> Result<(), Closed> {

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use fulmar_transport::Multipath;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::sync::oneshot;
+
+use crate::task;
 
 /// A way to the network that the host can bind sockets to.
 pub trait Interface: Send + Sync + 'static {
@@ -121,17 +122,13 @@ impl Purse {
         kind: Type,
         remote: SocketAddr,
     ) -> io::Result<(Socket, Hold)> {
-        let (done, answer) = oneshot::channel();
         let open = move || {
             self.limit().ok_or(io::ErrorKind::PermissionDenied)?;
             let socket = Socket::new(Domain::for_address(remote), kind, None)?;
             self.interface.bind(socket.as_fd(), remote)?;
             Ok((socket, Hold(self)))
         };
-        // The box gives it the type of the client's own such work, which keeps the libraries small.
-        let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(done.send(open())));
-        tokio::task::spawn_blocking(work);
-        answer.await.map_err(|_| io::ErrorKind::Interrupted)?
+        task::blocking(open).await.map_err(|_| io::ErrorKind::Interrupted)?
     }
 }
 

@@ -18,6 +18,7 @@ mod shared;
 mod socket;
 #[cfg(target_os = "linux")]
 mod stamps;
+pub mod task;
 pub mod wire;
 
 pub use check::{Check, Checking};

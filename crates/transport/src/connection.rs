@@ -221,32 +221,30 @@ impl Connection {
     /// Whether a client with [two links](Config::multipath) should have a socket on this one. Ask
     /// once there is nothing more to send.
     pub fn wants_link(&self, link: Link) -> bool {
-        let links = self.scheduler.as_ref().and_then(|scheduler| scheduler.links.as_ref());
-        links.map_or(link == Link::Preferred, |links| links.wants(link) && !self.is_closed())
+        self.links().map_or(link == Link::Preferred, |links| links.wants(link) && !self.is_closed())
     }
 
     /// Says whether it has one.
     pub fn set_link_ready(&mut self, link: Link, ready: bool) {
-        self.links().into_iter().for_each(|links| links.set_ready(link, ready));
+        self.links_mut().into_iter().for_each(|links| links.set_ready(link, ready));
     }
 
     /// Changes how such a client uses its metered link.
     pub fn set_multipath(&mut self, mode: Multipath) {
-        self.links().into_iter().for_each(|links| links.set_mode(mode));
+        self.links_mut().into_iter().for_each(|links| links.set_mode(mode));
     }
 
     /// Whether the metered link carries the connection, for want of the preferred one.
     pub fn is_exiled(&self) -> bool {
         let works = |lane: &Lane| lane.link == Link::Preferred && lane.is_trusted();
-        let links = self.scheduler.as_ref().and_then(|scheduler| scheduler.links.as_ref());
-        links.is_some_and(Links::tries_preferred)
+        self.links().is_some_and(Links::tries_preferred)
             && self.lanes.first().link == Link::Metered
             && !self.lanes.iter().any(works)
     }
 
     /// Tries the preferred link now, since something else has crossed it.
     pub fn recall(&mut self) {
-        self.links().into_iter().for_each(|links| links.recalled = true);
+        self.links_mut().into_iter().for_each(|links| links.recalled = true);
         let preferred =
             self.lanes.iter_mut().filter(|it| it.link == Link::Preferred && it.is_open());
         preferred.for_each(|lane| lane.watch.ping());
@@ -257,7 +255,11 @@ impl Connection {
         self.lanes.sent_by
     }
 
-    fn links(&mut self) -> Option<&mut Links> {
+    fn links(&self) -> Option<&Links> {
+        self.scheduler.as_ref()?.links.as_ref()
+    }
+
+    fn links_mut(&mut self) -> Option<&mut Links> {
         self.scheduler.as_mut()?.links.as_mut()
     }
 

@@ -104,12 +104,18 @@ impl Conn {
         self.0.net.request(head, false)
     }
 
-    /// Waits until the connection takes no more requests.
-    pub(crate) async fn going_away(&self) {
+    /// Waits until its status is `wanted`. False if it has closed.
+    async fn until(&self, wanted: fn(&net::Status) -> bool) -> bool {
         let mut status = self.0.net.status();
-        while !status.going_away && status.closed.is_none() {
+        while !wanted(&status) && status.closed.is_none() {
             status = self.0.net.changed(&status).await;
         }
+        status.closed.is_none()
+    }
+
+    /// Waits until the connection takes no more requests.
+    pub(crate) async fn going_away(&self) {
+        self.until(|status| status.going_away).await;
     }
 
     pub(crate) fn is_exiled(&self) -> bool {
@@ -118,11 +124,7 @@ impl Conn {
 
     /// Waits until only the metered link carries it. False if it has closed.
     pub(crate) async fn exile(&self) -> bool {
-        let mut status = self.0.net.status();
-        while !status.exiled && status.closed.is_none() {
-            status = self.0.net.changed(&status).await;
-        }
-        status.closed.is_none()
+        self.until(|status| status.exiled).await
     }
 
     /// The bytes on the preferred link and on the metered one since the last call.
