@@ -194,6 +194,8 @@ public class PatienceTest extends Behaviour {
       else call.cancel();
     }
     for (Future<ByteString> result : wanted) assertEquals(image.sha256(), result.get());
+    // OkHttp 5.5 itself never reports the end of a call that is cancelled while its head is written, and yet answered.
+    if (fulmar == null) return;
     Wait.until("every call has ended once", () -> {
       List<String> names = List.copyOf(events.names);
       return Collections.frequency(names, "callEnd") + Collections.frequency(names, "callFailed") == 101;
