@@ -16,17 +16,24 @@ use tokio::runtime::Handle;
 
 use crate::dialer::{Dialer, quic_config};
 use crate::leg::limits::STREAMS;
-use crate::leg::{Link, Stream};
+use crate::leg::{Link, Stream, quic};
 use crate::record::Recorder;
 use crate::state::{Conn, Order, Slot, State};
 use crate::store::{Store, Warn};
 use crate::task::{self, Boxed, Task};
-use crate::{Error, Metered, Options, lock, metered};
+use crate::{Error, Metered, Options, lock};
 
 /// Measurements change with every request, so writes are gathered.
 const SAVE_DELAY: Duration = Duration::from_secs(5);
 /// The same for news that the next launch needs, since a process may be killed at any moment.
 const URGENT_SAVE_DELAY: Duration = Duration::from_millis(200);
+
+/// A connection that only the metered link carries is left alone for this long before TCP is tried
+/// on the preferred one, and again after that has worked.
+const EXILE: Duration = Duration::from_secs(1);
+
+/// The longest wait between two such tries.
+const SLOWEST_WITNESS: Duration = Duration::from_secs(16);
 
 /// A TCP connection on the metered link takes no request after this, so that the preferred link is
 /// tried again.
@@ -292,7 +299,7 @@ async fn run_quic(
         if conn.is_edge().await.is_ok() {
             report(&core, |state, now| state.router.path(now, id, &conn.report()));
         }
-        let exile = || metered::watch_exile(core.clone(), dialer.clone(), id, conn.clone());
+        let exile = || watch_exile(core.clone(), dialer.clone(), id, conn.clone());
         let _watching = has_metered.then(|| Task::spawn(&Handle::current(), exile()));
         conn.going_away().await;
         report(&core, |state, now| state.router.going_away(now, id));
@@ -365,4 +372,22 @@ pub(crate) fn bury(core: &Weak<Core>, id: ConnId, failure: Failure) {
         state.conns.remove(&id);
         state.router.closed(now, id, failure);
     });
+}
+
+/// A network that only blocks UDP must not move an app onto its user's data plan. So while the
+/// metered link carries a connection alone, TCP is tried on the preferred one.
+async fn watch_exile(core: Weak<Core>, dialer: Arc<Dialer>, id: ConnId, conn: quic::Conn) {
+    let mut pause = EXILE;
+    while conn.exile().await {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(SLOWEST_WITNESS);
+        let witness = dialer.witness(conn.origin(), conn.address());
+        if conn.is_exiled() && witness.await.is_ok() && conn.is_exiled() {
+            conn.recall();
+            tokio::time::sleep(EXILE).await;
+            if conn.is_exiled() {
+                return report(&core, |state, now| state.router.udp_blocked(now, id));
+            }
+        }
+    }
 }

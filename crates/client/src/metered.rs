@@ -1,23 +1,11 @@
-//! The second link: the setting, what may be spent on it, and leaving it when the first would do.
+//! The second link: the setting, and what may be spent on it.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use fulmar_net::{Interface, Named, Purse};
-use fulmar_route::{ConnId, NetworkKind, Paths, Router};
+use fulmar_route::{NetworkKind, Paths, Router};
 use fulmar_transport::Multipath;
-
-use crate::dialer::Dialer;
-use crate::driver::{Core, report};
-use crate::leg::quic;
-
-/// A connection that only the metered link carries is left alone for this long before TCP is tried
-/// on the preferred one, and again after that has worked.
-const EXILE: Duration = Duration::from_secs(1);
-
-/// The longest wait between two such tries.
-const SLOWEST_WITNESS: Duration = Duration::from_secs(16);
 
 /// A second link, whose bytes cost the user money.
 ///
@@ -71,28 +59,5 @@ impl Metered {
 impl fmt::Debug for Metered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Metered").field("mode", &self.mode).finish_non_exhaustive()
-    }
-}
-
-/// A network that only blocks UDP must not move an app onto its user's data plan. So while the
-/// metered link carries a connection alone, TCP is tried on the preferred one.
-pub(crate) async fn watch_exile(
-    core: Weak<Core>,
-    dialer: Arc<Dialer>,
-    id: ConnId,
-    conn: quic::Conn,
-) {
-    let mut pause = EXILE;
-    while conn.exile().await {
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(SLOWEST_WITNESS);
-        let witness = dialer.witness(conn.origin(), conn.address());
-        if conn.is_exiled() && witness.await.is_ok() && conn.is_exiled() {
-            conn.recall();
-            tokio::time::sleep(EXILE).await;
-            if conn.is_exiled() {
-                return report(&core, |state, now| state.router.udp_blocked(now, id));
-            }
-        }
     }
 }

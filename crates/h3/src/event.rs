@@ -3,8 +3,12 @@
 use fulmar_transport::CloseReason;
 use http::Request;
 
-use crate::connection::RequestId;
 use crate::error::Violation;
+
+/// Names a request and its response on one connection. It stays the same if the request moves to
+/// another stream after rejected 0-RTT.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(crate) u64);
 
 /// Something that happened to a connection. Events are edges, so act until blocked.
 #[derive(Debug)]

@@ -20,10 +20,10 @@ pub mod qpack;
 mod settings;
 mod sorted;
 
-pub use connection::{Connection, NotEarly, RequestId, State};
+pub use connection::{Connection, NotEarly, State};
 pub use endpoint::{Endpoint, Limits};
 pub use error::{Code, Error, Violation};
-pub use event::{Closed, Event};
+pub use event::{Closed, Event, RequestId};
 pub use inbox::Part;
 pub use priority::Priority;
 

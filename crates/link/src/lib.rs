@@ -31,14 +31,16 @@ mod link;
 mod loss;
 mod policer;
 mod radio;
+mod rate;
 mod rng;
 mod trace;
 
-pub use config::{Burst, Capacity, CoDel, Config, FULL_PACKET, Policer, Rate};
+pub use config::{Burst, Capacity, CoDel, Config, Policer};
 pub use draw::draw;
 pub use floor::{Wave, floor};
 pub use link::{Counters, Fate, Link, Packet};
 pub use policer::TokenBucket;
 pub use radio::Radio;
+pub use rate::{FULL_PACKET, Rate};
 pub use rng::Rng;
 pub use trace::{Trace, TraceError};

@@ -12,6 +12,7 @@ mod config;
 mod context;
 mod discovery;
 mod event;
+mod hash;
 mod hosts;
 mod memory;
 mod meter;

@@ -57,7 +57,7 @@ impl Network {
     /// `identity` is any text that tells this network from others of its kind, such as a
     /// carrier's code or a gateway's address. Only a hash of it is kept.
     pub fn new(kind: NetworkKind, identity: &str) -> Self {
-        let hash = crate::policy::stable_hash(&[identity]) >> 32;
+        let hash = crate::hash::stable_hash(&[identity]) >> 32;
         Self { kind, key: format!("{}-{hash:08x}", kind.as_str()) }
     }
 

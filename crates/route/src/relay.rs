@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use crate::Origin;
+use crate::hash::stable_hash;
 use crate::hosts::Pattern;
-use crate::policy::stable_hash;
 
 const MAX_HOSTS: usize = 1024;
 

@@ -13,6 +13,7 @@ use crate::config::{Config, Link, Multipath};
 use crate::datagram::{Ecn, Transmit};
 use crate::engine::{self, Delivery, Opened};
 use crate::error::CloseReason;
+use crate::event::Event;
 use crate::handshake::Handshake;
 use crate::lane::{Lane, Lanes};
 use crate::liveness::Liveness;
@@ -24,33 +25,6 @@ use crate::receiver::{Receiver, Wire};
 use crate::repair::{Channel, Message, Offer};
 use crate::stats::Stats;
 use crate::stream::{Dir, Quic, ReadError, Side, StreamEvent, StreamId, WriteError};
-
-/// Something that happened to a connection.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Event {
-    /// A server has read a client's hello. Streams open from now on, and what arrives before
-    /// [`Connected`](Self::Connected) is early data.
-    Accepted,
-    /// The server refused 0-RTT. Every stream is gone and numbering starts again.
-    /// [`Connected`](Self::Connected) follows.
-    EarlyDataRejected,
-    /// The handshake is complete.
-    Connected,
-    /// A stream changed.
-    Stream(StreamEvent),
-    /// A response is due and the server has gone quiet. Raised for each PING that has had a round
-    /// trip and no answer. At 20% loss each way, about one in three goes unanswered by chance.
-    Silent {
-        /// Time since anything arrived.
-        silent_for: Duration,
-        /// PINGs unanswered since then.
-        unanswered: u32,
-    },
-    /// Something arrived after [`Silent`](Self::Silent).
-    Heard,
-    /// The connection ended, by either end's doing. Streams can still be read until it is released.
-    Closed(CloseReason),
-}
 
 /// One QUIC connection. Its streams are reached through [`Quic`].
 pub struct Connection {
@@ -116,7 +90,8 @@ impl Connection {
 
     fn log(&mut self, now: Instant) {
         if let Some(mut qlog) = self.qlog.take() {
-            qlog.catch_up(now, self);
+            let stats = self.stats();
+            qlog.catch_up(now, &mut self.engine, &mut self.lanes.first_mut().sender, &stats);
             self.qlog = Some(qlog);
         }
     }

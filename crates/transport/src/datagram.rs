@@ -4,6 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::BytesMut;
 
+/// The UDP payload that every QUIC path carries (RFC 9000 §14).
+pub(crate) const MIN_MTU: usize = 1200;
+
+/// Where MTU discovery stops. A repair symbol over such packets still fits the 1,452 bytes that
+/// Ethernet leaves under IPv6.
+pub(crate) const MAX_MTU: usize = 1400;
+
 /// An explicit congestion mark, with its value in the IP header (RFC 3168 §5).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ecn {

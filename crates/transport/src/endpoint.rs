@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::config::Config;
-use crate::connection::{Connection, Event};
+use crate::connection::Connection;
 use crate::datagram::{Datagram, Transmit, has_short_header};
 use crate::engine::{self, Routed};
 use crate::error::SetupError;
+use crate::event::Event;
 use crate::hellos::{Hellos, Unfinished};
 use crate::listener::Listener;
 use crate::receiver::Wire;

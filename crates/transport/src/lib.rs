@@ -4,12 +4,14 @@
 
 mod ack_spacing;
 mod config;
+mod congestion;
 mod connection;
 mod controller;
 mod datagram;
 mod endpoint;
 mod engine;
 mod error;
+mod event;
 mod frame;
 #[doc(hidden)]
 pub mod fuzzing;
@@ -34,12 +36,14 @@ mod uptake;
 pub mod varint;
 mod watch;
 
-pub use config::{Config, Congestion, Link, Multipath, PathHint, QlogOpener, UnknownController};
-pub use connection::{Connection, Event};
+pub use config::{Config, Link, Multipath, PathHint, QlogOpener};
+pub use congestion::{Congestion, UnknownController};
+pub use connection::Connection;
 pub use controller::{Controller, Feedback, Limit};
 pub use datagram::{Datagram, Ecn, Transmit};
 pub use endpoint::{Endpoint, Handle};
 pub use error::{CloseReason, SetupError};
+pub use event::Event;
 pub use listener::{Admission, Arrival, Listener};
 pub use rate::Rate;
 #[doc(hidden)]

@@ -9,10 +9,11 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use crate::connection::Connection;
-use crate::engine::Plaintext;
+use crate::engine::{self, Plaintext};
 use crate::frame::{self, Frame, Reader};
 use crate::packet::Space;
+use crate::sender::Sender;
+use crate::stats::Stats;
 
 /// The transport parameters that are integers (RFC 9000 §18.2).
 const PARAMETERS: [(u64, &str); 11] = [
@@ -69,9 +70,14 @@ impl Qlog {
     }
 
     /// Writes what has happened since the last call.
-    pub(crate) fn catch_up(&mut self, now: Instant, connection: &mut Connection) {
+    pub(crate) fn catch_up(
+        &mut self,
+        now: Instant,
+        engine: &mut engine::Connection,
+        sender: &mut Sender,
+        it: &Stats,
+    ) {
         let (text, time) = (&mut self.text, now - self.start);
-        let (engine, sender) = (&mut connection.engine, &mut connection.lanes.first_mut().sender);
         for Plaintext { sent, first_byte, number, len, payload } in engine.take_plaintexts() {
             let early = first_byte & 0xb0 == 0x90;
             let exponent = if sent { 3 } else { engine.ack_delay_exponent() };
@@ -113,7 +119,6 @@ impl Qlog {
                 .number("pacing_rate", recovery[4])
                 .end();
         }
-        let it = connection.stats();
         let protection = [it.copies_sent, it.repair_sent, it.repair_received, it.packets_recovered];
         if std::mem::replace(&mut self.protection, protection) != protection {
             text.begin(time, "fulmar:protection_updated")
@@ -123,7 +128,7 @@ impl Qlog {
                 .number("packets_recovered", it.packets_recovered)
                 .end();
         }
-        if connection.is_closed() && !std::mem::replace(&mut self.told_close, true) {
+        if engine.is_closed() && !std::mem::replace(&mut self.told_close, true) {
             text.begin(time, "quic:connection_closed").end();
         }
         // Unbuffered, since a phone's process is killed without notice. A full disk must not end

@@ -3,6 +3,7 @@
 #[cfg(feature = "tcp")]
 mod counted;
 pub(crate) mod evidence;
+mod io;
 pub(crate) mod limits;
 pub(crate) mod quic;
 #[cfg(feature = "tcp")]
@@ -15,15 +16,11 @@ use fulmar_route::{Failure, FailureKind};
 use http::uri::Authority;
 use http::{Request, Uri, header, response};
 use http_body::Frame;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 
+pub(crate) use self::io::Io;
 use crate::body::Upload;
 use crate::{Peer, Priority, Protocol};
-
-/// A stream of bytes: a socket, a tunnel, or TLS in either.
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A connection.
 #[derive(Clone)]

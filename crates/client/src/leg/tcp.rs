@@ -25,8 +25,9 @@ use tokio::net::TcpSocket;
 use tokio::sync::Mutex;
 
 use super::counted::Counted;
+use super::io::Io;
 use super::limits::CONNECTION_WINDOW;
-use super::{Io, quic};
+use super::quic;
 use crate::body::Upload;
 use crate::task::Boxed;
 use crate::tls::Tls;

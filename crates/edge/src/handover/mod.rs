@@ -21,7 +21,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use self::relay::Elders;
-use self::wire::Wire;
+use self::wire::{Wire, has_left};
 use crate::error::Error;
 use crate::listen::{ACCEPT_PAUSE, Sockets};
 use crate::sessions::{Secrets, Sessions};
@@ -107,13 +107,6 @@ impl Predecessor {
             sessions.tickets.adopt(&tickets);
         }
     }
-}
-
-fn has_left(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
-    )
 }
 
 /// What a running edge has to leave.

@@ -69,7 +69,7 @@ impl Elders {
         let envelope: Envelope = (address, datagram.remote, datagram.local_ip, ecn);
         let envelope = serde_json::to_vec(&envelope).unwrap_or_default();
         let sent = link.send_vectored(&[&envelope[..], b"\n", &datagram.payload].map(IoSlice::new));
-        !sent.is_err_and(|error| super::has_left(&error))
+        !sent.is_err_and(|error| super::wire::has_left(&error))
     }
 }
 

@@ -98,3 +98,10 @@ impl Wire {
         Ok(socket)
     }
 }
+
+pub(super) fn has_left(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
+}

@@ -28,6 +28,7 @@ use self::channel::{Channel, Delivery};
 use self::download::Download;
 use self::origin::Origin;
 use self::replay::Content;
+pub(crate) use self::upload::TOO_LARGE;
 use self::upload::{Monitor, Upload};
 pub(crate) use self::upstream::{Upstream, watch_health};
 use crate::asker::{Asker, REQUEST_ID};
@@ -37,8 +38,6 @@ use crate::error::Refusal;
 use crate::metrics::Limit;
 use crate::peer::Peer;
 
-pub(crate) const TOO_LARGE: Refusal =
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is over the limit");
 pub(crate) const NO_MEMORY: Refusal =
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too much is waiting to be transferred");
 const UNREACHABLE: Refusal = Refusal::new(StatusCode::BAD_GATEWAY, "the origin can't be reached");

@@ -12,13 +12,16 @@ use http_body_util::BodyExt;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::headers;
 use super::replay::{Content, Replay};
-use super::{TOO_LARGE, headers};
 use crate::asker::Asker;
 use crate::body::{Body, BoxError, Patience};
 use crate::error::Refusal;
 use crate::lock::Lock;
 use crate::memory::{Account, Hold};
+
+pub(crate) const TOO_LARGE: Refusal =
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is over the limit");
 
 /// A body declared no longer than this is read before the origin is asked. The origin then sees
 /// nothing of a malformed one, and a sound one can be sent again.

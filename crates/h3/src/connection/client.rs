@@ -4,9 +4,9 @@ use fulmar_transport::{Dir, Quic, Side, varint};
 use http::Request;
 
 use super::exchange::Exchange;
-use super::{Connection, Phase, RequestId};
+use super::{Connection, Phase};
 use crate::error::{Code, Error};
-use crate::event::Event;
+use crate::event::{Event, RequestId};
 use crate::inbox::Expect;
 use crate::priority::Priority;
 use crate::{frame, message};

@@ -1,5 +1,6 @@
 //! One HTTP/3 connection: its state, and what both ends do with the transport's events.
 
+mod calls;
 mod client;
 mod exchange;
 mod server;
@@ -14,18 +15,13 @@ pub use self::client::NotEarly;
 use self::exchange::Exchange;
 use crate::control::{CONTROL_STREAM, CRITICAL_CLOSED, PeerStreams, Signal};
 use crate::error::{Code, Error, Violation};
-use crate::event::Event;
+use crate::event::{Event, RequestId};
 use crate::frame;
 use crate::message::{self, DecodeRequest};
 use crate::outbox::Outbox;
 use crate::priority::Priority;
 use crate::settings::Settings;
 use crate::sorted::sorted;
-
-/// Names a request and its response on one connection. It stays the same if the request moves to
-/// another stream after rejected 0-RTT.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {

@@ -4,9 +4,9 @@ use fulmar_transport::{Quic, Side, StreamId, varint};
 use http::{Method, Response, StatusCode};
 
 use super::exchange::Exchange;
-use super::{Connection, Phase, RequestId};
+use super::{Connection, Phase};
 use crate::error::{Code, Error};
-use crate::event::Event;
+use crate::event::{Event, RequestId};
 use crate::frame;
 use crate::inbox::Expect;
 use crate::message::{self, Fault};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fulmar_link::TokenBucket;
 
-use super::{Direction, IpPacket};
+use super::packet::{Direction, IpPacket};
 use crate::{network::Faults, units::Onset};
 
 /// A rebinding inverts each port. Ephemeral ports start here, so no old port is a new one.

@@ -11,7 +11,7 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use fulmar_link::{Fate, Link, Rng};
 use fulmar_report::Cause;
-pub(crate) use packet::IpPacket;
+pub(crate) use packet::{Direction, IpPacket};
 pub use traffic::Traffic;
 
 use self::middlebox::Middlebox;
@@ -48,15 +48,6 @@ pub(crate) fn is_second(address: Ipv4Addr) -> bool {
 /// The flow that an address belongs to, if it belongs to any.
 pub(crate) fn flow_of(address: Ipv4Addr) -> usize {
     usize::from(address.octets()[3].wrapping_sub(1))
-}
-
-/// Which way a packet goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
-    /// Towards the server.
-    Up,
-    /// Towards the client.
-    Down,
 }
 
 /// One packet, as an observer of the path saw it.

@@ -2,6 +2,15 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+/// Which way a packet goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    /// Towards the server.
+    Up,
+    /// Towards the client.
+    Down,
+}
+
 const UDP: u8 = 17;
 const IP_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;

@@ -19,7 +19,8 @@ pub use relay::{RelayFindings, Token};
 use serde::Serialize;
 use tokio::{net::lookup_host, time::timeout};
 
-use crate::{InputError, Roots, client::runtime, plain, units::rounded};
+use self::quic::{Http3, millis};
+use crate::{InputError, Roots, client::runtime, plain};
 
 const VERSION: u32 = 1;
 
@@ -64,19 +65,6 @@ struct Tcp {
     /// The best alternative's host, unless it is the origin's, and its port.
     #[serde(skip)]
     alternative: Option<(Option<String>, u16)>,
-}
-
-#[derive(Debug, Serialize)]
-struct Http3 {
-    status: u16,
-    handshake_ms: f64,
-    rtt_ms: f64,
-    zero_rtt: bool,
-    repair: bool,
-}
-
-fn millis(time: Duration) -> f64 {
-    rounded(time.as_secs_f64() * 1e3)
 }
 
 impl Probe {

@@ -11,9 +11,24 @@ use fulmar_net::{Closed, Connection};
 use fulmar_transport::{CloseReason, Config};
 use http::{Request, Uri};
 use rustls::ClientConfig;
+use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use super::{Http3, millis, trust};
+use super::trust;
+use crate::units::rounded;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Http3 {
+    pub(super) status: u16,
+    pub(super) handshake_ms: f64,
+    pub(super) rtt_ms: f64,
+    pub(super) zero_rtt: bool,
+    pub(super) repair: bool,
+}
+
+pub(super) fn millis(time: Duration) -> f64 {
+    rounded(time.as_secs_f64() * 1e3)
+}
 
 /// Why there was no HTTP/3.
 pub(super) struct Failure {

@@ -8,7 +8,9 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use serde::Serialize;
 
 use super::{
-    Probe, VERSION, millis, quic, secure, trust,
+    Probe, VERSION,
+    quic::{self, millis},
+    secure, trust,
     tunnel::{Target, authority},
 };
 use crate::{InputError, client::runtime, plain, units::rounded};

@@ -158,7 +158,7 @@ impl<'a> Run<'a> {
         let Gathered { schedule, waterfalls, timeline, strays } = &mut *self.gathered();
         if let Ok(observed) = &outcome {
             waterfalls.record(job.slot, observed);
-            strays[job.slot.contender].record(job, observed);
+            strays[job.slot.contender].record(job.cell, job.contender, observed);
             if Some(job.slot) == self.featured {
                 let Cell { network, workload, .. } = job.cell;
                 let (name, loss) = (&job.contender.name, Share(network.down.loss));

@@ -1,7 +1,9 @@
 //! Counts the requests that were meant for the relay, and went directly.
 
-use super::Job;
-use crate::measure::Observed;
+use crate::{
+    experiment::{Cell, Contender},
+    measure::Observed,
+};
 
 /// One contender's count.
 #[derive(Debug, Clone, Default)]
@@ -13,9 +15,9 @@ pub(super) struct Strays {
 }
 
 impl Strays {
-    pub(super) fn record(&mut self, job: &Job<'_>, observed: &Observed) {
-        let host = |index| job.cell.workload.plan.fetch(index).host;
-        let meant = observed.exchanges.iter().filter(|it| job.contender.relays(host(it.index)));
+    pub(super) fn record(&mut self, cell: &Cell, contender: &Contender, observed: &Observed) {
+        let host = |index| cell.workload.plan.fetch(index).host;
+        let meant = observed.exchanges.iter().filter(|it| contender.relays(host(it.index)));
         // A relayed host is never offered HTTP/3 directly.
         let direct = meant.clone().filter(|exchange| !exchange.http3).count();
         self.trials += 1;

@@ -6,7 +6,7 @@ use fulmar_h3::{Endpoint, Event, Part, RequestId};
 use fulmar_transport::{Config, Datagram, Link, PathHint};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::{Clock, connection::Connection, text};
+use super::{clock::Clock, connection::Connection};
 use crate::{
     client::{SETTLE, timed_out},
     experiment::{Flow, Paths, Start},
@@ -80,12 +80,12 @@ impl<'a> Client<'a> {
         secret: [u8; 32],
     ) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
-        roots.add(identity().0.into()).map_err(text)?;
+        roots.add(identity().0.into()).map_err(|error| error.to_string())?;
         let peer = |host| {
             let port = server.port() + u16::from(flow.contender.leaves(host));
             Ok(Peer {
                 address: SocketAddrV4::new(*server.ip(), port),
-                tls: tls::client(roots.clone()).map_err(text)?,
+                tls: tls::client(roots.clone()).map_err(|error| error.to_string())?,
                 config: flow.contender.transport(),
                 connection: None,
                 race: None,
@@ -258,7 +258,12 @@ impl<'a> Client<'a> {
         let mut endpoint = Endpoint::client(secret);
         let handle =
             endpoint.connect(clock.instant(), peer.address.into(), NAME, peer.tls.clone(), &config);
-        let connection = Connection::new(endpoint, handle.map_err(text)?, link, mode.is_some());
+        let connection = Connection::new(
+            endpoint,
+            handle.map_err(|error| error.to_string())?,
+            link,
+            mode.is_some(),
+        );
         let port = FIRST_PORT.wrapping_add(self.dialled as Port) | 0x8000;
         self.dialled += 1;
         self.connections.insert(port, connection);
@@ -299,12 +304,14 @@ impl<'a> Client<'a> {
     fn ask(&mut self, port: Port, fetch: Fetch, start: Duration) -> Result<(), String> {
         let h3 = self.connections.get_mut(&port).and_then(|it| it.endpoint.connection(it.handle));
         let mut h3 = h3.ok_or("the connection is gone")?;
-        let id = h3.send_request(&fetch.request(NAME).map_err(text)?).map_err(text)?;
+        let id = h3
+            .send_request(&fetch.request(NAME).map_err(|error| error.to_string())?)
+            .map_err(|error| error.to_string())?;
         let mut upload = fetch.upload.into_iter().flat_map(|body| body.chunks());
         upload
             .try_for_each(|chunk| h3.send_data(id, chunk))
             .and_then(|()| h3.finish(id))
-            .map_err(text)?;
+            .map_err(|error| error.to_string())?;
         let check = Check::new(fetch.response);
         self.pending.insert((port, id), Pending { fetch, check, start, first_byte: start });
         Ok(())
@@ -316,7 +323,7 @@ impl<'a> Client<'a> {
             return Ok(());
         };
         loop {
-            match h3.read(id).map_err(text)? {
+            match h3.read(id).map_err(|error| error.to_string())? {
                 None => return Ok(()),
                 Some(Part::Response(_)) => pending.first_byte = now,
                 Some(Part::Data(data)) => {

@@ -3,7 +3,7 @@
 use fulmar_h3::Endpoint;
 use fulmar_transport::{Datagram, Handle, Link, Transmit};
 
-use super::{BATCH, Clock};
+use super::clock::{BATCH, Clock};
 
 pub(super) struct Connection {
     pub(super) endpoint: Endpoint,

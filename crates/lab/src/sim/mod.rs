@@ -1,6 +1,7 @@
 //! Trials in virtual time, on the HTTP/3 endpoint that ships.
 
 mod client;
+mod clock;
 mod connection;
 mod server;
 
@@ -14,7 +15,11 @@ use std::{
 use fulmar_link::Rng;
 use fulmar_transport::{Datagram, Ecn, Link, Transmit};
 
-use self::{client::Client, server::Server};
+use self::{
+    client::Client,
+    clock::{BATCH, Clock},
+    server::Server,
+};
 use crate::{
     experiment::{self, Contender, Protocol, Target},
     measure::Observed,
@@ -27,9 +32,6 @@ use crate::{
 
 /// Of the contender's server. The next is that of the ordinary server, for the hosts that it leaves.
 const SERVER_PORT: u16 = 443;
-/// Datagrams asked for at once, as a socket with segmentation offload would.
-const BATCH: usize = 32;
-
 /// Why the contender can't be simulated, if it can't.
 pub(crate) fn obstacle(contender: &Contender, target: &Target) -> Option<String> {
     let why = match (contender.protocol, contender.server.program(), target) {
@@ -40,19 +42,6 @@ pub(crate) fn obstacle(contender: &Contender, target: &Target) -> Option<String>
         _ => return None,
     };
     Some(why.to_owned())
-}
-
-/// Virtual time, in the path's form and in the endpoints'.
-#[derive(Debug, Clone, Copy)]
-struct Clock {
-    epoch: Instant,
-    now: Duration,
-}
-
-impl Clock {
-    fn instant(self) -> Instant {
-        self.epoch + self.now
-    }
 }
 
 pub(crate) fn trial(job: &Job<'_>, timeout: Duration, stop: &AtomicBool) -> Outcome {
@@ -150,10 +139,6 @@ fn packets(from: SocketAddrV4, transmit: Transmit, bytes: &[u8]) -> impl Iterato
         let SocketAddr::V4(to) = transmit.remote else { return None };
         Some(IpPacket::udp(from, to, transmit.ecn.map_or(0, |ecn| ecn as u8), datagram))
     })
-}
-
-fn text(error: impl ToString) -> String {
-    error.to_string()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use fulmar_h3::{Endpoint, Event, Part, RequestId};
 use fulmar_transport::{Handle, Listener};
 use http::{Response, header};
 
-use super::{Clock, text};
+use super::clock::Clock;
 use crate::{
     experiment::Contender,
     tls,
@@ -24,7 +24,8 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn new(contender: &Contender, secret: [u8; 32]) -> Result<Self, String> {
         let listener =
-            Listener::new(tls::server().map_err(text)?, contender.transport()).map_err(text)?;
+            Listener::new(tls::server().map_err(|error| error.to_string())?, contender.transport())
+                .map_err(|error| error.to_string())?;
         let endpoint = Endpoint::server(listener, secret);
         Ok(Self { endpoint, arriving: BTreeMap::new(), due: BTreeMap::new() })
     }
@@ -86,7 +87,7 @@ impl Server {
             .header(header::CONTENT_TYPE, "image/jpeg")
             .header(header::CONTENT_LENGTH, body.len);
         let _ = h3
-            .send_response(id, &head.body(()).map_err(text)?)
+            .send_response(id, &head.body(()).map_err(|error| error.to_string())?)
             .and_then(|()| body.chunks().try_for_each(|chunk| h3.send_data(id, chunk)))
             .and_then(|()| h3.finish(id));
         h3.release(id);

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Feedback;
+use super::feedback::Feedback;
 
 /// How long the base holds unseen, at least, and in round trips. Longer costs fewer dips, and
 /// yields more to a rival.

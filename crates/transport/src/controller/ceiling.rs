@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::PACKET;
+use super::feedback::PACKET;
 
 /// What congestion leaves (§4.6), and the curve's scale in packets per second cubed (§5.1).
 const BETA: f64 = 0.7;

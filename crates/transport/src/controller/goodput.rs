@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::base::Base;
 use super::ceiling::{Cause, Ceiling};
-use super::{Controller, Feedback, Limit, PACKET};
+use super::feedback::{Controller, Feedback, Limit, PACKET};
 use crate::rate::Rate;
 
 /// A flight's first window leaves in this fraction of a round trip, so it can measure a link that

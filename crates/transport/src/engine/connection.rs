@@ -5,23 +5,21 @@ use std::mem;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use noq_proto::{ConnectionError, TransportErrorCode, VarInt};
+use noq_proto::{ConnectionError, ConnectionEvent, TransportErrorCode, VarInt};
 use rustls::pki_types::CertificateDer;
 
-use super::endpoint::{Delivery, Key};
 use super::gate::Latch;
-use super::paths::{Known, PathNews};
+use super::known::{Known, PathNews};
 use super::refill::Refill;
-use super::settings::MIN_MTU;
-use super::streams::our_dir;
 use super::tap::{Opened, Sealed, Shield, Tap};
 use super::unprotected;
-use crate::connection::Event;
+use crate::datagram::MIN_MTU;
 use crate::datagram::{Ecn, Transmit};
 use crate::error::CloseReason;
+use crate::event::Event;
 use crate::frame::{self, AckFrame, PathId};
 use crate::packet::Space;
-use crate::stream::{Side, StreamEvent, StreamId};
+use crate::stream::{Dir, Side, StreamEvent, StreamId};
 
 /// No peer may hold an ACK longer (RFC 9000 §18.2).
 const MAX_ACK_DELAY: Duration = Duration::from_millis(1 << 14);
@@ -29,6 +27,12 @@ const MAX_ACK_DELAY: Duration = Duration::from_millis(1 << 14);
 /// The least time between datagrams that pass one of the engine's controllers, however many PINGs
 /// the peer sends.
 const URGENT_GAP: Duration = Duration::from_millis(10);
+
+/// The engine's number for a connection. It is used again once that has drained.
+pub(crate) type Key = usize;
+
+/// A datagram on its way into a connection.
+pub(crate) struct Delivery(pub(super) ConnectionEvent);
 
 /// What came of asking the engine for datagrams.
 pub(crate) enum Poll {
@@ -414,5 +418,12 @@ fn close_reason(error: ConnectionError) -> CloseReason {
         ConnectionError::TimedOut => CloseReason::TimedOut,
         ConnectionError::LocallyClosed => CloseReason::Local,
         ConnectionError::CidsExhausted => CloseReason::Protocol(error.to_string()),
+    }
+}
+
+fn our_dir(dir: noq_proto::Dir) -> Dir {
+    match dir {
+        noq_proto::Dir::Bi => Dir::Bi,
+        noq_proto::Dir::Uni => Dir::Uni,
     }
 }

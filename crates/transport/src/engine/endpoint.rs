@@ -6,26 +6,20 @@ use std::time::{Duration, Instant};
 
 use noq_proto::crypto::rustls::QuicClientConfig;
 use noq_proto::{
-    ClientConfig, ConnectError, ConnectionEvent, ConnectionHandle, ConnectionId,
-    ConnectionIdGenerator, DatagramEvent, EcnCodepoint, EndpointConfig, FourTuple, Incoming,
+    ClientConfig, ConnectError, ConnectionHandle, ConnectionId, ConnectionIdGenerator,
+    DatagramEvent, EcnCodepoint, EndpointConfig, FourTuple, Incoming,
 };
 use ring::hmac;
 
-use super::connection::{Connection, transmit};
-use super::settings::{self, MIN_MTU, NO_INITIAL_SUITE};
+use super::connection::{Connection, Delivery, Key, transmit};
+use super::settings::{self, NO_INITIAL_SUITE};
 use super::tap::Tap;
 use super::unprotected;
 use crate::config::Config;
-use crate::datagram::{Datagram, Transmit, has_short_header};
+use crate::datagram::{Datagram, MIN_MTU, Transmit, has_short_header};
 use crate::error::SetupError;
 use crate::listener::{Admission, Arrival, Listener, Stamp};
 use crate::stream::Side;
-
-/// The engine's number for a connection. It is used again once that has drained.
-pub(crate) type Key = usize;
-
-/// A datagram on its way into a connection.
-pub(crate) struct Delivery(pub(super) ConnectionEvent);
 
 /// Where a datagram belongs.
 pub(crate) enum Routed {

@@ -3,19 +3,22 @@
 mod connection;
 mod endpoint;
 mod gate;
+mod known;
 mod old_key;
 mod paths;
 mod refill;
 mod settings;
 mod slack;
+mod stock;
 mod streams;
 mod tap;
 mod tokens;
 mod unprotected;
 
-pub(crate) use connection::{Connection, Poll};
-pub(crate) use endpoint::{Delivery, Endpoint, Key, Routed};
-pub(crate) use paths::PathNews;
-pub(crate) use settings::{MAX_MTU, MIN_MTU, ServerKeys, StockController, TokenCache};
+pub(crate) use connection::{Connection, Delivery, Key, Poll};
+pub(crate) use endpoint::{Endpoint, Routed};
+pub(crate) use known::PathNews;
+pub(crate) use settings::ServerKeys;
+pub(crate) use stock::{StockController, TokenCache};
 pub(crate) use tap::{Opened, Plaintext, Sealed, Shield};
 pub(crate) use unprotected::is_retry;

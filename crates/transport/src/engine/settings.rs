@@ -3,46 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use noq_proto::congestion::{Bbr3Config, ControllerFactory, CubicConfig, NewRenoConfig};
 use noq_proto::crypto::rustls::QuicServerConfig;
-use noq_proto::{MtuDiscoveryConfig, ServerConfig, TokenMemoryCache, TokenStore, TransportConfig};
+use noq_proto::{MtuDiscoveryConfig, ServerConfig, TransportConfig};
 
 use super::gate::Gates;
 use super::tokens::{TokenClock, TokenKey};
-use crate::config::{Config, Congestion};
+use crate::config::Config;
+use crate::datagram::{MAX_MTU, MIN_MTU};
 use crate::error::SetupError;
 use crate::handshake;
-use crate::path::first_rtt;
 use crate::stream::Side;
-
-/// The UDP payload that every QUIC path carries (RFC 9000 §14).
-pub(crate) const MIN_MTU: usize = 1200;
-
-/// Where MTU discovery stops. A repair symbol over such packets still fits the 1,452 bytes that
-/// Ethernet leaves under IPv6.
-pub(crate) const MAX_MTU: usize = 1400;
 
 /// One for each link, and one to open while another is being closed.
 const MAX_PATHS: u32 = 3;
 
 pub(super) const NO_INITIAL_SUITE: SetupError =
     SetupError::Tls("it lacks TLS13_AES_128_GCM_SHA256");
-
-/// One of the engine's controllers. It is made when it is chosen, so that a library which offers no
-/// choice carries none of them.
-#[derive(Clone)]
-pub(crate) struct StockController(Arc<dyn ControllerFactory + Send + Sync>);
-
-impl StockController {
-    pub(crate) fn of(congestion: &Congestion) -> Option<Self> {
-        Some(Self(match congestion {
-            Congestion::Cubic => Arc::new(CubicConfig::default()),
-            Congestion::NewReno => Arc::new(NewRenoConfig::default()),
-            Congestion::Bbr => Arc::new(Bbr3Config::default()),
-            Congestion::Goodput | Congestion::Custom(_) => return None,
-        }))
-    }
-}
 
 pub(super) fn transport(config: &Config, side: Side) -> Arc<TransportConfig> {
     let controller = config.stock_controller.clone().map(|stock| stock.0);
@@ -58,7 +34,7 @@ pub(super) fn transport(config: &Config, side: Side) -> Arc<TransportConfig> {
     transport
         .congestion_controller_factory(Arc::new(Gates(controller)))
         .mtu_discovery_config(Some(discovery))
-        .initial_rtt(first_rtt(&config.hint))
+        .initial_rtt(config.hint.first_rtt())
         .max_idle_timeout(config.idle_timeout.try_into().ok())
         .max_concurrent_bidi_streams(config.max_streams.into())
         // HTTP/3 needs three, and peers open a few more of reserved types.
@@ -70,36 +46,6 @@ pub(super) fn transport(config: &Config, side: Side) -> Arc<TransportConfig> {
     #[expect(deprecated, reason = "nothing else sets the default of streams that the peer opens")]
     transport.send_fairness(false);
     Arc::new(transport)
-}
-
-/// Tokens that prove a client's address on its next connection (RFC 9000 §8.1.3).
-#[derive(Clone, Default)]
-pub(crate) struct TokenCache(Arc<TokenMemoryCache>);
-
-/// The longest token that a client takes, with a Retry's tag. The engine puts any into its Initial
-/// packets, and fails hard on one that doesn't fit (RUSTSEC-2026-0524).
-pub(super) const MAX_TOKEN: usize = 768;
-
-impl TokenCache {
-    pub(crate) fn add(&self, server_name: &str, token: bytes::Bytes) {
-        if token.len() <= MAX_TOKEN {
-            self.0.insert(server_name, token);
-        }
-    }
-
-    pub(crate) fn take_one(&self, server_name: &str) -> Option<Vec<u8>> {
-        self.take(server_name).map(|token| token.to_vec())
-    }
-}
-
-impl TokenStore for TokenCache {
-    fn insert(&self, server_name: &str, token: bytes::Bytes) {
-        self.add(server_name, token);
-    }
-
-    fn take(&self, server_name: &str) -> Option<bytes::Bytes> {
-        self.0.take(server_name)
-    }
 }
 
 /// A server's certificates, and the key and clock of its address tokens.

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use noq_proto::PathId;
 use noq_proto::crypto::{CryptoError, PacketKey};
 
-use super::settings::MIN_MTU;
+use crate::datagram::MIN_MTU;
 
 /// The bytes that the engine leaves unused in each 1-RTT packet. Shared with the keys.
 #[derive(Debug, Clone, Default)]

@@ -108,10 +108,3 @@ impl Connection {
             .then(|| self.inner.recv_stream(varint(id.0).into()))
     }
 }
-
-pub(super) fn our_dir(dir: noq_proto::Dir) -> Dir {
-    match dir {
-        noq_proto::Dir::Bi => Dir::Bi,
-        noq_proto::Dir::Uni => Dir::Uni,
-    }
-}

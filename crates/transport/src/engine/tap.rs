@@ -288,8 +288,7 @@ impl Session for Tapped<Box<dyn Session>> {
     }
 
     fn is_valid_retry(&self, id: ConnectionId, header: &[u8], payload: &[u8]) -> bool {
-        payload.len() <= super::settings::MAX_TOKEN
-            && self.inner.is_valid_retry(id, header, payload)
+        payload.len() <= super::stock::MAX_TOKEN && self.inner.is_valid_retry(id, header, payload)
     }
 
     fn export_keying_material(

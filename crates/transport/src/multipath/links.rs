@@ -5,12 +5,17 @@
 use std::time::{Duration, Instant};
 
 use super::alarm::Alarm;
-use super::{FAILURE, LINGER};
 use crate::config::{Link, Multipath};
 use crate::engine;
 use crate::frame::PathId;
 use crate::lane::{Lane, Lanes};
 use crate::watch::Watch;
+
+/// In `handover`, one has failed after this, or three round trips. Less wakes a radio for hiccups.
+pub(super) const FAILURE: Duration = Duration::from_millis(400);
+
+/// A connection is active, and a path in use, for this long after stream data.
+pub(super) const LINGER: Duration = Duration::from_secs(2);
 
 /// `aggregate` opens the metered path after this much data without a pause.
 const BULK: u64 = 16_000;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use self::alarm::Alarm;
 pub(crate) use self::links::Links;
+use self::links::{FAILURE, LINGER};
 use self::split::{Split, lags_at};
 use crate::config::{Config, Link};
 use crate::engine::{self, PathNews};
@@ -22,18 +23,12 @@ use crate::stream::Side;
 /// A path that is silent for 1.5 round trips and this is overdue. It covers a delayed ACK.
 const SLACK: Duration = Duration::from_millis(40);
 
-/// In `handover`, one has failed after this, or three round trips. Less wakes a radio for hiccups.
-const FAILURE: Duration = Duration::from_millis(400);
-
 /// A path that still answers is late once a packet has waited this many times its patience.
 const LATE: u32 = 3;
 
 /// What another path is taken to have to carry, if it takes over, and how long that takes
 /// until its rate is known.
 const FLIGHT: (u64, Duration) = (32_000, Duration::from_millis(150));
-
-/// A connection is active, and a path in use, for this long after stream data.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// A server needs a packet to arrive before it can resend what is stuck, and only just after it
 /// has learnt of the need. So a client that changes paths sends another this much later.

@@ -24,7 +24,7 @@ pub(crate) use rtt::Rtt;
 
 use crate::config::PathHint;
 use crate::controller::{Feedback, Limit};
-use crate::engine::MAX_MTU;
+use crate::datagram::MAX_MTU;
 use crate::frame::AckFrame;
 use crate::packet::Space;
 use crate::rate::Rate;
@@ -37,12 +37,6 @@ const OUTAGE: u32 = 4;
 
 /// The rate that a scheduler assumes before the first sample.
 const UNMEASURED: Rate = Rate::from_bytes_per_second(40_000);
-
-/// The round trip assumed before the first sample.
-pub(crate) fn first_rtt(hint: &PathHint) -> Duration {
-    let guess = hint.rtt.unwrap_or(Duration::from_millis(100));
-    guess.clamp(Duration::from_millis(10), Duration::from_secs(1))
-}
 
 /// The model of one network path.
 #[derive(Debug)]
@@ -74,7 +68,7 @@ impl Path {
         loss.hint(hint.loss);
         Self {
             log: SendLog::default(),
-            rtt: Rtt::new(now, first_rtt(hint)),
+            rtt: Rtt::new(now, hint.first_rtt()),
             loss,
             thrifty: false,
             alarm: Alarm::default(),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::code;
 use super::encoder::MAX_BLOCKS;
 use super::message::{MAX_SYMBOL, Numbers, Part, Report, Symbol};
-use crate::engine::MAX_MTU;
+use crate::datagram::MAX_MTU;
 
 /// Datagrams remembered: the engine takes no packet from further back.
 const HISTORY: usize = 128;

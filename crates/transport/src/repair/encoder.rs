@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::code;
 use super::message::{MAX_ROWS, Numbers, Part, Report, Symbol};
 use super::plan::shortfall_risk;
-use crate::engine::{MIN_MTU, Shield};
+use crate::datagram::MIN_MTU;
+use crate::engine::Shield;
 use crate::frame::AckFrame;
 use crate::path::Loss;
 

@@ -1,6 +1,6 @@
 //! The two messages of repair: a symbol, and the receiver's report on its block.
 
-use crate::engine::MAX_MTU;
+use crate::datagram::MAX_MTU;
 use crate::frame::Reader;
 
 /// A block's packets lie within this many numbers. The engine drops a packet more than 128 behind

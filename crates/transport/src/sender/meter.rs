@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::pacer::Pacer;
-use crate::config::Congestion;
+use crate::congestion::Congestion;
 use crate::controller::{Controller, Feedback, Goodput, Limit};
 use crate::engine;
 use crate::frame::PathId;

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use budget::Budget;
 use meter::Meter;
 use mtu::Mtu;
-use protection::{Extra, Protection};
+use protection::{Extra, Protection, Sending};
 use rescue::Rescue;
 
 use crate::config::Config;
@@ -30,20 +30,6 @@ use crate::rate::Rate;
 use crate::repair::{Channel, Message, Report};
 use crate::stats::Stats;
 use crate::stream::Side;
-
-/// The circumstances in which a batch of datagrams left.
-#[derive(Debug, Clone, Copy)]
-struct Sending {
-    pace: Rate,
-    /// Neither part of the handshake nor an MTU probe.
-    ordinary: bool,
-    /// The path has been losing packets.
-    lossy: bool,
-    /// The sender had nothing to send before it.
-    after_idle: bool,
-    /// A server's answer to a path challenge may go to an unproven address, and is not copied.
-    by_client: bool,
-}
 
 pub(crate) struct Sender {
     pub(crate) id: PathId,

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::engine::MIN_MTU;
+use crate::datagram::MIN_MTU;
 use crate::frame::AckFrame;
 
 /// Large packets in a row that must be overdue. With one, every lost tail would be resent in two

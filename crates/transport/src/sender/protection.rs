@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::Sending;
 use super::copies::{Copies, Original, TINY};
 use super::tail::{Kept, Tail};
 use crate::datagram::has_short_header;
@@ -10,6 +9,7 @@ use crate::engine::{Sealed, Shield};
 use crate::frame::AckFrame;
 use crate::packet::Space;
 use crate::path::{Inbound, Path};
+use crate::rate::Rate;
 use crate::repair::{Encoder, Report, Symbol};
 
 /// A tail of more packets than this is coded, where the peer agrees. A shorter one is copied.
@@ -28,6 +28,20 @@ const CLEAN_PATIENCE: u32 = 3;
 pub(super) enum Extra {
     Copy(Vec<u8>),
     Repair(Symbol),
+}
+
+/// The circumstances in which a batch of datagrams left.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Sending {
+    pub(super) pace: Rate,
+    /// Neither part of the handshake nor an MTU probe.
+    pub(super) ordinary: bool,
+    /// The path has been losing packets.
+    pub(super) lossy: bool,
+    /// The sender had nothing to send before it.
+    pub(super) after_idle: bool,
+    /// A server's answer to a path challenge may go to an unproven address, and is not copied.
+    pub(super) by_client: bool,
 }
 
 #[derive(Debug, Default)]

@@ -22,7 +22,7 @@ use nix::{
     sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType, sockopt},
 };
 
-use super::{doing, netlink::Netlink};
+use super::{failure::doing, netlink::Netlink};
 use crate::path::IpPacket;
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];

@@ -16,7 +16,7 @@ use nix::{
     unistd::getegid,
 };
 
-use super::{device::Device, doing, netlink::Netlink};
+use super::{device::Device, failure::doing, netlink::Netlink};
 use crate::path::DEVICES;
 
 const TCP_IP_HEADERS: usize = 40;

@@ -5,6 +5,7 @@ mod behind;
 mod child;
 mod chromium;
 mod device;
+mod failure;
 mod forward;
 mod gateway;
 mod host;
@@ -26,7 +27,7 @@ use nix::{
     unistd::{getegid, geteuid},
 };
 
-use self::host::Host;
+use self::{failure::doing, host::Host};
 use super::Unavailable;
 use crate::path::client_address;
 
@@ -74,12 +75,4 @@ fn enter_user_namespace() -> io::Result<()> {
 /// A runtime whose one thread stays in the caller's namespace.
 fn relay_runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
-}
-
-/// Says what was being done when a system call failed.
-fn doing<E: Into<io::Error>>(what: &str) -> impl FnOnce(E) -> io::Error {
-    move |error| {
-        let error = error.into();
-        io::Error::new(error.kind(), format!("can't {what}: {error}"))
-    }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::Call;
+use super::call::Call;
 
 /// How long an app takes, at most, to act on a response. A wider window would join more requests to
 /// a document or a reply, where they really waited for something later.

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
-use super::{Call, Replay, counted};
+use super::{call::Call, options::Replay};
 use crate::workload::Host;
 
 const MAX_HOSTS: usize = 1000;
@@ -143,4 +143,8 @@ impl Hosts {
         };
         format!("Its first host is {}. By bytes: {}{more}.", self.all[0].name, names.join(", "))
     }
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,19 +2,23 @@
 //!
 //! Only sizes, times and URLs are kept. No host or URL is in the sentences that reach a result.
 
+mod call;
 mod causes;
 mod entry;
 mod hosts;
+mod options;
 mod pages;
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::options::Replay;
 use self::{
+    call::Call,
     entry::{BodySize, Dialect, Entry},
-    hosts::Hosts,
+    hosts::{Hosts, counted},
     pages::Pages,
 };
 use super::Request;
@@ -24,20 +28,6 @@ use crate::{InputError, input::read_text, units::Time};
 const MAX_MB: u64 = 1000;
 /// A longer silence is someone reading, which no transport shortens.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-
-/// What of a recording to replay, and which of its hosts can gain.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
-pub struct Replay {
-    /// Replay this page of the recording, from 1 (repeats) [default: those of its first run]
-    #[arg(long = "page", value_name = "N")]
-    pub pages: Vec<NonZeroUsize>,
-    /// A recorded host, or *.domain, that you can put behind the edge (repeats) [default: the first request's]
-    #[arg(long = "edge-host", value_name = "HOST")]
-    pub edge_hosts: Vec<String>,
-    /// A recorded host, or *.domain, that the relay carries (repeats) [default: all]
-    #[arg(long = "relay-host", value_name = "HOST")]
-    pub relay_hosts: Vec<String>,
-}
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object that has a log")]
@@ -51,23 +41,6 @@ struct Log {
     #[serde(default)]
     creator: Value,
     entries: Vec<Entry>,
-}
-
-/// An entry that is replayed. Times count from the file's earliest entry.
-struct Call<'a> {
-    entry: &'a Entry,
-    start: Duration,
-    size: BodySize,
-}
-
-impl Call<'_> {
-    fn end(&self) -> Duration {
-        self.start + self.entry.took()
-    }
-
-    fn first_byte(&self) -> Duration {
-        self.end().saturating_sub(self.entry.receiving())
-    }
 }
 
 #[derive(Debug)]
@@ -144,10 +117,6 @@ fn in_order(entries: &[Entry]) -> Result<Vec<(Duration, &Entry)>, String> {
     }
     timed.sort_by_key(|&(start, _)| start);
     Ok(timed.iter().map(|&(start, entry)| ((start - timed[0].0).unsigned_abs(), entry)).collect())
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn tally(replayed: usize, skipped: &BTreeMap<&str, usize>) -> String {

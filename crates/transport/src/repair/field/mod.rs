@@ -2,10 +2,13 @@
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::sync::LazyLock;
+
+use self::vector::{Halves, Vectors};
 
 /// Powers of x, twice over so that two logarithms can be added, and their inverse.
 static POWERS: ([u8; 510], [u8; 256]) = {
@@ -34,13 +37,6 @@ pub(super) fn inverse(a: u8) -> u8 {
     exp[255 - usize::from(log[usize::from(a)])]
 }
 
-/// A factor's products with each low and each high half of a byte. Sixteen entries fill one
-/// register, where a shuffle looks up a whole vector of them at once.
-struct Halves {
-    low: [u8; 16],
-    high: [u8; 16],
-}
-
 impl Halves {
     fn of(factor: u8) -> Self {
         Self {
@@ -55,19 +51,18 @@ impl Halves {
 pub struct Kernel {
     /// The instruction set that it uses.
     pub name: &'static str,
-    /// Does the whole vectors of two slices of equal length, and returns how many bytes that was.
-    vectors: fn(&mut [u8], &[u8], &Halves) -> usize,
+    vectors: Vectors,
 }
 
 impl Kernel {
     /// The kernels that this CPU can run: the scalar one first, and the fastest last.
     pub fn available() -> Vec<Self> {
-        let scalar = std::iter::once(Self { name: "scalar", vectors: |_, _, _| 0 });
+        let scalar = std::iter::once::<(_, Vectors)>(("scalar", |_, _, _| 0));
         #[cfg(target_arch = "aarch64")]
         let scalar = scalar.chain(neon::kernel());
         #[cfg(target_arch = "x86_64")]
         let scalar = scalar.chain(x86::kernels());
-        scalar.collect()
+        scalar.map(|(name, vectors)| Self { name, vectors }).collect()
     }
 
     /// Adds `factor` times `source` to `target`, as far as both reach.

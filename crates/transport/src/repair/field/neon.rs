@@ -3,14 +3,14 @@
 
 use std::arch::aarch64::*;
 
-use super::{Halves, Kernel};
+use super::vector::{Halves, Vectors};
 
-pub(super) fn kernel() -> Option<Kernel> {
-    std::arch::is_aarch64_feature_detected!("neon").then_some(Kernel {
-        name: "neon",
+pub(super) fn kernel() -> Option<(&'static str, Vectors)> {
+    std::arch::is_aarch64_feature_detected!("neon").then_some::<(_, Vectors)>((
+        "neon",
         // SAFETY: this kernel exists only where NEON was detected.
-        vectors: |target, source, halves| unsafe { neon(target, source, halves) },
-    })
+        |target, source, halves| unsafe { neon(target, source, halves) },
+    ))
 }
 
 #[target_feature(enable = "neon")]

@@ -3,19 +3,19 @@
 
 use std::arch::x86_64::*;
 
-use super::{Halves, Kernel};
+use super::vector::{Halves, Vectors};
 
-pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
-    let ssse3 = is_x86_feature_detected!("ssse3").then_some(Kernel {
-        name: "ssse3",
+pub(super) fn kernels() -> impl Iterator<Item = (&'static str, Vectors)> {
+    let ssse3 = is_x86_feature_detected!("ssse3").then_some::<(_, Vectors)>((
+        "ssse3",
         // SAFETY: this kernel exists only where SSSE3 was detected.
-        vectors: |target, source, halves| unsafe { ssse3(target, source, halves) },
-    });
-    let avx2 = is_x86_feature_detected!("avx2").then_some(Kernel {
-        name: "avx2",
+        |target, source, halves| unsafe { ssse3(target, source, halves) },
+    ));
+    let avx2 = is_x86_feature_detected!("avx2").then_some::<(_, Vectors)>((
+        "avx2",
         // SAFETY: this kernel exists only where AVX2 was detected.
-        vectors: |target, source, halves| unsafe { avx2(target, source, halves) },
-    });
+        |target, source, halves| unsafe { avx2(target, source, halves) },
+    ));
     ssse3.into_iter().chain(avx2)
 }
 

@@ -14,7 +14,7 @@ use std::{
 use tokio::{net::TcpListener, runtime::Runtime, task::JoinSet};
 
 use self::leg::{Leg, Place};
-use super::{doing, host::Host, relay_runtime};
+use super::{failure::doing, host::Host, relay_runtime};
 use crate::{
     live::{Door, Setup},
     path::server_address,
