@@ -57,6 +57,8 @@ pub use metered::Metered;
 pub use options::{Options, Priority};
 pub use peer::Peer;
 pub use record::Record;
+#[doc(hidden)]
+pub use relay::fuzzing::fuzz_relay;
 pub use relay::{LocalProxy, Relay};
 pub use resolver::{Resolver, Resolving};
 pub use tls::Verifier;

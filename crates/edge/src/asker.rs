@@ -104,7 +104,7 @@ impl Interim {
 
 /// The last address in `X-Forwarded-For` that isn't a trusted proxy's. Anything before it is that
 /// client's own word.
-fn behind_proxies(headers: &HeaderMap, config: &Config) -> Option<IpAddr> {
+pub(crate) fn behind_proxies(headers: &HeaderMap, config: &Config) -> Option<IpAddr> {
     let lines = headers.get_all("x-forwarded-for").into_iter().rev();
     let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
     let addresses = hops.map_while(|hop| {

@@ -20,6 +20,8 @@ mod edge;
 mod encoding;
 mod error;
 mod files;
+#[doc(hidden)]
+pub mod fuzzing;
 mod gate;
 mod generation;
 mod handler;

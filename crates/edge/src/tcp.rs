@@ -3,7 +3,7 @@
 mod connect;
 mod half_close;
 mod http2;
-mod targets;
+pub(crate) mod targets;
 
 use std::convert::Infallible;
 use std::pin::Pin;

@@ -1,10 +1,11 @@
-//! Feeds arbitrary bytes to what this crate parses behind authentication, which a fuzzer could
-//! never get past. Nothing may panic.
+//! Feeds arbitrary bytes to this crate's parsers, most of which are behind authentication that a
+//! fuzzer could never get past. Nothing may panic.
 
 use std::time::{Duration, Instant};
 
 use crate::config::PathHint;
 use crate::controller::{Controller, Goodput, Limit};
+use crate::engine::unprotected;
 use crate::frame;
 use crate::packet::{Contents, Space};
 use crate::path::{Inbound, Packet, Path};
@@ -12,6 +13,8 @@ use crate::repair::{Decoder, Encoder, MAX_SPAN, Message, Offer};
 
 /// Plays `script` as a lying peer. Each step is a kind, a length, and that many bytes.
 pub fn play(mut now: Instant, mut script: &[u8]) {
+    assert!(unprotected::plausible_len(script) <= script.len());
+    unprotected::is_false(script, script.first_chunk::<8>().map(|id| &id[..]), || false);
     let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
     let mut path = Path::new(now, &PathHint::default());
     let mut controller =

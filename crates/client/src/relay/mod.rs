@@ -1,6 +1,7 @@
 //! Reaching hosts through a relay: the setting, its tunnels, and a proxy on loopback that leads to them.
 
 mod connection;
+pub(crate) mod fuzzing;
 mod hello;
 mod pipe;
 mod proxy;

@@ -178,7 +178,7 @@ async fn read_head(client: &mut TcpStream) -> Option<(String, Vec<u8>)> {
 }
 
 /// The target, and the tunnel that is meant, if any.
-fn parse(head: &str, secret: &str) -> Result<(Origin, Option<u64>), Refusal> {
+pub(super) fn parse(head: &str, secret: &str) -> Result<(Origin, Option<u64>), Refusal> {
     let fields = head.lines().skip(1).filter_map(|line| line.split_once(':'));
     let mut shown = fields.filter(|(name, _)| name.eq_ignore_ascii_case("proxy-authorization"));
     let user = shown.find_map(|(_, value)| user(value.trim(), secret)).ok_or((

@@ -158,7 +158,7 @@ fn judge(head: Response<()>) -> Result<(), Failure> {
 }
 
 /// Whole milliseconds from an edge's `Server-Timing: connect;dur=MS`.
-fn connect_time(headers: &HeaderMap) -> Option<Duration> {
+pub(super) fn connect_time(headers: &HeaderMap) -> Option<Duration> {
     let millis = headers.get("server-timing")?.to_str().ok()?.strip_prefix("connect;dur=")?;
     Some(Duration::from_millis(millis.split('.').next()?.parse::<u32>().ok()?.into()))
 }

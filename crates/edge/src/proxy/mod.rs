@@ -1,6 +1,6 @@
 //! Passes a request to an origin, and its response back, streaming both.
 
-mod cache;
+pub(crate) mod cache;
 mod channel;
 mod download;
 mod headers;

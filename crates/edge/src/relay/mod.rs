@@ -3,8 +3,8 @@
 
 mod intake;
 mod quota;
-mod targets;
-mod tokens;
+pub(crate) mod targets;
+pub(crate) mod tokens;
 mod tunnel;
 
 use std::io::{self, ErrorKind};

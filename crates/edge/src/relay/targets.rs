@@ -35,13 +35,13 @@ const SPECIAL_V6: [([u16; 2], u8); 4] =
 
 /// A CONNECT's target, in one spelling.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Address(SocketAddr),
     Name(String, u16),
 }
 
 impl Target {
-    pub(super) fn new(authority: &Authority) -> Option<Self> {
+    pub(crate) fn new(authority: &Authority) -> Option<Self> {
         let port =
             authority.port_u16().filter(|&port| port != 0 && !authority.as_str().contains('@'))?;
         let host = names::plain(authority.host());
@@ -53,14 +53,14 @@ impl Target {
 }
 
 #[derive(Default)]
-pub(super) struct Targets {
+pub(crate) struct Targets {
     exact: HashSet<Target>,
     /// What follows each `*.`.
     parents: HashSet<Target>,
 }
 
 impl Targets {
-    pub(super) fn new(listed: &[String]) -> Result<Self, Error> {
+    pub(crate) fn new(listed: &[String]) -> Result<Self, Error> {
         let mut all = Self::default();
         for text in listed {
             let wrong = |why| Error::config(format_args!("relay target {text:?} {why}"));

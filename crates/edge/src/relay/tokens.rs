@@ -15,9 +15,10 @@ use crate::error::Error;
 const MOST: usize = 1024;
 
 /// A token's hash. Comparing those gives away not even a length.
-pub(super) type Token = [u8; 32];
+pub(crate) type Token = [u8; 32];
 
-pub(super) struct Tokens(Vec<Token>);
+#[derive(Default)]
+pub(crate) struct Tokens(Vec<Token>);
 
 fn hash(token: &[u8]) -> Token {
     let mut hash = [0; 32];
@@ -45,7 +46,7 @@ impl Tokens {
     }
 
     /// The one that a request shows, as a bearer token or as the password of any user.
-    pub(super) fn shown(&self, headers: &HeaderMap) -> Option<Token> {
+    pub(crate) fn shown(&self, headers: &HeaderMap) -> Option<Token> {
         let (scheme, value) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let shown = match &*scheme.to_ascii_lowercase() {
             "bearer" => hash(value.trim().as_bytes()),

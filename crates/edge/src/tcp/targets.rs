@@ -93,7 +93,7 @@ impl Place {
 }
 
 #[derive(Clone)]
-pub(super) struct Cursor(Arc<Mutex<Place>>);
+pub(crate) struct Cursor(Arc<Mutex<Place>>);
 
 impl Cursor {
     /// Takes note of a request that hyper has just parsed.
@@ -110,7 +110,7 @@ impl Cursor {
     }
 }
 
-pub(super) struct Escaping<S> {
+pub(crate) struct Escaping<S> {
     stream: S,
     cursor: Cursor,
     /// The rest of one read.
@@ -118,7 +118,7 @@ pub(super) struct Escaping<S> {
 }
 
 impl<S> Escaping<S> {
-    pub(super) fn new(stream: S) -> (Self, Cursor) {
+    pub(crate) fn new(stream: S) -> (Self, Cursor) {
         let cursor = Cursor(Arc::new(Mutex::new(Place::Method)));
         (Self { stream, cursor: cursor.clone(), held: Bytes::new() }, cursor)
     }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use expect_test::expect_file;
 use fulmar_link::{self as link, CoDel, Config, Link, Policer};
 
-use super::{Controller, Goodput, Limit, PACKET};
+use super::feedback::PACKET;
+use super::{Controller, Goodput, Limit};
 use crate::config::PathHint;
 use crate::frame::AckFrame;
 use crate::packet::Space;

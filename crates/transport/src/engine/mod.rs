@@ -13,7 +13,7 @@ mod stock;
 mod streams;
 mod tap;
 mod tokens;
-mod unprotected;
+pub(crate) mod unprotected;
 
 pub(crate) use connection::{Connection, Delivery, Key, Poll};
 pub(crate) use endpoint::{Endpoint, Routed};

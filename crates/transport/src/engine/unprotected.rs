@@ -44,7 +44,7 @@ impl<'a> Long<'a> {
 
 /// How much of a datagram comes before a Retry or Version Negotiation that follows another packet.
 /// Genuine ones travel alone (RFC 9000 §12.2).
-pub(super) fn plausible_len(datagram: &[u8]) -> usize {
+pub(crate) fn plausible_len(datagram: &[u8]) -> usize {
     let mut rest = datagram;
     while let Some(header) = Long::parse(rest) {
         if header.negotiates() || header.is_retry() {
@@ -63,7 +63,7 @@ pub(crate) fn is_retry(datagram: &[u8]) -> bool {
 /// Whether a datagram is a Retry that fails `is_valid_retry` (RFC 9001 §5.8), or a Version
 /// Negotiation that doesn't echo `first_id` (RFC 9000 §17.2.1), which only a client has, or that
 /// offers the version in use (§6.2).
-pub(super) fn is_false(
+pub(crate) fn is_false(
     datagram: &[u8],
     first_id: Option<&[u8]>,
     is_valid_retry: impl FnOnce() -> bool,

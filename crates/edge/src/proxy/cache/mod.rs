@@ -8,7 +8,7 @@ mod follower;
 mod question;
 mod room;
 mod spool;
-mod url;
+pub(crate) mod url;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};

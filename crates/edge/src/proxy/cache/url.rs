@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 
 /// The host, path and query. It is the same for every port and every way to escape a character,
 /// so that a purge misses no spelling. It only groups entries, and never selects one.
-pub(super) fn name(url: &Uri) -> String {
+pub(crate) fn name(url: &Uri) -> String {
     let host = url.host().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase();
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     let target = format!("{}{query}", url.path());
@@ -13,7 +13,7 @@ pub(super) fn name(url: &Uri) -> String {
 }
 
 /// Where `reference` leads from `base` (RFC 3986 §5.2), unless that is another origin.
-pub(super) fn within_origin(base: &Uri, reference: &HeaderValue) -> Option<Uri> {
+pub(crate) fn within_origin(base: &Uri, reference: &HeaderValue) -> Option<Uri> {
     let reference = reference.to_str().ok()?.split('#').next()?;
     let (path, query) = reference.split_at(reference.find('?').unwrap_or(reference.len()));
     let has_scheme = path.split('/').next()?.contains(':');

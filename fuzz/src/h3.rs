@@ -1,5 +1,4 @@
 //! HTTP/3 frames on any stream, in pieces of any size, at either end.
-#![no_main]
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -57,7 +56,7 @@ impl Quic for Scripted {
     fn set_peer_repair_offer(&mut self, _: Option<u64>) {}
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+pub(crate) fn frames(input: &[u8]) {
     let Some((first, mut script)) = input.split_first() else { return };
     let side = if first & 1 == 0 { Side::Client } else { Side::Server };
     let mut quic = Scripted { side, opened: [0; 2], inbound: BTreeMap::new() };
@@ -100,4 +99,4 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
         }
     }
-});
+}
