@@ -287,9 +287,9 @@ impl Builder {
         if let Some(error) = self.error {
             return Err(error);
         }
-        if self.verifier.is_none() && self.roots.trusts_nothing() {
+        let Some(verifier) = self.verifier.or_else(|| self.roots.into_verifier()) else {
             return Err(Error::invalid("this build has no system roots: give roots or a verifier"));
-        }
+        };
         let runtime = self.runtime.or_else(|| Handle::try_current().ok());
         let runtime = runtime
             .ok_or_else(|| Error::invalid("build the client in a tokio runtime, or name one"))?;
@@ -321,7 +321,6 @@ impl Builder {
             state: Mutex::new(State::new(Router::new(self.config, memory), self.transport)),
         });
         let resolver = self.resolver.unwrap_or_else(|| Arc::new(resolver::System));
-        let verifier = self.verifier.unwrap_or_else(|| Arc::new(self.roots));
 
         core.with(|state, now| {
             state.router.set_policy(now, self.policy);

@@ -4,12 +4,13 @@
 
 use ml_kem::ml_kem_768::{Ciphertext, DecapsulationKey, EncapsulationKey};
 use ml_kem::{Decapsulate, KeyExport};
-use ring::rand::{SecureRandom, SystemRandom};
 use rustls::crypto::ring::kx_group::X25519;
 use rustls::crypto::{ActiveKeyExchange, CompletedKeyExchange, SharedSecret, SupportedKxGroup};
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{Error, NamedGroup, PeerMisbehaved, ProtocolVersion};
 use zeroize::Zeroizing;
+
+use crate::random::random;
 
 /// The key exchange that holds as long as either X25519 or ML-KEM-768 does.
 pub static X25519MLKEM768: &dyn SupportedKxGroup = &Hybrid;
@@ -89,12 +90,6 @@ impl ActiveKeyExchange for Started {
     fn ffdhe_group(&self) -> Option<FfdheGroup<'static>> {
         None
     }
-}
-
-fn random<const N: usize>() -> Result<Zeroizing<[u8; N]>, Error> {
-    let mut bytes = Zeroizing::new([0; N]);
-    SystemRandom::new().fill(&mut *bytes).or(Err(Error::FailedToGetRandomBytes))?;
-    Ok(bytes)
 }
 
 fn join(lattice: ml_kem::SharedKey, curve: &SharedSecret) -> SharedSecret {

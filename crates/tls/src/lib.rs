@@ -1,9 +1,12 @@
-//! What both ends add to rustls with ring: a post-quantum key exchange, and compressed certificates.
+//! What both ends add to rustls with ring: a post-quantum key exchange, compressed certificates, and a
+//! smaller P-256 for phones.
 
 #![forbid(unsafe_code)]
 
 mod hybrid;
+mod random;
 mod shares;
+mod small;
 mod zlib;
 
 use rustls::ClientConfig;
@@ -11,6 +14,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 
 pub use hybrid::X25519MLKEM768;
+pub use small::small_provider;
 pub use zlib::Zlib;
 
 /// ring's algorithms, with the key exchanges in rustls's order of strength.

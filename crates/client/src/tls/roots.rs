@@ -1,6 +1,6 @@
 //! The built-in verifier: a path to a trusted root, and the right name.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 
@@ -18,7 +18,13 @@ pub(crate) struct Roots {
     given: Vec<CertificateDer<'static>>,
     /// Filled at the first handshake, since reading the system's roots takes milliseconds.
     store: OnceLock<RootCertStore>,
+    /// As a pointer that only a root sets, it keeps path building out of a library that is given none.
+    share: Option<Share>,
 }
+
+type Share = fn(Roots) -> Arc<dyn Verifier>;
+
+const SHARE: Share = |roots| Arc::new(roots);
 
 impl Roots {
     /// Adds one certificate in DER, or any number in PEM.
@@ -38,14 +44,17 @@ impl Roots {
         let usable = |der: &CertificateDer<'_>| webpki::anchor_from_trusted_cert(der).is_ok();
         let before = self.given.len();
         self.given.extend(found.into_iter().filter(usable));
+        self.share = Some(SHARE);
         match self.given.len() > before {
             true => Ok(()),
             false => Err(Error::invalid("it holds no certificate in PEM or DER form")),
         }
     }
 
-    pub(crate) fn trusts_nothing(&self) -> bool {
-        self.given.is_empty() && !cfg!(feature = "system-roots")
+    /// `None` if it would trust nothing.
+    pub(crate) fn into_verifier(self) -> Option<Arc<dyn Verifier>> {
+        let share = if cfg!(feature = "system-roots") { SHARE } else { self.share? };
+        Some(share(self))
     }
 
     fn store(&self) -> &RootCertStore {
