@@ -2,5 +2,6 @@
 
 mod comparison;
 mod edge;
+mod first_release;
 mod get;
 mod lab;

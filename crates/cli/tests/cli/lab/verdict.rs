@@ -154,8 +154,8 @@ fn runs_that_have_nothing_in_common_are_not_compared() {
 #[test]
 fn the_first_releases_results_still_compare() {
     let desk = Desk::new();
-    desk.write("old.json", include_str!("first-release/results.json"));
-    let file = include_str!("first-release/first.toml");
+    desk.write("old.json", include_str!("../first_release/results.json"));
+    let file = include_str!("../first_release/first.toml");
     desk.write("first.toml", file);
     let gate = "bench first.toml --sim --compare old.json --fail-on-regression";
     let out = desk.succeed(gate);
