@@ -2,7 +2,8 @@
 //!
 //! It sends nothing and reads no clock for its decisions. [`Cache::lookup`] gives either a response
 //! or a [`Pending`], which says what to add to the request and is then shown the origin's answer.
-//! With a disk cache every call may block on the file system.
+//! With a disk cache every call may block on the file system. [`Cache::fetch`] takes a client's
+//! request through those steps.
 //!
 //! Trouble with an entry is a miss, never an error: the origin can always be asked.
 
@@ -10,6 +11,7 @@
 
 mod directives;
 mod disk;
+mod fetch;
 mod head;
 mod index;
 mod proxy;
@@ -24,6 +26,7 @@ use std::time::SystemTime;
 use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
 
 use crate::directives::Directives;
+pub use crate::fetch::Exchange;
 use crate::head::Head;
 pub use crate::head::strip_hop_by_hop;
 use crate::index::{Audience, Key};

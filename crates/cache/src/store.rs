@@ -76,6 +76,10 @@ impl Store {
         Ok(store)
     }
 
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.folder.is_some()
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.index().size()
     }

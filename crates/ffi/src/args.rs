@@ -1,6 +1,6 @@
 //! Checks what C passes in, and names the argument that is wrong.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
@@ -104,11 +104,4 @@ pub(crate) fn add_header(headers: &mut HeaderMap, name: &str, value: &[u8]) -> R
 /// Zero means no limit.
 pub(crate) fn limit(millis: u32) -> Option<Duration> {
     (millis > 0).then(|| Duration::from_millis(millis.into()))
-}
-
-/// Text for C, less any NUL.
-pub(crate) fn c_string(text: impl Into<Vec<u8>>) -> CString {
-    let mut bytes = text.into();
-    bytes.retain(|&byte| byte != 0);
-    CString::new(bytes).unwrap_or_default()
 }

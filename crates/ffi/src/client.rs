@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use crate::args::{self, given};
-use crate::control::Control;
+use crate::engine::{Engine, Registry, spawn};
 use crate::error::{Code, Failure, contain, guard};
+use crate::network::{NetworkKind, network};
 use crate::options::Options;
+use crate::text::c_string;
 use crate::{lock, transfer};
 
 /// How long freeing waits for a name lookup, which the system can't interrupt.
@@ -38,36 +39,6 @@ pub struct LocalProxy {
     pub secret: *const c_char,
 }
 
-/// What a running request needs. The client's thread ends when the last one is dropped.
-#[derive(Clone)]
-pub(crate) struct Engine {
-    pub(crate) client: fulmar::Client,
-    pub(crate) runtime: Handle,
-    #[cfg(feature = "cache")]
-    pub(crate) cache: Option<crate::cache::Cache>,
-    _alive: mpsc::Sender<()>,
-}
-
-/// What requests know of their client, which they may outlive.
-pub(crate) struct Registry {
-    /// `None` once the client has been freed.
-    pub(crate) engine: Option<Engine>,
-    /// By the control's address.
-    pub(crate) running: HashMap<usize, Arc<Control>>,
-}
-
-/// How the device is attached.
-#[repr(C)]
-#[derive(Clone, Copy)]
-#[allow(dead_code, reason = "C makes them")]
-pub enum NetworkKind {
-    Unknown,
-    Wifi,
-    Cellular,
-    Ethernet,
-    Vpn,
-}
-
 /// Why no request to a host may use HTTP/3, whatever its mode. Later versions may add reasons.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -80,20 +51,6 @@ pub enum Off {
     Killed,
     /// The policy puts this install in the "tcp" arm, for this host and network.
     TcpArm,
-}
-
-/// # Safety
-/// `kind` is initialised, and `identity` is null or text.
-pub(crate) unsafe fn network(
-    kind: MaybeUninit<NetworkKind>,
-    identity: *const c_char,
-) -> Result<fulmar::Network, Failure> {
-    use fulmar::NetworkKind::*;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let kind = args::choice(kind, "network", &[Unknown, Wifi, Cellular, Ethernet, Vpn])?;
-        Ok(fulmar::Network::new(kind, args::text(identity, "identity")?))
-    }
 }
 
 /// A runtime that may be dropped anywhere, even inside another client's callback.
@@ -120,7 +77,7 @@ impl Client {
             client: builder.build()?,
             runtime: handle,
             #[cfg(feature = "cache")]
-            cache: lock(&options.cache).as_ref().map(crate::cache::Cache::open).transpose()?,
+            cache: options.open_cache()?,
             _alive: alive,
         };
         let client = engine.client.clone();
@@ -155,11 +112,6 @@ fn run(mut runtime: Owned, client: fulmar::Client, mut gone: mpsc::Receiver<()>)
         client.close().await;
     });
     runtime.shutdown_timeout(LOOKUP_GRACE);
-}
-
-/// The box gives it the type of the core's tasks, so that the runtime's code is there only once.
-pub(crate) fn spawn(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
-    runtime.spawn(Box::pin(work) as Pin<Box<dyn Future<Output = ()> + Send>>);
 }
 
 /// A C program dies of SIGPIPE by default, and `writev` to a closed socket raises it.
@@ -339,7 +291,7 @@ pub extern "C" fn fulmar_client_local_proxy(
             Some((proxy, secret)) => (proxy.port(), secret.as_ptr()),
             empty => {
                 let proxy = client.engine.client.local_proxy()?;
-                let secret = args::c_string(proxy.secret());
+                let secret = c_string(proxy.secret());
                 let (proxy, secret) = empty.insert((proxy, secret));
                 (proxy.port(), secret.as_ptr())
             }
@@ -354,6 +306,6 @@ pub extern "C" fn fulmar_client_local_proxy(
 pub extern "C" fn fulmar_client_clear_cache(client: Option<&Client>) -> Code {
     with(client, |_client| {
         #[cfg(feature = "cache")]
-        _client.engine.cache.iter().for_each(crate::cache::Cache::clear);
+        _client.engine.cache.iter().for_each(fulmar_cache::Cache::clear);
     })
 }

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fulmar::ErrorKind;
 
-use crate::args::c_string;
+use crate::text::c_string;
 
 /// What went wrong. Later versions may add codes at the end.
 #[repr(C)]

@@ -5,10 +5,11 @@ use std::mem::MaybeUninit;
 
 use http::{HeaderMap, StatusCode};
 
-use crate::args::{self, c_string, given};
+use crate::args::{self, given};
 use crate::error::{Code, Failure, guard, kind_of};
-use crate::events::{Header, HeaderList, Protocol};
 use crate::hook::UserData;
+use crate::message::{Header, HeaderList, Protocol};
+use crate::text::c_string;
 
 /// A request that the host's own stack is to send. The host says how it goes, so that discovery,
 /// switching and records cover TCP too. Redirects and timeouts are the host's from here on.

@@ -9,19 +9,21 @@ use std::time::Duration;
 use fulmar::congestion::Congestion;
 use fulmar::{Builder, Metered, Relay};
 
-use crate::args::{self, c_string, given};
-use crate::client::{NetworkKind, network};
+use crate::args::{self, given};
 use crate::error::{Code, Failure, contain, guard};
 use crate::handover::{HostStack, OnMeasure};
 use crate::hook::{Release, UserData};
 use crate::lock;
+use crate::network::{NetworkKind, network};
+use crate::text::c_string;
 
 /// Settings from which any number of clients can be made.
 #[derive(Default)]
 pub struct Options {
     steps: Mutex<Vec<Step>>,
+    /// Its folder and its capacity.
     #[cfg(feature = "cache")]
-    pub(crate) cache: Mutex<Option<crate::cache::Settings>>,
+    cache: Mutex<Option<(Option<String>, u64)>>,
 }
 
 type Step = Box<dyn Fn(Builder) -> Builder + Send>;
@@ -106,6 +108,17 @@ impl fulmar::Verifier for Verifier {
 impl Options {
     pub(crate) fn builder(&self) -> Builder {
         lock(&self.steps).iter().fold(Builder::default(), |builder, step| step(builder))
+    }
+
+    #[cfg(feature = "cache")]
+    pub(crate) fn open_cache(&self) -> Result<Option<fulmar_cache::Cache>, Failure> {
+        use fulmar_cache::{Cache, Config};
+        let Some((path, capacity)) = &*lock(&self.cache) else { return Ok(None) };
+        let config = Config::private(*capacity);
+        let Some(path) = path else { return Ok(Some(Cache::memory(config))) };
+        Cache::disk(path, config).map(Some).map_err(|error| {
+            Failure::new(Code::System, format!("cannot keep a cache in {path}: {error}"))
+        })
     }
 }
 
@@ -432,7 +445,7 @@ pub unsafe extern "C" fn fulmar_options_set_cache(
         let path = path.transpose()?;
         #[cfg(feature = "cache")]
         {
-            *lock(&options.cache) = Some(crate::cache::Settings { path, capacity });
+            *lock(&options.cache) = Some((path, capacity));
             Ok(())
         }
         #[cfg(not(feature = "cache"))]

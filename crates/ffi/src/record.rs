@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
-use crate::args::c_string;
+use crate::text::c_string;
 
 /// The main fields of a request's record. A figure is -1 where it is unknown. Later versions may
 /// add fields at the end.

@@ -1,33 +1,23 @@
-//! A request's handle: setting it up, starting it and steering it.
+//! Setting a request up, starting it and steering it.
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use fulmar::{Body, Priority};
 
 use crate::args::{self, given};
-use crate::client::{Client, Registry, spawn};
+use crate::client::Client;
 use crate::control::{Control, Upload};
+use crate::engine::spawn;
 use crate::error::{Code, Failure, contain, guard};
 use crate::events::Callbacks;
+use crate::handle::{Draft, Request};
 use crate::handover::Handover;
 use crate::hook::UserData;
-use crate::lock;
 use crate::transfer::Transfer;
-
-/// One request and its response. It can be started once.
-pub struct Request {
-    this: Weak<Request>,
-    pub(crate) registry: Arc<Mutex<Registry>>,
-    pub(crate) control: Arc<Control>,
-    /// `None` once it has started.
-    draft: Mutex<Option<Draft>>,
-    priority: Mutex<Option<Priority>>,
-    /// Filled only while `on_failed` runs.
-    pub(crate) handover: Mutex<Option<Box<Handover>>>,
-}
+use crate::{lock, task};
 
 /// When a request is sent again after its connection was lost, though the server may have
 /// processed it. A streamed body never is.
@@ -41,19 +31,6 @@ pub enum Retry {
     IfUnacknowledged,
     /// Whatever its method.
     Always,
-}
-
-pub(crate) struct Draft {
-    pub(crate) head: http::Request<()>,
-    pub(crate) options: fulmar::Options,
-    /// `None` for no body, and with it whether it is streamed.
-    pub(crate) body: Option<(Body, bool)>,
-}
-
-impl Draft {
-    fn configure(&mut self, change: impl FnOnce(fulmar::Options) -> fulmar::Options) {
-        self.options = change(std::mem::take(&mut self.options));
-    }
 }
 
 fn started() -> Failure {
@@ -260,7 +237,7 @@ pub unsafe extern "C" fn fulmar_request_start(
         drop(registry);
         let runtime = engine.runtime.clone();
         let user = UserData::new(user_data, None);
-        spawn(&runtime, Transfer { request, engine, callbacks, user }.run(draft));
+        spawn(&runtime, task::run(Transfer { request, engine, callbacks, user }, draft));
         Ok(())
     })
 }

@@ -1,30 +1,31 @@
-//! The task behind a started request. It alone calls the request's callbacks.
+//! A started request. It alone calls the request's callbacks.
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
 use fulmar::host::{Next, Started};
 use fulmar::{Body, Record, ResponseBody};
+use http::response::Parts;
 use http::{HeaderMap, Uri};
 
-use crate::args::c_string;
-use crate::client::Engine;
-use crate::error::{Code, Failure, contain};
-use crate::events::{Callbacks, HeaderList, Outcome, Response};
+use crate::engine::Engine;
+use crate::error::{Code, Failure};
+use crate::events::{Callbacks, Outcome, Response};
+use crate::handle::Request;
 use crate::handover::Handover;
 use crate::hook::UserData;
 use crate::lock;
+use crate::message::HeaderList;
 use crate::record::Described;
-use crate::request::{Draft, Request};
+use crate::text::c_string;
 
 tokio::task_local! {
     /// The record of the request's latest hop. An error carries none, but the client's listener is
     /// called where a request ends, which is in its own task.
-    static RECORD: Cell<Option<Record>>;
+    pub(crate) static RECORD: Cell<Option<Record>>;
 }
 
 pub(crate) fn note_record(record: &Record) {
@@ -43,70 +44,24 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    pub(crate) async fn run(self, draft: Draft) {
-        let whole = async {
-            let ending = self.steer(self.fetch(draft)).await;
-            self.finish(ending, RECORD.with(Cell::take));
-        };
-        RECORD.scope(Cell::default(), whole).await;
-    }
-
-    /// Runs `work` until it ends, panics or is cancelled, and asks for the upload meanwhile.
-    async fn steer(&self, work: impl Future<Output = Ending>) -> Ending {
-        let (control, mut work) = (&self.request.control, Box::pin(work));
-        let ending = poll_fn(|cx| {
-            control.watch(Some(cx.waker()));
-            if let Some(on_writable) = self.callbacks.on_writable.filter(|_| control.take_demand())
-            {
-                on_writable(self.user.get(), self.handle());
-            }
-            if control.is_cancelled() {
-                return Poll::Ready(Err(Failure::cancelled()));
-            }
-            catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(cx)))
-                .unwrap_or_else(|panic| Poll::Ready(Err(Failure::panicked(&*panic))))
-        })
-        .await;
-        control.watch(None);
-        contain(|| drop(work));
-        if control.is_cancelled() { Err(Failure::cancelled()) } else { ending }
-    }
-
-    async fn fetch(&self, Draft { head, options, body }: Draft) -> Ending {
-        let body = body.map(|(body, _)| body);
-        #[cfg(feature = "cache")]
-        if let Some(cache) = &self.engine.cache {
-            return cache.fetch(self, head, body, options).await;
-        }
-        let started = self.send(head, body, options).await?;
-        self.relay(started).await
-    }
-
     pub(crate) async fn send(
         &self,
         head: http::Request<()>,
         body: Option<Body>,
         options: fulmar::Options,
-    ) -> Result<Started, Failure> {
-        Ok(self.engine.client.start(head.map(|()| body.unwrap_or_default()), options).await?)
-    }
-
-    pub(crate) async fn relay(&self, started: Started) -> Ending {
-        let mut body = self.begin(started).await?;
-        while let Some(bytes) = self.next(&mut body).await? {
-            self.deliver(&bytes).await;
+    ) -> Result<(Parts, ResponseBody), Failure> {
+        match self.engine.client.start(head.map(|()| body.unwrap_or_default()), options).await? {
+            Started::Response(response) => Ok(response.into_parts()),
+            Started::Tcp(handover) => Err(self.offer(handover)),
         }
-        self.end(body.trailers()).await
     }
 
-    /// Shows the head, and returns the body.
-    pub(crate) async fn begin(&self, started: Started) -> Result<ResponseBody, Failure> {
-        let (head, body) = match started {
-            Started::Response(response) => response.into_parts(),
-            Started::Tcp(handover) => return Err(self.offer(handover)),
-        };
-        self.show(&head, body.record().protocol, false).await;
-        Ok(body)
+    /// Asks for the upload's next piece, if the connection has room for one.
+    pub(crate) fn ask_for_upload(&self) {
+        let control = &self.request.control;
+        if let Some(on_writable) = self.callbacks.on_writable.filter(|_| control.take_demand()) {
+            on_writable(self.user.get(), self.handle());
+        }
     }
 
     pub(crate) async fn next(&self, body: &mut ResponseBody) -> Result<Option<Bytes>, Failure> {
@@ -120,7 +75,7 @@ impl Transfer {
     /// The head's extensions hold its URL.
     pub(crate) async fn show(
         &self,
-        head: &http::response::Parts,
+        head: &Parts,
         protocol: Option<fulmar::Protocol>,
         from_cache: bool,
     ) {
@@ -153,7 +108,7 @@ impl Transfer {
         Ok(trailers.cloned().unwrap_or_default())
     }
 
-    /// `steer` has arranged to be woken by any change.
+    /// The task has arranged to be woken by any change.
     async fn unpaused(&self) {
         let control = &self.request.control;
         poll_fn(|_| if control.may_deliver() { Poll::Ready(()) } else { Poll::Pending }).await;
@@ -166,7 +121,7 @@ impl Transfer {
         Failure::new(Code::NeedsTcp, format!("the request must go over the host's stack ({why})"))
     }
 
-    fn finish(&self, ending: Ending, record: Option<Record>) {
+    pub(crate) fn finish(&self, ending: Ending, record: Option<Record>) {
         let Request { registry, control, handover, .. } = &*self.request;
         lock(registry).running.remove(&Arc::as_ptr(control).addr());
         let (error, message, trailers) = match ending {

@@ -368,9 +368,6 @@ fulmar_error fulmar_client_clear_cache(fulmar_client *client);
 // One line on why this thread's latest call failed. It lasts until the thread's next failure.
 const char *fulmar_last_error(void);
 
-// A protocol's name in records: "h3", "h2", "http/1.1", or "" for any other. The text is static.
-const char *fulmar_protocol_name(fulmar_protocol protocol);
-
 // What to send. It lasts as long as the handover. NULL gives NULL.
 const fulmar_resend *fulmar_handover_resend(const fulmar_handover *handover);
 
@@ -393,6 +390,9 @@ fulmar_error fulmar_handover_received(fulmar_handover *handover, uint64_t size);
 // Reports the end, with FULMAR_OK or the nearest code for what went wrong, and frees the handover.
 // It returns an error if a body that was said to be whole is not.
 fulmar_error fulmar_handover_end(fulmar_handover *handover, fulmar_error error);
+
+// A protocol's name in records: "h3", "h2", "http/1.1", or "" for any other. The text is static.
+const char *fulmar_protocol_name(fulmar_protocol protocol);
 
 // Makes the default options. Roots, hosts and the policy are checked by fulmar_client_new.
 fulmar_options *fulmar_options_new(void);
