@@ -1,4 +1,5 @@
-#import "FulmarEngine.h"
+#import "FulmarConfiguration.h"
+#import "FulmarPlatform.h"
 
 @implementation FulmarConfiguration
 
@@ -116,9 +117,16 @@ _Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of 
     return host && [_skippedHosts containsObject:host.lowercaseString];
 }
 
-- (BOOL)pinsAllowChain:(NSArray *)chain host:(NSString *)host {
-    return ![_delegate respondsToSelector:@selector(fulmarShouldTrustCertificates:forHost:)] ||
-           [_delegate fulmarShouldTrustCertificates:chain forHost:host];
+- (BOOL)hasPins {
+    return [_delegate respondsToSelector:@selector(fulmarShouldTrustCertificates:forHost:)];
+}
+
+// The hook sees the path that was verified, and not whatever else the server sent.
+- (const char *)objectionToTrust:(id)trust host:(NSString *)host {
+    NSArray *path = trust ? FulmarPlatformVerify(trust, _extraRoots) : nil;
+    if (!path) return "the system does not trust it";
+    BOOL refused = self.hasPins && ![_delegate fulmarShouldTrustCertificates:path forHost:host];
+    return refused ? "the app's pins refuse it" : NULL;
 }
 
 @end

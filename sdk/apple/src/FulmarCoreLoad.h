@@ -6,6 +6,7 @@
 
 @interface FulmarCoreLoad : FulmarLoad {
     FulmarEngine *_engine;
+    FulmarCaller *_caller;
     NSURLRequest *_request;
     fulmar_request *_handle;
     FulmarUpload *_upload;
@@ -16,6 +17,7 @@
 }
 
 - (instancetype)initWithRequest:(NSURLRequest *)request
+                         caller:(FulmarCaller *)caller
                          engine:(FulmarEngine *)engine
                        delegate:(id<FulmarLoadDelegate>)delegate;
 

@@ -8,6 +8,7 @@ static const int ticksPerTimeout = 8;
 
 @interface FulmarCoreLoad ()
 - (NSURL *)URL;
+- (void)leaveGate;
 @end
 
 // The request retains the load, until its last callback.
@@ -36,6 +37,7 @@ static void onWritable(void *user, fulmar_request *request) {
 static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *outcome) {
     @autoreleasepool {
         FulmarCoreLoad *load = [(id)user autorelease];
+        [load leaveGate];
         fulmar_handover *handover = fulmar_request_take_handover(request);
         NSError *error =
             FulmarError(FulmarURLErrorCode(outcome->error), @(outcome->message), load.URL);
@@ -47,10 +49,12 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
 @implementation FulmarCoreLoad
 
 - (instancetype)initWithRequest:(NSURLRequest *)request
+                         caller:(FulmarCaller *)caller
                          engine:(FulmarEngine *)engine
                        delegate:(id<FulmarLoadDelegate>)delegate {
     if (!(self = [super initWithDelegate:delegate])) return nil;
     _request = [request retain];
+    _caller = [caller retain];
     _engine = [engine retain];
     return self;
 }
@@ -59,6 +63,8 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
     if (_inflater) inflateEnd(_inflater);
     free(_inflater);
     fulmar_request_free(_handle);
+    [self leaveGate];
+    [_caller release];
     [_upload release];
     [_request release];
     [_engine release];
@@ -74,16 +80,7 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
 }
 
 - (void)start {
-    static const fulmar_callbacks callbacks = {
-        sizeof callbacks, onResponse, onData, onWritable, onEnd, onEnd, onEnd,
-    };
-    [self retain];
-    fulmar_error error = [self prepare] ?: fulmar_request_start(_handle, &callbacks, self);
-    if (error) {
-        [self post:@selector(deliverEnd:)
-              with:FulmarError(FulmarURLErrorCode(error), @(fulmar_last_error()), self.URL)];
-        [self release];
-    } else if (_request.timeoutInterval > 0) {
+    if (_request.timeoutInterval > 0) {
         NSTimeInterval tick = _request.timeoutInterval / ticksPerTimeout;
         _timer = [NSTimer timerWithTimeInterval:tick
                                          target:self
@@ -92,6 +89,28 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
                                         repeats:YES];
         for (NSString *mode in _modes) [NSRunLoop.currentRunLoop addTimer:_timer forMode:mode];
     }
+    if ([_engine.gate admit:_caller toClient:_engine.client waiting:NO]) return [self send];
+    [_caller.session.queue addOperationWithBlock:^{
+        [_engine.gate admit:_caller toClient:_engine.client waiting:YES];
+        [self post:@selector(send) with:nil];
+    }];
+}
+
+- (void)leaveGate {
+    [_engine.gate dismiss:_caller];
+}
+
+- (void)send {
+    static const fulmar_callbacks callbacks = {
+        sizeof callbacks, onResponse, onData, onWritable, onEnd, onEnd, onEnd,
+    };
+    if (!_delegate) return [self leaveGate];
+    [self retain];
+    fulmar_error error = [self prepare] ?: fulmar_request_start(_handle, &callbacks, self);
+    if (!error) return;
+    [self post:@selector(deliverEnd:)
+          with:FulmarError(FulmarURLErrorCode(error), @(fulmar_last_error()), self.URL)];
+    [self release];
 }
 
 - (fulmar_error)prepare {
@@ -102,16 +121,16 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
     fulmar_request_set_max_redirects(_handle, 0);
     fulmar_request_set_stall_timeout(_handle, 0);
 
-    NSDictionary *fields = _request.allHTTPHeaderFields;
-    for (NSString *name in fields.allKeys)
+    NSMutableDictionary *fields =
+        [NSMutableDictionary dictionaryWithDictionary:_request.allHTTPHeaderFields ?: @{}];
+    NSString *accepted = FulmarHeader(fields, @"Accept-Encoding");
+    NSString *coding = FulmarHeader(fields, @"Range") ? nil : FulmarCodingToAsk(accepted);
+    FulmarRemoveHeader(fields, @"Accept-Encoding");
+    [fields setObject:coding ?: @"identity" forKey:@"Accept-Encoding"];
+    for (NSString *name in fields)
         error = error
                     ?: fulmar_request_add_header(_handle, name.UTF8String,
                                                  [[fields objectForKey:name] UTF8String]);
-    if (!FulmarHeader(fields, @"Accept-Encoding"))
-        error =
-            error
-                ?: fulmar_request_add_header(_handle, "accept-encoding",
-                                             FulmarHeader(fields, @"Range") ? "identity" : "gzip");
 
     NSData *body = _request.HTTPBody;
     if (body) return error ?: fulmar_request_set_body(_handle, body.bytes, body.length);

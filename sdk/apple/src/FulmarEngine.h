@@ -1,37 +1,33 @@
-// The process's one client, and what is known of the network.
+// The process's one client.
 
-#import <Fulmar/Fulmar.h>
-#import <fulmar.h>
-
-@interface FulmarConfiguration (Internal)
-- (fulmar_error)applyToOptions:(fulmar_options *)options;
-- (BOOL)skipsDelegatesForHost:(NSString *)host;
-/// Asks the delegate's hook.
-- (BOOL)pinsAllowChain:(NSArray *)chain host:(NSString *)host;
-@end
+#import "FulmarGate.h"
 
 /// Loads keep their engine, so one that is replaced lives until they end.
 @interface FulmarEngine : NSObject {
     fulmar_client *_client;
     FulmarConfiguration *_configuration;
+    FulmarGate *_gate;
     FulmarLocalProxy *_localProxy;
 }
 
 /// Starts one with the defaults if need be. It is nil if that fails.
 + (FulmarEngine *)current;
+/// The same, but it starts none.
++ (FulmarEngine *)running;
 + (BOOL)startWithConfiguration:(FulmarConfiguration *)configuration error:(NSError **)error;
 + (void)setEnabled:(BOOL)on;
-+ (void)setDataSaver:(BOOL)on;
-+ (void)setCellularConstrained:(BOOL)on;
-+ (void)networkChanged:(fulmar_network)kind
-              identity:(NSString *)identity
-           constrained:(BOOL)constrained;
-/// After a suspension the sockets may be dead, and the network is otherwise the same.
-+ (void)renewSockets;
++ (BOOL)isEnabled;
+
+/// What the system is to send a handover through, or nil.
+- (FulmarLocalProxy *)proxyFor:(fulmar_handover *)handover;
 
 @property(nonatomic, readonly) fulmar_client *client;
 @property(nonatomic, readonly) FulmarConfiguration *configuration;
+@property(nonatomic, readonly) FulmarGate *gate;
 /// It begins to listen when it is first asked for, and is nil without a relay.
 @property(nonatomic, readonly) FulmarLocalProxy *localProxy;
 
 @end
+
+/// The client's hook for a request that only measures TCP. It takes the engine's gate.
+void FulmarMeasure(void *gate, fulmar_handover *handover);

@@ -1,29 +1,27 @@
 #import "FulmarEngine.h"
+#import "FulmarConfiguration.h"
 #import "FulmarHandoverLoad.h"
 #import "FulmarMessages.h"
-#import "FulmarPlatform.h"
+#import "FulmarNetwork.h"
 
 // All under the lock.
 static NSRecursiveLock *lock;
 static FulmarEngine *current;
-static fulmar_network network;
-static NSString *networkIdentity;
-static BOOL lowDataMode, cellularConstrained, dataSaver, disabled;
+static BOOL disabled;
 
-// Each hook's user data is the configuration, retained.
-static void releaseConfiguration(void *configuration) {
+// Each hook's user data is an object, retained.
+static void releaseObject(void *object) {
     @autoreleasepool {
-        [(id)configuration release];
+        [(id)object release];
     }
 }
 
-static const char *verify(void *user, const char *host, const fulmar_span *spans, size_t count) {
+static const char *verify(void *gate, const char *host, const fulmar_span *spans, size_t count) {
     @autoreleasepool {
-        FulmarConfiguration *configuration = user;
         NSMutableArray *chain = [NSMutableArray array];
         for (size_t i = 0; i < count; i++)
             [chain addObject:[NSData dataWithBytes:spans[i].data length:spans[i].size]];
-        return FulmarPlatformJudge(chain, @(host), configuration);
+        return [(FulmarGate *)gate objectionToChain:chain host:@(host)];
     }
 }
 
@@ -41,13 +39,16 @@ static void warn(void *user, const char *line) {
     }
 }
 
-// A load needs a run loop, which the client's thread lacks.
-static void measure(void *user, fulmar_handover *handover) {
+// It repeats a request that is under way, in that request's session. A load needs a run loop, which
+// the client's thread lacks.
+void FulmarMeasure(void *gate, fulmar_handover *handover) {
     @autoreleasepool {
-        [FulmarHandoverLoad
-            performSelectorOnMainThread:@selector(measure:)
-                             withObject:@[ [NSValue valueWithPointer:handover], (id)user ]
-                          waitUntilDone:NO];
+        NSURL *url = [NSURL URLWithString:@(fulmar_handover_resend(handover)->url)];
+        FulmarCaller *caller = [(FulmarGate *)gate callerOfURL:url];
+        if (!caller) return (void)fulmar_handover_end(handover, FULMAR_ERROR_CANCELLED);
+        [FulmarEngine performSelectorOnMainThread:@selector(measure:)
+                                       withObject:@[ [NSValue valueWithPointer:handover], caller ]
+                                    waitUntilDone:NO];
     }
 }
 
@@ -71,17 +72,22 @@ static void measure(void *user, fulmar_handover *handover) {
 
 @implementation FulmarEngine
 
-@synthesize client = _client, configuration = _configuration;
+@synthesize client = _client, configuration = _configuration, gate = _gate;
 
 + (void)initialize {
     if (self != [FulmarEngine class]) return;
     lock = [NSRecursiveLock new];
-    FulmarPlatformWatchNetwork();
 }
 
 + (FulmarEngine *)current {
     [lock lock];
     if (!current) [self startWithConfiguration:[[FulmarConfiguration new] autorelease] error:NULL];
+    [lock unlock];
+    return self.running;
+}
+
++ (FulmarEngine *)running {
+    [lock lock];
     FulmarEngine *engine = [[current retain] autorelease];
     [lock unlock];
     return engine;
@@ -91,6 +97,7 @@ static void measure(void *user, fulmar_handover *handover) {
     [lock lock];
     FulmarEngine *engine = [[FulmarEngine alloc] initWithConfiguration:configuration error:error];
     if (engine) {
+        [FulmarNetwork.shared follow:engine.client];
         [current autorelease];
         current = engine;
     }
@@ -105,50 +112,33 @@ static void measure(void *user, fulmar_handover *handover) {
     [lock unlock];
 }
 
-+ (void)setDataSaver:(BOOL)on {
++ (BOOL)isEnabled {
     [lock lock];
-    dataSaver = on;
-    if (current) fulmar_client_set_data_saver(current.client, dataSaver || lowDataMode);
+    BOOL enabled = !disabled;
     [lock unlock];
+    return enabled;
 }
 
-+ (void)setCellularConstrained:(BOOL)on {
-    [lock lock];
-    cellularConstrained = on;
-    if (current) fulmar_client_set_metered_data_saver(current.client, on);
-    [lock unlock];
-}
-
-+ (void)networkChanged:(fulmar_network)kind
-              identity:(NSString *)identity
-           constrained:(BOOL)constrained {
-    [lock lock];
-    [networkIdentity autorelease];
-    network = kind;
-    networkIdentity = [identity copy];
-    lowDataMode = constrained;
-    [self setDataSaver:dataSaver];
-    [self renewSockets];
-    [lock unlock];
-}
-
-+ (void)renewSockets {
-    [lock lock];
-    if (current)
-        fulmar_client_network_changed(current.client, network, networkIdentity.UTF8String ?: "");
-    [lock unlock];
++ (void)measure:(NSArray *)arguments {
+    fulmar_handover *handover = [arguments.firstObject pointerValue];
+    FulmarCaller *caller = arguments.lastObject;
+    [[[[FulmarHandoverLoad alloc] initWithHandover:handover
+                                           request:caller.request
+                                            caller:caller
+                                             proxy:[self.current proxyFor:handover]
+                                          delegate:nil] autorelease] startUnowned];
 }
 
 - (instancetype)initWithConfiguration:(FulmarConfiguration *)configuration error:(NSError **)error {
     if (!(self = [super init])) return nil;
     FulmarConfiguration *own = _configuration = [configuration copy] ?: [FulmarConfiguration new];
+    _gate = [[FulmarGate alloc] initWithConfiguration:own];
     fulmar_options *options = fulmar_options_new();
-    fulmar_options_set_verifier(options, verify, [own retain], releaseConfiguration);
-    fulmar_options_use_host_stack(options, measure, [own retain], releaseConfiguration);
+    fulmar_options_set_blocking_verifier(options, verify, [_gate retain], releaseObject);
+    fulmar_options_use_host_stack(options, FulmarMeasure, [_gate retain], releaseObject);
     fulmar_options_on_warning(options, warn, NULL, NULL);
-    fulmar_options_set_network(options, network, networkIdentity.UTF8String ?: "");
     if ([own.delegate respondsToSelector:@selector(fulmarDidRecord:)])
-        fulmar_options_on_record(options, record, [own retain], releaseConfiguration);
+        fulmar_options_on_record(options, record, [own retain], releaseObject);
     fulmar_error code = [own applyToOptions:options] ?: fulmar_client_new(options, &_client);
     if (code && error) *error = FulmarError(NSURLErrorUnknown, @(fulmar_last_error()), nil);
     fulmar_options_free(options);
@@ -157,9 +147,11 @@ static void measure(void *user, fulmar_handover *handover) {
         return nil;
     }
     fulmar_client_set_enabled(_client, !disabled);
-    fulmar_client_set_metered_data_saver(_client, cellularConstrained);
-    fulmar_client_set_data_saver(_client, dataSaver || lowDataMode);
     return self;
+}
+
+- (FulmarLocalProxy *)proxyFor:(fulmar_handover *)handover {
+    return strcmp(fulmar_handover_resend(handover)->why, "relay") ? nil : self.localProxy;
 }
 
 - (FulmarLocalProxy *)localProxy {
@@ -174,6 +166,7 @@ static void measure(void *user, fulmar_handover *handover) {
 
 - (void)dealloc {
     fulmar_client_free(_client);
+    [_gate release];
     [_configuration release];
     [_localProxy release];
     [super dealloc];

@@ -1,7 +1,7 @@
 // A load by the system on the library's behalf, which tells the library how it goes.
 
+#import "FulmarCaller.h"
 #import "FulmarLoad.h"
-#import <Fulmar/Fulmar.h>
 
 @interface FulmarHandoverLoad : FulmarLoad <FulmarLoadDelegate> {
     fulmar_handover *_handover;
@@ -14,10 +14,11 @@
 /// It owns `handover`. When that is resuming, the delegate gets only the rest of the body.
 - (instancetype)initWithHandover:(fulmar_handover *)handover
                          request:(NSURLRequest *)request
-                   configuration:(FulmarConfiguration *)configuration
+                          caller:(FulmarCaller *)caller
+                           proxy:(FulmarLocalProxy *)proxy
                         delegate:(id<FulmarLoadDelegate>)delegate;
 
-/// Runs a load that only measures TCP. It takes the handover, in an NSValue, and the configuration.
-+ (void)measure:(NSArray *)arguments;
+/// Starts a load that only measures TCP, and keeps it until it ends.
+- (void)startUnowned;
 
 @end

@@ -1,24 +1,14 @@
 #import "FulmarHandoverLoad.h"
-#import "FulmarEngine.h"
+#import "FulmarClientCertificates.h"
 #import "FulmarMessages.h"
-#import "FulmarPlatform.h"
+#import "FulmarSystemLoad.h"
 
 @implementation FulmarHandoverLoad
 
-+ (void)measure:(NSArray *)arguments {
-    fulmar_handover *handover = [arguments.firstObject pointerValue];
-    NSURL *url = [NSURL URLWithString:@(fulmar_handover_resend(handover)->url)];
-    FulmarHandoverLoad *load = [[self alloc] initWithHandover:handover
-                                                      request:[NSURLRequest requestWithURL:url]
-                                                configuration:arguments.lastObject
-                                                     delegate:nil];
-    load->_keepsItself = YES;
-    [load start];
-}
-
 - (instancetype)initWithHandover:(fulmar_handover *)handover
                          request:(NSURLRequest *)original
-                   configuration:(FulmarConfiguration *)configuration
+                          caller:(FulmarCaller *)caller
+                           proxy:(FulmarLocalProxy *)proxy
                         delegate:(id<FulmarLoadDelegate>)delegate {
     if (!(self = [super initWithDelegate:delegate])) return nil;
     const fulmar_resend *resend = fulmar_handover_resend(handover);
@@ -27,14 +17,15 @@
     _url = [original.URL retain];
 
     NSMutableURLRequest *request = [[original mutableCopy] autorelease];
-    NSMutableDictionary *fields = FulmarHeaderFields(resend->headers, resend->header_count);
-    FulmarRemoveHeader(fields, @"Content-Length");
-    FulmarRemoveHeader(fields, @"Accept-Encoding");
-    if (_resuming) [fields setObject:@"identity" forKey:@"Accept-Encoding"];
-    for (NSString *name in fields)
-        [request setValue:[fields objectForKey:name] forHTTPHeaderField:name];
-    FulmarLocalProxy *proxy = strcmp(resend->why, "relay") ? nil : FulmarEngine.current.localProxy;
-    _system = [FulmarPlatformLoad(request, configuration, proxy, self) retain];
+    // The other headers are the caller's own, so that none crosses to another session.
+    NSDictionary *fields = FulmarHeaderFields(resend->headers, resend->header_count);
+    for (NSString *name in @[ @"Range", @"If-Range" ])
+        [request setValue:FulmarHeader(fields, name) forHTTPHeaderField:name];
+    if (_resuming) [request setValue:@"identity" forHTTPHeaderField:@"Accept-Encoding"];
+    _system = [[FulmarSystemLoad alloc] initWithRequest:request
+                                                 caller:caller
+                                                  proxy:proxy
+                                               delegate:self];
     return self;
 }
 
@@ -46,6 +37,11 @@
 
 - (void)start {
     [_system start];
+}
+
+- (void)startUnowned {
+    _keepsItself = YES;
+    [[self retain] start];
 }
 
 - (void)cancel {
@@ -69,6 +65,10 @@
         [NSMutableDictionary dictionaryWithDictionary:response.allHeaderFields];
     // Only decoded bytes can be counted here, and they would not add up.
     if (FulmarHeader(fields, @"Content-Encoding")) FulmarRemoveHeader(fields, @"Content-Length");
+    if (FulmarWantsCertificate(_url)) {
+        FulmarRemoveHeader(fields, @"Alt-Svc");
+        [fields setObject:@"clear" forKey:@"Alt-Svc"];
+    }
     NSMutableData *lines = [NSMutableData data];
     for (NSString *name in fields) {
         fulmar_header line = {name.UTF8String, [[fields objectForKey:name] UTF8String]};

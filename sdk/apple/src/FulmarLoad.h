@@ -33,6 +33,9 @@
 /// Nothing reaches the delegate afterwards.
 - (void)cancel;
 
+/// Calls `target` on the owner's thread, from any.
+- (void)post:(SEL)selector to:(id)target with:(id)object;
+
 // For subclasses, on any thread.
 - (void)post:(SEL)selector with:(id)object;
 - (void)postBytes:(const void *)bytes length:(NSUInteger)length;

@@ -34,13 +34,17 @@ static const NSUInteger maxBacklog = 512 * 1024;
     _delegate = nil;
 }
 
-- (void)post:(SEL)selector with:(id)object {
+- (void)post:(SEL)selector to:(id)target with:(id)object {
     if (!_thread.isFinished)
-        [self performSelector:selector
-                     onThread:_thread
-                   withObject:object
-                waitUntilDone:NO
-                        modes:_modes];
+        [target performSelector:selector
+                       onThread:_thread
+                     withObject:object
+                  waitUntilDone:NO
+                          modes:_modes];
+}
+
+- (void)post:(SEL)selector with:(id)object {
+    [self post:selector to:self with:object];
 }
 
 - (void)postBytes:(const void *)bytes length:(NSUInteger)length {

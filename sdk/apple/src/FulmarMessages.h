@@ -18,6 +18,12 @@ void FulmarRemoveHeader(NSMutableDictionary *fields, NSString *name);
 /// The members of a list header, in lower case.
 NSArray *FulmarHeaderList(NSString *value);
 
+/// The Accept-Encoding for HTTP/3, where only gzip is decoded, given the app's or nil. It is nil if
+/// the app wants a coding and that is not among them.
+NSString *FulmarCodingToAsk(NSString *accepted);
+/// The same for every spelling of a name or an address.
+NSString *FulmarHostKey(NSString *host);
+
 NSHTTPURLResponse *FulmarResponse(NSURL *url, NSInteger status, NSDictionary *fields);
-/// Adds the headers that the system would.
-void FulmarAddDefaultHeaders(NSMutableURLRequest *request);
+/// Adds the headers that the system would, given a session's HTTPAdditionalHeaders.
+void FulmarAddDefaultHeaders(NSMutableURLRequest *request, NSDictionary *additional);

@@ -1,5 +1,6 @@
 #import "FulmarMessages.h"
 
+#import <arpa/inet.h>
 #import <sys/utsname.h>
 
 // In either direction, the first row that matches counts.
@@ -86,6 +87,26 @@ NSArray *FulmarHeaderList(NSString *value) {
     return members;
 }
 
+NSString *FulmarCodingToAsk(NSString *accepted) {
+    NSString *coding = accepted ? @"identity" : @"gzip";
+    for (NSString *member in FulmarHeaderList(accepted)) {
+        NSArray *weight = [member componentsSeparatedByString:@"q="];
+        if (weight.count > 1 && [weight.lastObject doubleValue] == 0) continue;
+        if ([member hasPrefix:@"gzip"]) return @"gzip";
+        if (![member hasPrefix:@"identity"]) coding = nil;
+    }
+    return coding;
+}
+
+NSString *FulmarHostKey(NSString *host) {
+    NSCharacterSet *ends = [NSCharacterSet characterSetWithCharactersInString:@".[]"];
+    NSString *name = [host.lowercaseString stringByTrimmingCharactersInSet:ends] ?: @"";
+    struct in6_addr address;
+    char text[INET6_ADDRSTRLEN];
+    if (inet_pton(AF_INET6, name.UTF8String, &address) != 1) return name;
+    return @(inet_ntop(AF_INET6, &address, text, sizeof text));
+}
+
 NSHTTPURLResponse *FulmarResponse(NSURL *url, NSInteger status, NSDictionary *fields) {
     return [[[NSHTTPURLResponse alloc] initWithURL:url
                                         statusCode:status
@@ -108,11 +129,12 @@ static NSString *userAgent(void) {
                                       system.sysname, system.release];
 }
 
-void FulmarAddDefaultHeaders(NSMutableURLRequest *request) {
+void FulmarAddDefaultHeaders(NSMutableURLRequest *request, NSDictionary *additional) {
     NSString *language = NSLocale.preferredLanguages.firstObject ?: @"*";
     NSDictionary *defaults =
         @{@"Accept" : @"*/*", @"Accept-Language" : language, @"User-Agent" : userAgent()};
-    for (NSString *name in defaults)
-        if (![request valueForHTTPHeaderField:name])
-            [request setValue:[defaults objectForKey:name] forHTTPHeaderField:name];
+    for (NSDictionary *fields in @[ additional ?: @{}, defaults ])
+        for (NSString *name in fields)
+            if (![request valueForHTTPHeaderField:name])
+                [request setValue:[[fields objectForKey:name] description] forHTTPHeaderField:name];
 }

@@ -1,28 +1,30 @@
 // All that Foundation alone can't do. FulmarApple.m has it for Apple's systems, and the tests have
 // it for GNUstep.
 
-#import "FulmarLoad.h"
 #import <Fulmar/Fulmar.h>
+#import <fulmar.h>
 
-/// Judges a chain (DER) by the system's trust and the extra roots, and then by the pins. Returns
-/// NULL, or a static reason to refuse it.
-const char *FulmarPlatformJudge(NSArray *chain, NSString *host, FulmarConfiguration *configuration);
+/// A SecTrustRef for a chain (DER), which fetches nothing. It is nil if the chain is malformed.
+id FulmarPlatformTrust(NSArray *chain, NSString *host);
 
-/// Whether only the system can honour this request: it goes through a proxy, say.
-BOOL FulmarPlatformReserves(NSURLRequest *request);
+/// Adds `roots` (DER) to a SecTrustRef and evaluates it. Returns the verified path (DER), or nil.
+NSArray *FulmarPlatformVerify(id trust, NSArray *roots);
 
-/// Whether the system would ask an NSURLConnection's delegate about a server's certificate.
-BOOL FulmarPlatformConnectionsCanPin(void);
+/// Whether the device's settings lead `url` through a proxy.
+BOOL FulmarPlatformHasProxy(NSURL *url);
 
-/// A load by the system's own stack, through `proxy` unless that is nil.
-FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
-                               FulmarLocalProxy *proxy, id<FulmarLoadDelegate> delegate);
+/// Leads a session through `proxy`, on systems that can.
+void FulmarPlatformUseProxy(NSURLSessionConfiguration *settings, FulmarLocalProxy *proxy);
 
-/// From now on, tells FulmarEngine of each change of network.
-void FulmarPlatformWatchNetwork(void);
-
-@interface FulmarURLProtocol (Platform)
-/// A protocol can't see its session, so a session's cookie storage, which may be nil, is bound to
-/// a subclass.
-+ (Class)classWithCookieStorage:(NSHTTPCookieStorage *)storage;
+/// It is told on any thread, and may be told the same again.
+@protocol FulmarPathListener
+- (void)pathLost;
+- (void)pathFound:(fulmar_network)kind
+        interface:(NSString *)name
+         gateways:(NSArray *)gateways
+      constrained:(BOOL)constrained;
+- (void)cellularIsConstrained:(BOOL)constrained;
 @end
+
+/// Tells `listener` of the default path, soon and at each change, for ever.
+void FulmarPlatformWatchPath(id<FulmarPathListener> listener);

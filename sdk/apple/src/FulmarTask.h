@@ -11,12 +11,17 @@
     NSMutableURLRequest *_outgoing;
     NSCachedURLResponse *_stale;
     NSHTTPURLResponse *_refreshed;
+    FulmarCaller *_caller;
     FulmarLoad *_load;
+    NSMutableArray *_held;
+    BOOL _responded;
 }
 
 /// The protocol is not retained, and must stop the task before it goes.
-- (instancetype)initWithProtocol:(NSURLProtocol *)protocol cookies:(NSHTTPCookieStorage *)cookies;
+- (instancetype)initWithProtocol:(NSURLProtocol *)protocol engine:(FulmarEngine *)engine;
 - (void)start;
+/// In place of `start`: gives the request back, unsent.
+- (void)returnToSystem;
 - (void)stop;
 
 @end

@@ -1,9 +1,11 @@
 #import "FulmarTask.h"
+#import "FulmarBypass.h"
 #import "FulmarCaching.h"
 #import "FulmarCoreLoad.h"
 #import "FulmarHandoverLoad.h"
 #import "FulmarMessages.h"
-#import "FulmarPlatform.h"
+#import "FulmarNetwork.h"
+#import "FulmarSystemLoad.h"
 
 static BOOL isSameOrigin(NSURL *a, NSURL *b) {
     return [a.scheme.lowercaseString isEqual:b.scheme.lowercaseString] &&
@@ -24,18 +26,19 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
 // The client may stop the protocol in any call. That clears _protocol, and silences what follows.
 @implementation FulmarTask
 
-- (instancetype)initWithProtocol:(NSURLProtocol *)protocol cookies:(NSHTTPCookieStorage *)cookies {
+- (instancetype)initWithProtocol:(NSURLProtocol *)protocol engine:(FulmarEngine *)engine {
     if (!(self = [super init])) return nil;
     _protocol = protocol;
-    _engine = [FulmarEngine.current retain];
+    _engine = [engine retain];
     _original = [protocol.request retain];
     _outgoing = [_original mutableCopy];
-    _cookies = _original.HTTPShouldHandleCookies ? [cookies retain] : nil;
     return self;
 }
 
 - (void)dealloc {
+    [_held release];
     [_load release];
+    [_caller release];
     [_refreshed release];
     [_stale release];
     [_outgoing release];
@@ -58,7 +61,11 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
                                                      @"It is not in the cache.", _original.URL)];
     if (cached && FulmarCacheAddValidators(stored, _outgoing)) _stale = [cached retain];
 
-    FulmarAddDefaultHeaders(_outgoing);
+    NSURLSessionConfiguration *settings =
+        [FulmarSession sessionFor:FulmarSessionOfTask(_protocol.task)].settings;
+    FulmarAddDefaultHeaders(_outgoing, settings.HTTPAdditionalHeaders);
+    if (settings.HTTPShouldSetCookies && _original.HTTPShouldHandleCookies)
+        _cookies = [settings.HTTPCookieStorage retain];
     NSArray *cookies = [_cookies cookiesForURL:_original.URL];
     if (cookies.count && ![_outgoing valueForHTTPHeaderField:@"Cookie"])
         [_outgoing setValue:FulmarHeader([NSHTTPCookie requestHeaderFieldsWithCookies:cookies],
@@ -66,8 +73,18 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
             forHTTPHeaderField:@"Cookie"];
     _outgoing.HTTPShouldHandleCookies = NO;
     _outgoing.cachePolicy = NSURLRequestReloadIgnoringLocalCacheData;
-    [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing engine:_engine
+    _caller = [[FulmarCaller alloc] initWithTask:_protocol.task
+                                         request:_outgoing
+                                   configuration:_engine.configuration];
+    [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing caller:_caller engine:_engine
                                               delegate:self] autorelease]];
+}
+
+// A protocol that has been chosen can return its request only as a redirect to the same URL.
+- (void)returnToSystem {
+    NSURL *url = _original.URL;
+    FulmarSetHandles(NO, _outgoing);
+    [self follow:@[ FulmarResponse(url, 307, @{@"Location" : url.absoluteString}), _outgoing ]];
 }
 
 - (void)stop {
@@ -81,14 +98,25 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     [load start];
 }
 
+// Returns NO if the system has had its turn, or the body is spent.
+- (BOOL)runBySystem {
+    if (![_load isKindOfClass:[FulmarCoreLoad class]] || ![self rewindBodyOf:_outgoing]) return NO;
+    [self run:[[[FulmarSystemLoad alloc] initWithRequest:_outgoing
+                                                  caller:_caller
+                                                   proxy:nil
+                                                delegate:self] autorelease]];
+    return YES;
+}
+
 - (void)loadDidHandOver:(fulmar_handover *)handover {
     [self run:[[[FulmarHandoverLoad alloc] initWithHandover:handover
                                                     request:_outgoing
-                                              configuration:_engine.configuration
-                                                   delegate:self] autorelease]];
+                                              caller:_caller proxy:[_engine proxyFor:handover]
+ delegate:self] autorelease]];
 }
 
 - (void)loadDidReceiveResponse:(NSHTTPURLResponse *)response {
+    _responded = YES;
     if (_cookies && FulmarHeader(response.allHeaderFields, @"Set-Cookie")) {
         NSArray *cookies = [NSHTTPCookie cookiesWithResponseHeaderFields:response.allHeaderFields
                                                                   forURL:_original.URL];
@@ -100,24 +128,53 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
         _refreshed = [FulmarCacheRefreshed((NSHTTPURLResponse *)_stale.response, response) retain];
         return;
     }
-    if ([_load isKindOfClass:[FulmarCoreLoad class]] && systemCanAnswer(response) &&
-        [self rewindBodyOf:_outgoing])
-        return [self run:FulmarPlatformLoad(_outgoing, _engine.configuration, nil, self)];
-
-    // An app that declines the redirect gets this response, so the load goes on until it is
-    // stopped.
+    if (systemCanAnswer(response) && [self runBySystem]) return;
     NSURLRequest *next = [self requestAfterRedirect:response];
-    if (next)
-        [_protocol.client URLProtocol:_protocol
-               wasRedirectedToRequest:next
-                     redirectResponse:response];
+    if (!next) return [self show:response];
+
+    // The client never says that a redirect was declined, so the delegate is asked first.
+    FulmarLoad *load = _load;
+    void (^decide)(NSURLRequest *) = ^(NSURLRequest *chosen) {
+        if (chosen) [load post:@selector(follow:) to:self with:@[ response, next ]];
+        else [load post:@selector(decline:) to:self with:response];
+    };
+    if ([_caller askAboutRedirect:response request:next handler:decide])
+        _held = [NSMutableArray new];
+    else [self follow:@[ response, next ]];
+}
+
+- (void)show:(NSHTTPURLResponse *)response {
     [_protocol.client URLProtocol:_protocol
                didReceiveResponse:response
                cacheStoragePolicy:FulmarCacheStoragePolicy(response, _original)];
 }
 
+// In the order of Apple's CustomHTTPProtocol sample. A response or an end that followed the redirect
+// could be taken for the next request's.
+- (void)follow:(NSArray *)responseAndRequest {
+    [_protocol.client URLProtocol:_protocol
+           wasRedirectedToRequest:responseAndRequest.lastObject
+                 redirectResponse:responseAndRequest.firstObject];
+    [_load cancel];
+    [_protocol.client URLProtocol:_protocol
+                 didFailWithError:[NSError errorWithDomain:NSCocoaErrorDomain
+                                                      code:NSUserCancelledError
+                                                  userInfo:nil]];
+}
+
+- (void)decline:(NSHTTPURLResponse *)response {
+    NSArray *events = [_held autorelease];
+    _held = nil;
+    [self show:response];
+    for (id event in events) {
+        if ([event isKindOfClass:[NSData class]]) [self loadDidReceiveData:event];
+        else [self loadDidEndWithError:event == NSNull.null ? nil : event];
+    }
+}
+
 - (void)loadDidReceiveData:(NSData *)data {
-    if (!_refreshed) [_protocol.client URLProtocol:_protocol didLoadData:data];
+    if (_held) [_held addObject:data];
+    else if (!_refreshed) [_protocol.client URLProtocol:_protocol didLoadData:data];
 }
 
 - (void)loadDidReceiveChallenge:(NSURLAuthenticationChallenge *)challenge {
@@ -125,6 +182,11 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
 }
 
 - (void)loadDidEndWithError:(NSError *)error {
+    if (_held) return [_held addObject:(id)error ?: NSNull.null];
+    // The network went after the request was taken. The system says so, or waits for it.
+    BOOL unreached =
+        error.code == NSURLErrorCannotFindHost || error.code == NSURLErrorCannotConnectToHost;
+    if (unreached && !_responded && FulmarNetwork.shared.isOffline && [self runBySystem]) return;
     if (_refreshed)
         [self finishWithResponse:_refreshed
                             data:_stale.data

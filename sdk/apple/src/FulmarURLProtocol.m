@@ -1,46 +1,23 @@
+#import "FulmarBypass.h"
 #import "FulmarMessages.h"
-#import "FulmarPins.h"
-#import "FulmarPlatform.h"
+#import "FulmarNetwork.h"
 #import "FulmarTask.h"
 
-#import <objc/runtime.h>
-#import <stdatomic.h>
-
-static NSString *const handlesKey = @"dev.fulmar.handles";
-static atomic_bool disabled;
-
-// The cookie storage of each subclass, or NSNull, by its name. Classes last for ever.
-static NSMutableDictionary *storages;
-static NSLock *storagesLock;
-
-static BOOL isUpload(NSURLRequest *request) {
-    // An upload task's body is not in its request.
-    return request.HTTPBody || request.HTTPBodyStream ||
-           [@[ @"POST", @"PUT", @"PATCH" ] containsObject:request.HTTPMethod ?: @""];
-}
-
-// The system decodes whatever coding comes, and Fulmar only gzip.
-static BOOL asksForOtherCodings(NSURLRequest *request) {
-    for (NSString *coding in FulmarHeaderList([request valueForHTTPHeaderField:@"Accept-Encoding"]))
-        if (![coding hasPrefix:@"gzip"] && ![coding hasPrefix:@"identity"]) return YES;
-    return NO;
+// Returns whether there is a reason.
+static BOOL bypasses(FulmarEngine *engine, NSURLRequest *request, NSString *reason) {
+    id<FulmarDelegate> delegate = engine.configuration.delegate;
+    if (reason && [delegate respondsToSelector:@selector(fulmarDidBypassRequest:reason:)])
+        [delegate fulmarDidBypassRequest:request reason:reason];
+    return reason != nil;
 }
 
 @implementation FulmarURLProtocol
-
-+ (void)initialize {
-    if (self != [FulmarURLProtocol class]) return;
-    storages = [NSMutableDictionary new];
-    storagesLock = [NSLock new];
-}
 
 + (BOOL)startWithConfiguration:(FulmarConfiguration *)configuration error:(NSError **)error {
     return [FulmarEngine startWithConfiguration:configuration error:error];
 }
 
 + (void)setEnabled:(BOOL)enabled {
-    disabled = !enabled;
-    // The local proxy's users don't pass through here.
     [FulmarEngine setEnabled:enabled];
 }
 
@@ -55,7 +32,7 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
 }
 
 + (void)setDataSaver:(BOOL)on {
-    [FulmarEngine setDataSaver:on];
+    [FulmarNetwork.shared setDataSaver:on];
 }
 
 + (BOOL)setPolicy:(NSString *)json error:(NSError **)error {
@@ -66,61 +43,39 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
 }
 
 + (void)setHandles:(BOOL)handles request:(NSMutableURLRequest *)request {
-    [NSURLProtocol setProperty:@(handles) forKey:handlesKey inRequest:request];
+    FulmarSetHandles(handles, request);
 }
 
 + (BOOL)canInitWithRequest:(NSURLRequest *)request {
-    NSNumber *wish = [NSURLProtocol propertyForKey:handlesKey inRequest:request];
-    NSURL *url = request.URL;
-    if (disabled || (wish && !wish.boolValue) || ![url.scheme.lowercaseString isEqual:@"https"] ||
-        !url.host.length || url.user || [request valueForHTTPHeaderField:@"Upgrade"] ||
-        asksForOtherCodings(request))
-        return NO;
+    if (!FulmarEngine.isEnabled) return !bypasses(FulmarEngine.running, request, @"disabled");
     FulmarEngine *engine = FulmarEngine.current;
-    if (!engine || (isUpload(request) && !wish && !engine.configuration.handlesUploads)) return NO;
-    return !FulmarInfoPins(NSBundle.mainBundle.infoDictionary, url.host) &&
-           !FulmarPlatformReserves(request);
+    return engine &&
+           !bypasses(engine, request, FulmarBypassOfRequest(request, engine.configuration));
 }
 
-// A session asks this in place of the above. Its classes are named, since GNUstep may lack them.
+// A session asks this in place of the above.
 + (BOOL)canInitWithTask:(NSURLSessionTask *)task {
-    if (![(id)task isKindOfClass:NSClassFromString(@"NSURLSessionDataTask")] &&
-        ![(id)task isKindOfClass:NSClassFromString(@"NSURLSessionDownloadTask")])
-        return NO;
-    NSURLRequest *request = [(id)task valueForKey:@"currentRequest"];
-    return request && [self canInitWithRequest:request] &&
-           !FulmarDelegateMayPin(task, request.URL.host, FulmarEngine.current.configuration);
+    NSURLRequest *request = task.currentRequest;
+    if (!request || ![self canInitWithRequest:request]) return NO;
+    FulmarEngine *engine = FulmarEngine.current;
+    return !bypasses(engine, request,
+                     FulmarTaskFetches(task)
+                         ? FulmarBypassOfTask(task, request.URL.host, engine.configuration)
+                         : @"unsupported");
 }
 
 + (NSURLRequest *)canonicalRequestForRequest:(NSURLRequest *)request {
     return request;
 }
 
-// A protocol that has been chosen can return its request only as a redirect to the same URL.
-- (void)returnToSystem {
-    NSMutableURLRequest *request = [[self.request mutableCopy] autorelease];
-    [FulmarURLProtocol setHandles:NO request:request];
-    NSURL *url = request.URL;
-    [[self retain] autorelease];
-    [self.client URLProtocol:self
-        wasRedirectedToRequest:request
-              redirectResponse:FulmarResponse(url, 307, @{@"Location" : url.absoluteString})];
-    [self.client URLProtocol:self
-            didFailWithError:FulmarError(NSURLErrorCancelled,
-                                         @"Only the system can ask the app about trust.", url)];
-}
-
 - (void)startLoading {
-    // Asked again, since a task may get its delegate after it was offered, or not be offered.
-    if (FulmarDelegateMayPin(self.task, self.request.URL.host, FulmarEngine.current.configuration))
-        return [self returnToSystem];
-    [storagesLock lock];
-    id cookies = [storages objectForKey:NSStringFromClass([self class])];
-    [storagesLock unlock];
-    cookies = cookies == NSNull.null ? nil : cookies ?: NSHTTPCookieStorage.sharedHTTPCookieStorage;
-    FulmarTask *task = [[[FulmarTask alloc] initWithProtocol:self cookies:cookies] autorelease];
+    FulmarEngine *engine = FulmarEngine.current;
+    FulmarTask *task = [[[FulmarTask alloc] initWithProtocol:self engine:engine] autorelease];
     _fulmarTask = [task retain];
-    [task start];
+    // Asked again, since a task may get its delegate after it was offered, or not be offered.
+    NSString *reason = FulmarBypassOfTask(self.task, self.request.URL.host, engine.configuration);
+    if (bypasses(engine, self.request, reason)) [task returnToSystem];
+    else [task start];
 }
 
 - (void)stopLoading {
@@ -135,21 +90,12 @@ static BOOL asksForOtherCodings(NSURLRequest *request) {
 
 @end
 
-@implementation FulmarURLProtocol (Platform)
+@implementation FulmarURLProtocol (Session)
 
-+ (Class)classWithCookieStorage:(NSHTTPCookieStorage *)storage {
-    if (storage == NSHTTPCookieStorage.sharedHTTPCookieStorage) return [FulmarURLProtocol class];
-    // The storage is kept for ever, so its address never names another.
-    NSString *name =
-        [NSString stringWithFormat:@"FulmarURLProtocol_%lx", (unsigned long)(uintptr_t)storage];
-    [storagesLock lock];
-    if (![storages objectForKey:name]) {
-        objc_registerClassPair(
-            objc_allocateClassPair([FulmarURLProtocol class], name.UTF8String, 0));
-        [storages setObject:(id)storage ?: NSNull.null forKey:name];
-    }
-    [storagesLock unlock];
-    return NSClassFromString(name);
++ (void)installInSessionConfiguration:(NSURLSessionConfiguration *)configuration {
+    NSArray *others = configuration.protocolClasses ?: @[];
+    if (!configuration.identifier && ![others containsObject:self])
+        configuration.protocolClasses = [@[ self ] arrayByAddingObjectsFromArray:others];
 }
 
 @end

@@ -1,10 +1,11 @@
-// FulmarPlatform.h for GNUstep: GnuTLS judges chains, and NSURLConnection is the system's stack.
+// FulmarPlatform.h for GNUstep, where GnuTLS judges chains, and what else it lacks of Apple's.
 
-#import "FulmarEngine.h"
 #import "FulmarPlatform.h"
 
+#import <arpa/inet.h>
 #import <gnutls/x509.h>
 #import <objc/runtime.h>
+#import <unistd.h>
 
 // Apple's requests drop a header that is set to nil. GNUstep 1.28 stores the nil, and later throws.
 @implementation NSMutableURLRequest (FulmarNilHeaders)
@@ -27,6 +28,35 @@
 
 @end
 
+// GNUstep's blocks are not objects here, so its own method can't keep one.
+@interface BlockOperation : NSOperation {
+@public
+    void (^block)(void);
+}
+@end
+
+@implementation BlockOperation
+- (void)main {
+    block();
+    Block_release(block);
+}
+@end
+
+@implementation NSOperationQueue (FulmarBlocks)
+
++ (void)load {
+    method_exchangeImplementations(class_getInstanceMethod(self, @selector(addOperationWithBlock:)),
+                                   class_getInstanceMethod(self, @selector(exchangedAddBlock:)));
+}
+
+- (void)exchangedAddBlock:(void (^)(void))block {
+    BlockOperation *operation = [[BlockOperation new] autorelease];
+    operation->block = Block_copy(block);
+    [self addOperation:operation];
+}
+
+@end
+
 static gnutls_x509_crt_t parse(NSData *der) {
     gnutls_x509_crt_t certificate = NULL;
     gnutls_datum_t datum = {(unsigned char *)der.bytes, (unsigned)der.length};
@@ -35,113 +65,60 @@ static gnutls_x509_crt_t parse(NSData *der) {
     return certificate;
 }
 
+// A trust is a chain and a host.
+id FulmarPlatformTrust(NSArray *chain, NSString *host) { return @[ chain, host ]; }
+
 // The test servers send no intermediate, and only the extra roots are trusted.
-const char *FulmarPlatformJudge(NSArray *chain, NSString *host,
-                                FulmarConfiguration *configuration) {
+NSArray *FulmarPlatformVerify(id trust, NSArray *roots) {
+    NSArray *chain = [trust firstObject];
     gnutls_x509_crt_t own = parse(chain.firstObject);
     BOOL trusted = NO;
-    for (NSData *der in configuration.extraRoots) {
+    for (NSData *der in roots) {
         gnutls_x509_crt_t root = parse(der);
         unsigned faults = 0;
         trusted |= gnutls_x509_crt_verify(own, &root, 1, 0, &faults) == 0 && !faults;
         gnutls_x509_crt_deinit(root);
     }
-    trusted = trusted && gnutls_x509_crt_check_hostname(own, host.UTF8String);
+    trusted = trusted && gnutls_x509_crt_check_hostname(own, [[trust lastObject] UTF8String]);
     gnutls_x509_crt_deinit(own);
-    if (!trusted) return "the system does not trust it";
-    return [configuration pinsAllowChain:chain host:host] ? NULL : "the app's pins refuse it";
+    return trusted ? chain : nil;
 }
 
-BOOL FulmarPlatformReserves(NSURLRequest *request) { return NO; }
-
-// GNUstep shows a delegate no certificates. A test sets this to see what Apple's systems get.
-BOOL connectionsCanPin;
-
-BOOL FulmarPlatformConnectionsCanPin(void) { return connectionsCanPin; }
-
-void FulmarPlatformWatchNetwork(void) {}
-
-// GNUstep shows no certificates, so this load can't ask the pins.
-@interface FulmarConnectionLoad : FulmarLoad {
-@public
-    NSMutableURLRequest *_request;
-    NSURLConnection *_connection;
-}
-@end
-
-@implementation FulmarConnectionLoad
-
-- (void)dealloc {
-    [_request release];
-    [super dealloc];
-}
-
-- (void)start {
-    [FulmarURLProtocol setHandles:NO request:_request];
-    _connection = [[NSURLConnection alloc] initWithRequest:_request delegate:self];
+id StandInHandshake(NSURL *url, BOOL *wantsCertificate) {
+    struct sockaddr_in address = {
+        AF_INET, htons(url.port.unsignedShortValue), {htonl(INADDR_LOOPBACK)}};
+    int tcp = socket(AF_INET, SOCK_STREAM, 0);
+    gnutls_session_t tls;
+    gnutls_certificate_credentials_t none;
+    gnutls_init(&tls, GNUTLS_CLIENT);
+    gnutls_certificate_allocate_credentials(&none);
+    gnutls_credentials_set(tls, GNUTLS_CRD_CERTIFICATE, none);
+    gnutls_set_default_priority(tls);
+    gnutls_transport_set_int(tls, tcp);
+    id trust = nil;
+    if (!connect(tcp, (struct sockaddr *)&address, sizeof address) && !gnutls_handshake(tls)) {
+        unsigned count;
+        const gnutls_datum_t *own = gnutls_certificate_get_peers(tls, &count);
+        trust = FulmarPlatformTrust(@[ [NSData dataWithBytes:own->data length:own->size] ], url.host);
+        *wantsCertificate = gnutls_certificate_client_get_request_status(tls) != 0;
+    }
+    gnutls_deinit(tls);
+    gnutls_certificate_free_credentials(none);
+    close(tcp);
+    return trust;
 }
 
-- (void)cancel {
-    [super cancel];
-    [[_connection autorelease] cancel];
-    _connection = nil;
-}
-
-- (NSURLRequest *)connection:(NSURLConnection *)connection
-             willSendRequest:(NSURLRequest *)request
-            redirectResponse:(NSURLResponse *)response {
-    if (!response) return request;
-    [self post:@selector(deliverResponse:) with:response];
-    [self post:@selector(deliverEnd:) with:nil];
-    return nil;
-}
-
-- (void)connection:(NSURLConnection *)connection
-    didReceiveAuthenticationChallenge:(NSURLAuthenticationChallenge *)challenge {
-    [self deliverChallenge:challenge];
-}
-
-- (void)connection:(NSURLConnection *)connection didReceiveResponse:(NSURLResponse *)response {
-    [self post:@selector(deliverResponse:) with:response];
-}
-
-- (void)connection:(NSURLConnection *)connection didReceiveData:(NSData *)data {
-    [self postBytes:data.bytes length:data.length];
-}
-
-- (void)connection:(NSURLConnection *)connection didFailWithError:(NSError *)error {
-    [self post:@selector(deliverEnd:) with:error];
-}
-
-- (void)connectionDidFinishLoading:(NSURLConnection *)connection {
-    [self post:@selector(deliverEnd:) with:nil];
-}
-
-@end
-
-// GNUstep's own upload of a stream never ends.
-static NSData *readAll(NSInputStream *stream) {
-    NSMutableData *all = [NSMutableData data];
-    uint8_t piece[4096];
-    [stream open];
-    for (NSInteger count; (count = [stream read:piece maxLength:sizeof piece]) > 0;)
-        [all appendBytes:piece length:count];
-    return all;
-}
+BOOL FulmarPlatformHasProxy(NSURL *url) { return NO; }
 
 // GNUstep can't use a proxy for https. A test reads this to see what Apple's systems are given.
-uint16_t proxyOfLastLoad;
+void FulmarPlatformUseProxy(NSURLSessionConfiguration *settings, FulmarLocalProxy *proxy) {
+    settings.proxyConfigurations = @[ proxy ];
+}
 
-FulmarLoad *FulmarPlatformLoad(NSURLRequest *request, FulmarConfiguration *configuration,
-                               FulmarLocalProxy *proxy, id<FulmarLoadDelegate> delegate) {
-    proxyOfLastLoad = proxy.port;
-    FulmarConnectionLoad *load = [[FulmarConnectionLoad alloc] initWithDelegate:delegate];
-    // Not a copy, since GNUstep can set only one property on a request, and only once.
-    NSMutableURLRequest *own = load->_request =
-        [[NSMutableURLRequest alloc] initWithURL:request.URL];
-    own.HTTPMethod = request.HTTPMethod;
-    own.HTTPBody = request.HTTPBodyStream ? readAll(request.HTTPBodyStream) : request.HTTPBody;
-    own.HTTPShouldHandleCookies = NO;
-    own.allHTTPHeaderFields = request.allHTTPHeaderFields;
-    return [load autorelease];
+// Like the real one, it answers a little late, and on a thread of its own.
+void FulmarPlatformWatchPath(id<FulmarPathListener> listener) {
+    [[NSOperationQueue new] addOperationWithBlock:^{
+        usleep(100 * 1000);
+        [listener pathFound:FULMAR_NETWORK_WIFI interface:@"lo" gateways:@[] constrained:NO];
+    }];
 }

@@ -1,41 +1,9 @@
 // The NSURLProtocol as an app sees it, through NSURLConnection. GNUstep's has no cache and adds
 // cookies by itself, so the tests of those two stand in for the loading system.
 
+#import "FulmarBypass.h"
 #import "FulmarCaching.h"
-#import "FulmarEngine.h"
-#import "FulmarHandoverLoad.h"
-#import "FulmarMessages.h"
-#import "FulmarPins.h"
-#import "FulmarPlatform.h"
-#import "check.h"
-
-#define SAME(a, b) CHECK_THAT([(a) isEqual:(b)], [(a) description].UTF8String ?: "nil")
-
-static void spin(NSTimeInterval seconds) {
-    @autoreleasepool {
-        [NSRunLoop.currentRunLoop runUntilDate:[NSDate dateWithTimeIntervalSinceNow:seconds]];
-    }
-}
-
-@interface Watcher : NSObject <FulmarDelegate> {
-@public
-    NSMutableArray *records;
-    NSArray *chain;
-    BOOL refuses;
-}
-@end
-
-@implementation Watcher
-- (void)fulmarDidRecord:(NSDictionary *)record {
-    [records performSelectorOnMainThread:@selector(addObject:) withObject:record waitUntilDone:NO];
-}
-- (BOOL)fulmarShouldTrustCertificates:(NSArray *)certificates forHost:(NSString *)host {
-    chain = [certificates retain];
-    return !refuses;
-}
-@end
-
-static Watcher *watcher;
+#import "fixture.h"
 
 // An app's delegate, or the loading system's end of a protocol.
 @interface Probe : NSObject {
@@ -47,7 +15,7 @@ static Watcher *watcher;
     NSError *error;
     NSURLCacheStoragePolicy storage;
     NSUInteger largest;
-    BOOL ended, declinesRedirects, cancelsAtData;
+    BOOL ended, cancelsAtData;
 }
 @end
 
@@ -60,7 +28,7 @@ static Watcher *watcher;
             redirectResponse:(NSURLResponse *)cause {
     [self note];
     redirect = [request retain];
-    return declinesRedirects ? nil : request;
+    return request;
 }
 - (void)connection:(id)sender
     didReceiveAuthenticationChallenge:(NSURLAuthenticationChallenge *)challenge {
@@ -120,7 +88,8 @@ static Watcher *watcher;
 - (Probe *)expect:(NSInteger)code {
     while (!ended) spin(0.005);
     CHECK_THAT(error.code == code, error.description.UTF8String ?: "no error");
-    if (error) SAME(error.domain, NSURLErrorDomain);
+    if (error)
+ SAME(error.domain, code == NSUserCancelledError ? NSCocoaErrorDomain : NSURLErrorDomain);
     return self;
 }
 - (NSString *)text {
@@ -134,21 +103,16 @@ static Watcher *watcher;
 }
 @end
 
-static NSMutableURLRequest *requestTo(const char *server, NSString *path) {
-    return [NSMutableURLRequest
-        requestWithURL:[NSURL URLWithString:[@(setting(server)) stringByAppendingString:path]]];
-}
-
 static Probe *load(NSURLRequest *request, NSInteger code) {
     return [[[Probe new] start:request] expect:code];
 }
 
-static Probe *loadDirectly(Class kind, NSURLRequest *request, Probe *stored, NSInteger code) {
+static Probe *loadDirectly(NSURLRequest *request, Probe *stored, NSInteger code) {
     Probe *probe = [Probe new];
     id cached = stored ? [[NSCachedURLResponse alloc] initWithResponse:stored->response
                                                                   data:stored->body]
                        : nil;
-    NSURLProtocol *protocol = [[kind alloc] initWithRequest:request
+    NSURLProtocol *protocol = [[FulmarURLProtocol alloc] initWithRequest:request
                                              cachedResponse:cached
                                                      client:(id)probe];
     [protocol startLoading];
@@ -158,30 +122,14 @@ static Probe *loadDirectly(Class kind, NSURLRequest *request, Probe *stored, NSI
     return probe;
 }
 
-static NSDictionary *lastRecord(void) {
-    while (!watcher->records.count) spin(0.005);
-    spin(0.005);
-    return watcher->records.lastObject;
-}
-
+// No delegate of an NSURLConnection can be asked about trust.
 static FulmarConfiguration *configured(FulmarMode mode) {
-    watcher = [Watcher new];
-    watcher->records = [NSMutableArray new];
-    FulmarConfiguration *configuration = [[FulmarConfiguration new] autorelease];
-    configuration.stateDirectory = nil;
-    configuration.delegate = watcher;
-    configuration.extraRoots = @[ [NSData dataWithContentsOfFile:@(setting("TEST_CA_DER"))] ];
-    const char *servers[] = {"TEST_EDGE", "TEST_CADDY", "TEST_BLOCKED", "TEST_DYING"};
-    for (int i = 0; i < 4; i++)
-        [configuration setMode:mode
-                       forHost:@"127.0.0.1"
-                          port:requestTo(servers[i], @"/").URL.port.unsignedShortValue];
+    FulmarConfiguration *configuration = watched(mode);
+    [configuration skipDelegateTrustForHost:@"127.0.0.1"];
     return configuration;
 }
 
-static void restart(FulmarMode mode) {
-    CHECK([FulmarURLProtocol startWithConfiguration:configured(mode) error:NULL]);
-}
+static void restart(FulmarMode mode) { start(configured(mode)); }
 
 static NSMutableURLRequest *upload(const char *server, NSString *path, NSData *body,
                                    BOOL streamed) {
@@ -223,7 +171,7 @@ static void bodies_are_sent_and_follow_a_307(const char *server) {
     CHECK(probe->error && probe->error.code != NSURLErrorCancelled);
 }
 
-static void the_app_decides_on_redirects(void) {
+static void a_redirect_to_another_origin_drops_secrets(void) {
     NSString *path = [NSString stringWithFormat:@"/redirect/302?to=%s/echo", setting("TEST_CADDY")];
     NSMutableURLRequest *request =
         upload("TEST_EDGE", path, [NSData dataWithBytes:"x" length:1], NO);
@@ -233,47 +181,45 @@ static void the_app_decides_on_redirects(void) {
     SAME([probe header:@"Seen-Method"], @"GET");
     SAME([probe header:@"Seen-X-Test"], @"kept");
     CHECK(![probe header:@"Seen-Authorization"] && !probe->body.length);
-
-    probe = [Probe new];
-    probe->declinesRedirects = YES;
-    SAME([[probe start:request] expect:0].text, @"moved");
-    CHECK(probe->response.statusCode == 302);
 }
 
-static void cookies_go_to_the_sessions_storage(void) {
-    Class plain = [FulmarURLProtocol class],
-          without = [FulmarURLProtocol classWithCookieStorage:nil];
-    CHECK(without == [FulmarURLProtocol classWithCookieStorage:nil]);
+static void a_redirect_is_followed_by_a_cancellation_and_nothing_else(void) {
+    Probe *probe =
+        loadDirectly(requestTo("TEST_EDGE", @"/redirect/302?to=/echo"), nil, NSUserCancelledError);
+    spin(0.05);
+    SAME(probe->redirect.URL.path, @"/echo");
+    CHECK(!probe->response);
+}
+
+static void cookies_go_to_the_shared_storage(void) {
     Probe *probe = load(
         requestTo("TEST_EDGE", @"/redirect/302?to=/echo&cookie=flavour%3Doat%3B%20Path%3D/"), 0);
     SAME([probe header:@"Seen-Cookie"], @"flavour=oat");
     NSMutableURLRequest *request = requestTo("TEST_EDGE", @"/echo");
-    SAME([loadDirectly(plain, request, nil, 0) header:@"Seen-Cookie"], @"flavour=oat");
-    CHECK(![loadDirectly(without, request, nil, 0) header:@"Seen-Cookie"]);
+    SAME([loadDirectly(request, nil, 0) header:@"Seen-Cookie"], @"flavour=oat");
     request.HTTPShouldHandleCookies = NO;
-    CHECK(![loadDirectly(plain, request, nil, 0) header:@"Seen-Cookie"]);
+    CHECK(![loadDirectly(request, nil, 0) header:@"Seen-Cookie"]);
 }
 
 static void a_cached_response_is_used_or_revalidated(void) {
-    Class kind = [FulmarURLProtocol class];
     NSMutableURLRequest *fresh = requestTo("TEST_EDGE", @"/cached/objc-fresh?control=max-age=600");
     NSMutableURLRequest *stale = requestTo("TEST_EDGE", @"/cached/objc-stale?control=max-age=0");
-    Probe *stored = loadDirectly(kind, fresh, nil, 0);
+    Probe *stored = loadDirectly(fresh, nil, 0);
     CHECK(stored->storage == NSURLCacheStorageAllowed);
-    SAME([loadDirectly(kind, fresh, stored, 0) header:@"Visits"], @"1");
+    SAME([loadDirectly(fresh, stored, 0) header:@"Visits"], @"1");
     fresh.cachePolicy = NSURLRequestReloadIgnoringLocalCacheData;
-    SAME(loadDirectly(kind, fresh, stored, 0).text, @"2");
+    SAME(loadDirectly(fresh, stored, 0).text, @"2");
 
-    stored = loadDirectly(kind, stale, nil, 0);
-    Probe *validated = loadDirectly(kind, stale, stored, 0);
+    stored = loadDirectly(stale, nil, 0);
+    Probe *validated = loadDirectly(stale, stored, 0);
     CHECK(validated->response.statusCode == 200);
     SAME(validated.text, @"1");
     SAME([validated header:@"Visits"], @"2");
     stale.cachePolicy = NSURLRequestReturnCacheDataDontLoad;
-    SAME([loadDirectly(kind, stale, stored, 0) header:@"Visits"], @"1");
-    loadDirectly(kind, stale, nil, NSURLErrorResourceUnavailable);
+    SAME([loadDirectly(stale, stored, 0) header:@"Visits"], @"1");
+    loadDirectly(stale, nil, NSURLErrorResourceUnavailable);
     CHECK(
-        loadDirectly(kind, requestTo("TEST_EDGE", @"/cached/objc-secret?control=No-Store"), nil, 0)
+        loadDirectly(requestTo("TEST_EDGE", @"/cached/objc-secret?control=No-Store"), nil, 0)
             ->storage == NSURLCacheStorageNotAllowed);
 }
 
@@ -308,12 +254,12 @@ static void silence_times_out_and_suspension_does_not(void) {
     SAME([load(request, NSURLErrorTimedOut)->error.userInfo objectForKey:@"NSErrorFailingURLKey"],
          request.URL);
 
-    request = requestTo("TEST_EDGE", @"/delay/2600");
+    request = requestTo("TEST_EDGE", @"/delay/2600?head=first");
     request.timeoutInterval = 2;
     Probe *probe = [[Probe new] start:request];
-    spin(0.1);
+    while (!probe->response && !probe->ended) spin(0.005);
     CHECK(!system("kill -STOP $PPID; sleep 2.4; kill -CONT $PPID"));
-    [FulmarEngine renewSockets];
+    enterForeground();
     SAME([probe expect:0].text, @"late");
 }
 
@@ -329,7 +275,7 @@ static void a_cancelled_load_falls_silent(void) {
 static void a_busy_app_holds_the_server_back_across_a_change_of_network(void) {
     Probe *probe = [[Probe new] start:requestTo("TEST_EDGE", @"/bytes/12000000")];
     sleep(1);
-    [FulmarEngine networkChanged:FULMAR_NETWORK_CELLULAR identity:@"carrier" constrained:NO];
+    findPath(FULMAR_NETWORK_CELLULAR, @"10.0.0.1");
     CHECK([[probe expect:0] hasPattern:12000000] && probe->largest < 2000000);
     load(requestTo("TEST_EDGE", @"/bytes/1"), 0);
     SAME([lastRecord() objectForKey:@"network"], @"cellular");
@@ -338,7 +284,7 @@ static void a_busy_app_holds_the_server_back_across_a_change_of_network(void) {
 static void trust_is_the_systems_and_then_the_pins(void) {
     FulmarConfiguration *configuration = configured(FulmarModeHTTP3Only);
     configuration.extraRoots = @[];
-    CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
+    start(configuration);
     load(requestTo("TEST_EDGE", @"/bytes/1"), NSURLErrorServerCertificateUntrusted);
     CHECK(!watcher->chain);
     restart(FulmarModeHTTP3Only);
@@ -347,114 +293,14 @@ static void trust_is_the_systems_and_then_the_pins(void) {
     CHECK(watcher->chain.count == 1);
 }
 
-// GNUstep has no NSURLSession. One of these stands in for a task, and another for its session.
-@interface Holder : NSObject {
-@public
-    id delegate, session, currentRequest;
-}
-@end
-
-@implementation Holder
-- (id)delegate {
-    return delegate;
-}
-- (id)session {
-    return session;
-}
-- (BOOL)isKindOfClass:(Class)kind {
-    return kind == NSClassFromString(@"NSURLSessionDataTask") || [super isKindOfClass:kind];
-}
-@end
-
-@interface SessionPinner : NSObject
-@end
-
-@implementation SessionPinner
-- (void)URLSession:(id)session didReceiveChallenge:(id)challenge completionHandler:(id)handler {
-}
-@end
-
-@interface TaskPinner : NSObject
-@end
-
-@implementation TaskPinner
-- (void)URLSession:(id)session
-                   task:(id)task
-    didReceiveChallenge:(id)challenge
-      completionHandler:(id)handler {
-}
-@end
-
-@interface FulmarURLProtocol (Tasks)
-+ (BOOL)canInitWithTask:(NSURLSessionTask *)task;
-@end
-
-static id loadingTask;
-
-@interface TaskProtocol : FulmarURLProtocol
-@end
-
-@implementation TaskProtocol
-- (NSURLSessionTask *)task {
-    return loadingTask;
-}
-@end
-
-static id taskWith(id sessionDelegate, id taskDelegate) {
-    Holder *task = [Holder new], *session = [Holder new];
-    session->delegate = sessionDelegate;
-    task->delegate = taskDelegate;
-    task->session = session;
-    task->currentRequest = requestTo("TEST_EDGE", @"/bytes/1");
-    return task;
-}
-
-static void a_task_whose_delegate_may_pin_stays_with_the_system(void) {
-    restart(FulmarModeHTTP3Only);
-    // Another session's connection is open, and changes nothing.
-    loadingTask = taskWith([NSObject new], [NSObject new]);
-    CHECK([FulmarURLProtocol canInitWithTask:loadingTask]);
-    CHECK([FulmarURLProtocol canInitWithTask:taskWith(nil, nil)]);
-    loadDirectly([TaskProtocol class], requestTo("TEST_EDGE", @"/bytes/1"), nil, 0);
-    SAME([lastRecord() objectForKey:@"protocol"], @"h3");
-    for (id pinner in @[ [SessionPinner new], [TaskPinner new] ]) {
-        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(pinner, nil)]);
-        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(pinner, [NSObject new])]);
-        CHECK(![FulmarURLProtocol canInitWithTask:taskWith(nil, pinner)]);
-    }
-    Holder *opaque = taskWith(nil, nil);
-    opaque->session = nil;
-    CHECK(![FulmarURLProtocol canInitWithTask:(id)opaque]);
-}
-
-extern BOOL connectionsCanPin;
-
-static void a_load_whose_delegate_may_pin_is_returned_unsent(void) {
-    restart(FulmarModeHTTP3Only);
-    connectionsCanPin = YES;
-    id tasks[] = {taskWith(nil, [TaskPinner new]), nil};
-    for (int i = 0; i < 2; i++) {
-        loadingTask = tasks[i];
-        NSURLRequest *request = requestTo("TEST_EDGE", @"/bytes/1");
-        Probe *probe = loadDirectly([TaskProtocol class], request, nil, NSURLErrorCancelled);
-        SAME(probe->redirect.URL, request.URL);
-        CHECK(![FulmarURLProtocol canInitWithRequest:probe->redirect]);
-        CHECK(!probe->response && !watcher->chain);
-    }
-    connectionsCanPin = NO;
-}
-
-static void the_app_may_move_a_hosts_pins_to_the_hook(void) {
-    FulmarConfiguration *configuration = configured(FulmarModeHTTP3Only);
-    [configuration skipDelegateTrustForHost:@"127.0.0.1"];
-    CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
-    watcher->refuses = YES;
-    Holder *task = loadingTask = taskWith([TaskPinner new], nil);
-    CHECK([FulmarURLProtocol canInitWithTask:loadingTask]);
-    loadDirectly([TaskProtocol class], task->currentRequest, nil,
-                 NSURLErrorServerCertificateUntrusted);
-    task->currentRequest = [NSURLRequest requestWithURL:[NSURL URLWithString:@"https://a.test/"]];
-    CHECK(![FulmarURLProtocol canInitWithTask:loadingTask]);
+static void a_connection_that_may_pin_is_returned_unsent(void) {
+    start(watched(FulmarModeHTTP3Only));
+    NSURLRequest *request = requestTo("TEST_EDGE", @"/bytes/1");
+    Probe *probe = loadDirectly(request, nil, NSUserCancelledError);
+    SAME(watcher.bypasses, @[ @"hidden-delegate" ]);
+    SAME(probe->redirect.URL, request.URL);
+    CHECK(![FulmarURLProtocol canInitWithRequest:probe->redirect]);
+    CHECK(!probe->response && !watcher->chain);
 }
 
 static void pinned_domains_match_by_whole_labels(void) {
@@ -480,7 +326,7 @@ static void the_system_takes_over_when_udp_is_blocked(void) {
     restart(FulmarModeHTTP3);
     Probe *probe = load(requestTo("TEST_BLOCKED", @"/redirect/302?to=/bytes/33000"), 0);
     CHECK([probe hasPattern:33000] && probe->redirect);
-    SAME([watcher->records.firstObject objectForKey:@"why"], @"tcp-won-race");
+    SAME([watcher.records.firstObject objectForKey:@"why"], @"tcp-won-race");
     for (int streamed = 0; streamed < 2; streamed++)
         CHECK([load(upload("TEST_BLOCKED", @"/echo", probe->body, streamed), 0) hasPattern:33000]);
 }
@@ -495,7 +341,6 @@ static void the_system_fetches_the_rest_when_udp_dies(void) {
 }
 
 static void the_system_is_given_the_local_proxy_for_a_relayed_host(void) {
-    extern uint16_t proxyOfLastLoad;
     restart(FulmarModeDiscover);
     CHECK(!FulmarURLProtocol.localProxy);
     for (NSString *host in @[ @"127.0.0.1", @"*.elsewhere.test" ]) {
@@ -503,59 +348,48 @@ static void the_system_is_given_the_local_proxy_for_a_relayed_host(void) {
         [configuration setRelay:[NSURL URLWithString:@(setting("TEST_EDGE"))]
                           hosts:@[ host ]
                           token:nil];
-        CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
+        start(configuration);
         FulmarLocalProxy *proxy = FulmarURLProtocol.localProxy;
         CHECK(proxy.port && proxy.secret.length == 32);
         CHECK([load(requestTo("TEST_BLOCKED", @"/bytes/33000"), 0) hasPattern:33000]);
-        CHECK(proxyOfLastLoad == ([host hasPrefix:@"*"] ? 0 : proxy.port));
+        id given = lastSystemSession.configuration.proxyConfigurations.firstObject;
+        CHECK(given == ([host hasPrefix:@"*"] ? nil : proxy));
     }
-}
-
-static void measureHandover(void *configuration, fulmar_request *request,
-                            const fulmar_outcome *end) {
-    @autoreleasepool {
-        NSValue *handover = [NSValue valueWithPointer:fulmar_request_take_handover(request)];
-        [FulmarHandoverLoad performSelectorOnMainThread:@selector(measure:)
-                                             withObject:@[ handover, (id)configuration ]
-                                          waitUntilDone:NO];
-    }
-}
-
-// Loopback is never slow enough for the core to ask, so an ordinary handover stands in.
-static void a_measuring_load_reports_without_an_owner(void) {
-    restart(FulmarModeSystem);
-    FulmarEngine *engine = FulmarEngine.current;
-    fulmar_callbacks callbacks = {.size = sizeof callbacks, .on_failed = measureHandover};
-    fulmar_request *request;
-    NSURL *url = requestTo("TEST_CADDY", @"/bytes/33000").URL;
-    CHECK(!fulmar_request_new(engine.client, "GET", url.absoluteString.UTF8String, &request));
-    CHECK(!fulmar_request_start(request, &callbacks, engine.configuration));
-    SAME([lastRecord() objectForKey:@"bytes_received"], @33000);
-    SAME([lastRecord() objectForKey:@"error"], NSNull.null);
-    fulmar_request_free(request);
 }
 
 static void a_challenge_reaches_the_app(void) {
     SAME(load(requestTo("TEST_CADDY", @"/private"), 0).text, @"welcome");
 }
 
-static void some_requests_stay_with_the_system(void) {
+static void expectBypass(NSURLRequest *request, NSString *reason) {
+    NSUInteger before = watcher.bypasses.count;
+    CHECK(![FulmarURLProtocol canInitWithRequest:request] && watcher.bypasses.count == before + 1);
+    SAME(watcher.bypasses.lastObject, reason);
+}
+
+static void some_requests_stay_with_the_system_and_the_app_hears_why(void) {
     NSMutableURLRequest *request = requestTo("TEST_EDGE", @"/");
     CHECK([FulmarURLProtocol canInitWithRequest:request]);
     [FulmarURLProtocol setEnabled:NO];
-    CHECK(![FulmarURLProtocol canInitWithRequest:request]);
+    expectBypass(request, @"disabled");
     [FulmarURLProtocol setEnabled:YES];
     request.HTTPMethod = @"POST";
-    CHECK(![FulmarURLProtocol canInitWithRequest:request]);
+    expectBypass(request, @"upload");
     FulmarConfiguration *configuration = configured(FulmarModeHTTP3Only);
     configuration.handlesUploads = YES;
-    CHECK([FulmarURLProtocol startWithConfiguration:configuration error:NULL]);
-    CHECK([FulmarURLProtocol canInitWithRequest:request]);
-    [request setValue:@"gzip, br" forHTTPHeaderField:@"Accept-Encoding"];
-    CHECK(![FulmarURLProtocol canInitWithRequest:request]);
+    start(configuration);
+    for (NSString *codings in @[ @"gzip, br", @"identity", @"br;q=0", @"GZIP; q=0.1, zstd" ]) {
+        [request setValue:codings forHTTPHeaderField:@"Accept-Encoding"];
+        CHECK_THAT([FulmarURLProtocol canInitWithRequest:request], codings.UTF8String);
+    }
+    for (NSString *codings in @[ @"br", @"br, gzip;q=0", @"zstd, identity" ]) {
+        [request setValue:codings forHTTPHeaderField:@"Accept-Encoding"];
+        expectBypass(request, @"coding");
+    }
+    [FulmarURLProtocol setHandles:NO request:request];
+    expectBypass(request, @"opted-out");
     for (NSString *url in @[ @"http://127.0.0.1/", @"https://ann:sesame@127.0.0.1/", @"file:///" ])
-        CHECK(![FulmarURLProtocol
-            canInitWithRequest:[NSURLRequest requestWithURL:[NSURL URLWithString:url]]]);
+        expectBypass([NSURLRequest requestWithURL:[NSURL URLWithString:url]], @"unsupported");
 }
 
 static void bad_input_gets_an_error(void) {
@@ -583,8 +417,9 @@ int main(void) {
             RUN(gzip_is_decoded(servers[i]));
             RUN(bodies_are_sent_and_follow_a_307(servers[i]));
         }
-        RUN(the_app_decides_on_redirects());
-        RUN(cookies_go_to_the_sessions_storage());
+        RUN(a_redirect_to_another_origin_drops_secrets());
+        RUN(a_redirect_is_followed_by_a_cancellation_and_nothing_else());
+        RUN(cookies_go_to_the_shared_storage());
         RUN(a_cached_response_is_used_or_revalidated());
         RUN(freshness_follows_the_headers());
         RUN(a_challenge_reaches_the_app());
@@ -592,14 +427,11 @@ int main(void) {
         RUN(a_busy_app_holds_the_server_back_across_a_change_of_network());
         RUN(a_cancelled_load_falls_silent());
         RUN(bad_input_gets_an_error());
-        RUN(some_requests_stay_with_the_system());
+        RUN(some_requests_stay_with_the_system_and_the_app_hears_why());
         RUN(trust_is_the_systems_and_then_the_pins());
-        RUN(a_task_whose_delegate_may_pin_stays_with_the_system());
-        RUN(a_load_whose_delegate_may_pin_is_returned_unsent());
-        RUN(the_app_may_move_a_hosts_pins_to_the_hook());
+        RUN(a_connection_that_may_pin_is_returned_unsent());
         RUN(pinned_domains_match_by_whole_labels());
         RUN(the_systems_response_reveals_http3());
-        RUN(a_measuring_load_reports_without_an_owner());
         RUN(the_system_takes_over_when_udp_is_blocked());
         RUN(the_system_fetches_the_rest_when_udp_dies());
         RUN(the_system_is_given_the_local_proxy_for_a_relayed_host());

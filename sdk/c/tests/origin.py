@@ -6,7 +6,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-ECHOED = ["x-test", "cookie", "authorization", "user-agent", "if-none-match"]
+ECHOED = ["x-test", "cookie", "authorization", "user-agent", "if-none-match", "accept-encoding"]
 visits = collections.Counter()
 
 
@@ -68,6 +68,10 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(int(status), b"moved", [("location", self.query["to"]), *cookie])
 
     def get_delay(self, millis):
+        if "head" in self.query:
+            self.reply(200, b"l", length=4)
+            time.sleep(int(millis) / 1000)
+            return self.wfile.write(b"ate")
         time.sleep(int(millis) / 1000)
         self.reply(200, b"late")
 

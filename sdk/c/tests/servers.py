@@ -1,12 +1,13 @@
-"""servers.py FULMAR COMMAND...: runs a command beside the SDKs' test servers, all on loopback.
+"""servers.py FULMAR COMMAND...: runs a command beside the SDKs' test servers.
 
-The command finds them in its environment:
+They listen on loopback, or on the IPv4 address in TEST_HOST. The command finds them in its environment:
 
     TEST_CA       the root certificate's file, and TEST_CA_DER the same in DER
     TEST_EDGE     the URL of `FULMAR edge`, which also relays to TEST_BLOCKED
     TEST_CADDY    the URL of Caddy
     TEST_BLOCKED  a URL where TCP works and UDP vanishes
     TEST_DYING    a URL where TCP works, and UDP vanishes after a connection's first 200 KB
+    TEST_ASKING   a URL of Caddy's that asks for a client certificate, and serves without one
     TEST_SCRATCH  an empty folder
 """
 
@@ -24,7 +25,7 @@ from pathlib import Path
 
 from origin import Origin
 
-HOST = "127.0.0.1"
+HOST = os.environ.get("TEST_HOST", "127.0.0.1")
 LIFE = 200_000
 CADDYFILE = """{{
     admin off
@@ -38,11 +39,23 @@ CADDYFILE = """{{
     servers {host}:{dying} {{
         protocols h1 h2
     }}
+    servers {host}:{asking} {{
+        strict_sni_host insecure_off
+    }}
+}}
+:{asking} {{
+    bind {host}
+    tls {folder}/cert.pem {folder}/key.pem {{
+        client_auth {{
+            mode request
+        }}
+    }}
+    reverse_proxy 127.0.0.1:{origin}
 }}
 :{caddy}, :{blocked}, :{dying} {{
     bind {host}
     tls {folder}/cert.pem {folder}/key.pem
-    reverse_proxy {host}:{origin} {{
+    reverse_proxy 127.0.0.1:{origin} {{
         flush_interval -1
     }}
 }}
@@ -71,6 +84,7 @@ def make_certificates(folder):
         *("key.pem", "cert.pem", "/CN=localhost", "-CA", "ca.pem", "-CAkey", "ca.key"),
         *("-addext", f"subjectAltName=DNS:localhost,IP:{HOST}"),
         *("-addext", "basicConstraints=critical,CA:false"),
+        *("-addext", "extendedKeyUsage=serverAuth"),
     )
     (folder / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert((folder / "ca.pem").read_text()))
 
@@ -121,10 +135,10 @@ def main(fulmar, *command):
             return server
 
         origin = Origin()
-        sockets = {name: reserve() for name in ["edge", "caddy", "blocked", "dying"]}
+        sockets = {name: reserve() for name in ["edge", "caddy", "asking", "blocked", "dying"]}
         ports = {name: udp.getsockname()[1] for name, udp in sockets.items()}
-        sockets["edge"].close()
-        sockets["caddy"].close()
+        for name in ["edge", "caddy", "asking"]:
+            sockets[name].close()
         threading.Thread(target=origin.serve_forever, daemon=True).start()
         threading.Thread(target=relay, args=(sockets["dying"], ports["edge"]), daemon=True).start()
 
@@ -134,7 +148,7 @@ def main(fulmar, *command):
         edge = start(
             *(os.path.abspath(fulmar), "edge", "--listen", f"{HOST}:{ports['edge']}"),
             *("--cert", "cert.pem", "--key", "key.pem"),
-            *("--upstream", f"http://{HOST}:{origin.server_port}"),
+            *("--upstream", f"http://127.0.0.1:{origin.server_port}"),
             *("--relay", f"{HOST}:{ports['blocked']}"),
         )
         for name, port in ports.items():

@@ -34,7 +34,7 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 };
 // clang-format on
 
-/// Its methods are called on background threads. They must be quick, and must not call Fulmar.
+/// Its methods are called on any thread, several at once. They must be quick, and must not call Fulmar.
 @protocol FulmarDelegate <NSObject>
 @optional
 
@@ -45,6 +45,11 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 
 /// Takes each request's record, which tells its protocol and timings.
 - (void)fulmarDidRecord:(NSDictionary<NSString *, id> *)record NS_SWIFT_NAME(fulmarDidRecord(_:));
+
+/// Says why a request stays with the system, and so has no record. The manual lists the reasons. The
+/// system may offer one request several times.
+- (void)fulmarDidBypassRequest:(NSURLRequest *)request
+                        reason:(NSString *)reason NS_SWIFT_NAME(fulmarDidBypass(_:reason:));
 
 @end
 
@@ -86,10 +91,9 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
               budget:(uint64_t)budget
            interface:(nullable NSString *)name NS_SWIFT_NAME(setMultipath(_:budget:interface:));
 
-/// A request whose delegate answers challenges stays with the system, since that may be where the
-/// app pins. This takes those for one host all the same: its certificate is then judged by the
-/// system's trust and `fulmarShouldTrust`, and no delegate of a session, task or connection is
-/// asked.
+/// Leaves this host's certificate to the system's trust and `fulmarShouldTrust`, and asks no delegate
+/// of a session, task or connection about it. Fulmar then also takes the requests whose delegate it
+/// can't ask: an NSURLConnection's, and those of a task with a delegate of its own.
 - (void)skipDelegateTrustForHost:(NSString *)host NS_SWIFT_NAME(skipDelegateTrust(host:));
 
 /// Where to keep what is learnt. The default is "Fulmar" in the app's caches. With nil, nowhere.
@@ -158,15 +162,12 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 
 @end
 
-#ifdef __APPLE__
 @interface FulmarURLProtocol (Session)
 
-/// Adds Fulmar to a session's configuration. Call it after setting the rest. It does nothing to
-/// a background configuration, or to one with its own proxy or a limit on networks.
+/// Adds Fulmar to a session's configuration, unless that is for the background.
 + (void)installInSessionConfiguration:(NSURLSessionConfiguration *)configuration
     NS_SWIFT_NAME(install(in:));
 
 @end
-#endif
 
 NS_ASSUME_NONNULL_END
