@@ -35,6 +35,8 @@ CADDYFILE = """{{
     storage file_system {folder}/caddy
     servers {host}:{blocked} {{
         protocols h1 h2
+        # Otherwise an early answer closes an HTTP/1.1 upload under the proxy, which cuts the answer.
+        enable_full_duplex
     }}
     servers {host}:{dying} {{
         protocols h1 h2
