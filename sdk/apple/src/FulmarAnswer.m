@@ -14,7 +14,8 @@
 }
 
 - (void)give:(NSURLSessionAuthChallengeDisposition)disposition with:(NSURLCredential *)credential {
-    FulmarAnswerHandler handler = (FulmarAnswerHandler)__atomic_exchange_n(&_handler, NULL, __ATOMIC_ACQ_REL);
+    FulmarAnswerHandler handler =
+        (FulmarAnswerHandler)__atomic_exchange_n(&_handler, NULL, __ATOMIC_ACQ_REL);
     if (!handler) return;
     handler(disposition, credential);
     Block_release(handler);

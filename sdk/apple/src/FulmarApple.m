@@ -93,7 +93,8 @@ static void report(nw_path_t path, id<FulmarPathListener> listener) {
 
 static void watch(nw_path_monitor_t monitor, nw_path_monitor_update_handler_t handler) {
     nw_path_monitor_set_queue(
-        monitor, dispatch_queue_create("dev.fulmar.path", DISPATCH_QUEUE_SERIAL_WITH_AUTORELEASE_POOL));
+        monitor,
+        dispatch_queue_create("dev.fulmar.path", DISPATCH_QUEUE_SERIAL_WITH_AUTORELEASE_POOL));
     nw_path_monitor_set_update_handler(monitor, handler);
     nw_path_monitor_start(monitor);
 }

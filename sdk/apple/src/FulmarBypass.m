@@ -51,9 +51,8 @@ NSString *FulmarBypassOfRequest(NSURLRequest *request, FulmarConfiguration *conf
 // The default is asked for, since it has changed between systems.
 static BOOL barsTLS13(NSURLSessionConfiguration *settings) {
     unsigned most = settings.TLSMaximumSupportedProtocolVersion;
-    return most < 0x0304 &&
-           most != NSURLSessionConfiguration.defaultSessionConfiguration
-                       .TLSMaximumSupportedProtocolVersion;
+    return most < 0x0304 && most != NSURLSessionConfiguration.defaultSessionConfiguration
+                                        .TLSMaximumSupportedProtocolVersion;
 }
 
 NSString *FulmarBypassOfTask(NSURLSessionTask *task, NSString *host,

@@ -5,7 +5,8 @@
 static const NSTimeInterval answerLimit = 10;
 
 static BOOL answersForSession(id delegate) {
-    return [delegate respondsToSelector:@selector(URLSession:didReceiveChallenge:completionHandler:)];
+    return [delegate respondsToSelector:@selector(URLSession:
+                                            didReceiveChallenge:completionHandler:)];
 }
 
 BOOL FulmarAnswersChallenges(id delegate) {
@@ -51,7 +52,8 @@ BOOL FulmarAnswersChallenges(id delegate) {
     _task = _theirs ? [task retain] : nil;
     _session = [[FulmarSession sessionFor:_theirs] retain];
     id delegate = _theirs.delegate;
-    if (FulmarAnswersChallenges(delegate) && ![configuration skipsDelegatesForHost:request.URL.host])
+    if (FulmarAnswersChallenges(delegate) &&
+        ![configuration skipsDelegatesForHost:request.URL.host])
         _judge = [delegate retain];
     return self;
 }
@@ -125,8 +127,10 @@ BOOL FulmarAnswersChallenges(id delegate) {
 - (BOOL)askAboutRedirect:(NSHTTPURLResponse *)response
                  request:(NSURLRequest *)request
                  handler:(void (^)(NSURLRequest *))handler {
-    SEL method = @selector(URLSession:task:willPerformHTTPRedirection:newRequest:completionHandler:);
-    id delegate = [_task.delegate respondsToSelector:method] ? (id)_task.delegate : _theirs.delegate;
+    SEL method = @selector(URLSession:
+                                 task:willPerformHTTPRedirection:newRequest:completionHandler:);
+    id delegate =
+        [_task.delegate respondsToSelector:method] ? (id)_task.delegate : _theirs.delegate;
     if (![delegate respondsToSelector:method]) return NO;
     [_theirs.delegateQueue addOperationWithBlock:^{
         [delegate URLSession:_theirs

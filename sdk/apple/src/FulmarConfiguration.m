@@ -98,10 +98,10 @@ _Static_assert((int)FulmarModeSystem == FULMAR_MODE_TCP_ONLY, "the two lists of 
         [hosts appendBytes:&text length:sizeof text];
     }
     if (_relay)
-        error = error
-                    ?: fulmar_options_set_relay(options, _relay.absoluteString.UTF8String,
-                                                hosts.bytes, _relayHosts.count,
-                                                _relayToken.UTF8String);
+        error =
+            error
+                ?: fulmar_options_set_relay(options, _relay.absoluteString.UTF8String, hosts.bytes,
+                                            _relayHosts.count, _relayToken.UTF8String);
     if (_meteredInterface)
         error = error
                     ?: fulmar_options_set_multipath(options, (fulmar_multipath)_multipath,

@@ -4,7 +4,8 @@
 #import <netdb.h>
 #import <netinet/in.h>
 
-// The monitor answers in milliseconds. One that is slower than this costs a request its stored state.
+// The monitor answers in milliseconds. One that is slower than this costs a request its stored
+// state.
 static const NSTimeInterval firstUpdateLimit = 2;
 
 static FulmarNetwork *shared;

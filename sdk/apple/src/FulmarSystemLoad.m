@@ -95,9 +95,9 @@
         const char *objection = [configuration objectionToTrust:(id)space.serverTrust
                                                            host:space.host];
         if (objection && configuration.hasPins) {
-            [self post:@selector(deliverEnd:)
-                  with:FulmarError(NSURLErrorServerCertificateUntrusted, @(objection),
-                                   _request.URL)];
+            [self
+                post:@selector(deliverEnd:)
+                with:FulmarError(NSURLErrorServerCertificateUntrusted, @(objection), _request.URL)];
             return handler(NSURLSessionAuthChallengeCancelAuthenticationChallenge, nil);
         }
         if (!objection && configuration.extraRoots.count)

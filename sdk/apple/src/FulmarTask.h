@@ -13,8 +13,8 @@
     NSHTTPURLResponse *_refreshed;
     FulmarCaller *_caller;
     FulmarLoad *_load;
+    // What has come of a redirect while its delegate decides.
     NSMutableArray *_held;
-    BOOL _responded;
 }
 
 /// The protocol is not retained, and must stop the task before it goes.

@@ -4,7 +4,6 @@
 #import "FulmarCoreLoad.h"
 #import "FulmarHandoverLoad.h"
 #import "FulmarMessages.h"
-#import "FulmarNetwork.h"
 #import "FulmarSystemLoad.h"
 
 static BOOL isSameOrigin(NSURL *a, NSURL *b) {
@@ -76,7 +75,9 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     _caller = [[FulmarCaller alloc] initWithTask:_protocol.task
                                          request:_outgoing
                                    configuration:_engine.configuration];
-    [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing caller:_caller engine:_engine
+    [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing
+                                                caller:_caller
+                                                engine:_engine
                                               delegate:self] autorelease]];
 }
 
@@ -98,25 +99,15 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     [load start];
 }
 
-// Returns NO if the system has had its turn, or the body is spent.
-- (BOOL)runBySystem {
-    if (![_load isKindOfClass:[FulmarCoreLoad class]] || ![self rewindBodyOf:_outgoing]) return NO;
-    [self run:[[[FulmarSystemLoad alloc] initWithRequest:_outgoing
-                                                  caller:_caller
-                                                   proxy:nil
-                                                delegate:self] autorelease]];
-    return YES;
-}
-
 - (void)loadDidHandOver:(fulmar_handover *)handover {
     [self run:[[[FulmarHandoverLoad alloc] initWithHandover:handover
                                                     request:_outgoing
-                                              caller:_caller proxy:[_engine proxyFor:handover]
- delegate:self] autorelease]];
+                                                     caller:_caller
+                                                      proxy:[_engine proxyFor:handover]
+                                                   delegate:self] autorelease]];
 }
 
 - (void)loadDidReceiveResponse:(NSHTTPURLResponse *)response {
-    _responded = YES;
     if (_cookies && FulmarHeader(response.allHeaderFields, @"Set-Cookie")) {
         NSArray *cookies = [NSHTTPCookie cookiesWithResponseHeaderFields:response.allHeaderFields
                                                                   forURL:_original.URL];
@@ -128,7 +119,12 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
         _refreshed = [FulmarCacheRefreshed((NSHTTPURLResponse *)_stale.response, response) retain];
         return;
     }
-    if (systemCanAnswer(response) && [self runBySystem]) return;
+    if ([_load isKindOfClass:[FulmarCoreLoad class]] && systemCanAnswer(response) &&
+        [self rewindBodyOf:_outgoing])
+        return [self run:[[[FulmarSystemLoad alloc] initWithRequest:_outgoing
+                                                             caller:_caller
+                                                              proxy:nil
+                                                           delegate:self] autorelease]];
     NSURLRequest *next = [self requestAfterRedirect:response];
     if (!next) return [self show:response];
 
@@ -149,8 +145,8 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
                cacheStoragePolicy:FulmarCacheStoragePolicy(response, _original)];
 }
 
-// In the order of Apple's CustomHTTPProtocol sample. A response or an end that followed the redirect
-// could be taken for the next request's.
+// In the order of Apple's CustomHTTPProtocol sample. A response or an end that followed the
+// redirect could be taken for the next request's.
 - (void)follow:(NSArray *)responseAndRequest {
     [_protocol.client URLProtocol:_protocol
            wasRedirectedToRequest:responseAndRequest.lastObject
@@ -183,10 +179,6 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
 
 - (void)loadDidEndWithError:(NSError *)error {
     if (_held) return [_held addObject:(id)error ?: NSNull.null];
-    // The network went after the request was taken. The system says so, or waits for it.
-    BOOL unreached =
-        error.code == NSURLErrorCannotFindHost || error.code == NSURLErrorCannotConnectToHost;
-    if (unreached && !_responded && FulmarNetwork.shared.isOffline && [self runBySystem]) return;
     if (_refreshed)
         [self finishWithResponse:_refreshed
                             data:_stale.data

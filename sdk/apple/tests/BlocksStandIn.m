@@ -1,5 +1,5 @@
-// Copies blocks, by Clang's Block ABI. GNUstep's own functions follow an older one, and copy nothing.
-// A block may hold objects and other blocks, but no __block variable.
+// Copies blocks, by Clang's Block ABI. GNUstep's own functions follow an older one, and copy
+// nothing. A block may hold objects and other blocks, but no __block variable.
 
 enum { hasHelpers = 1 << 25, fieldIsBlock = 7 };
 
@@ -15,7 +15,7 @@ struct Block {
         unsigned long reserved, size;
         void (*copy)(void *to, const void *from);
         void (*dispose)(void *block);
-    } *descriptor;
+    } * descriptor;
 };
 
 void *_Block_copy(const void *pointer) {

@@ -99,7 +99,8 @@ id StandInHandshake(NSURL *url, BOOL *wantsCertificate) {
     if (!connect(tcp, (struct sockaddr *)&address, sizeof address) && !gnutls_handshake(tls)) {
         unsigned count;
         const gnutls_datum_t *own = gnutls_certificate_get_peers(tls, &count);
-        trust = FulmarPlatformTrust(@[ [NSData dataWithBytes:own->data length:own->size] ], url.host);
+        trust =
+            FulmarPlatformTrust(@[ [NSData dataWithBytes:own->data length:own->size] ], url.host);
         *wantsCertificate = gnutls_certificate_client_get_request_status(tls) != 0;
     }
     gnutls_deinit(tls);

@@ -1,4 +1,5 @@
-// As much of NSURLSession as Fulmar uses, for GNUstep, which has none. Every file is compiled with it.
+// As much of NSURLSession as Fulmar uses, for GNUstep, which has none. Every file is compiled with
+// it.
 
 #import <Foundation/Foundation.h>
 

@@ -29,7 +29,8 @@ void objc_setAssociatedObject(id session, const void *key, id value, int policy)
 }
 // GNUstep's knows only a few methods.
 - (NSString *)authenticationMethod {
-    return trust ? NSURLAuthenticationMethodServerTrust : NSURLAuthenticationMethodClientCertificate;
+    return trust ? NSURLAuthenticationMethodServerTrust
+                 : NSURLAuthenticationMethodClientCertificate;
 }
 @end
 
@@ -203,7 +204,9 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
     if (_ended) return;
     for (Class kind in _session.configuration.protocolClasses) {
         if (![kind canInitWithTask:self]) continue;
-        _protocol = [[kind alloc] initWithRequest:_currentRequest cachedResponse:nil client:(id)self];
+        _protocol = [[kind alloc] initWithRequest:_currentRequest
+                                   cachedResponse:nil
+                                           client:(id)self];
         return [_protocol startLoading];
     }
     [lastSystemSession autorelease];
@@ -213,7 +216,8 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
                    ? nil
                    : StandInHandshake(_currentRequest.URL, &wantsCertificate);
     if (!trust) return [self loadBySystem];
-    [self challenge:trust then:wantsCertificate ? @selector(wantCertificate) : @selector(loadBySystem)];
+    [self challenge:trust
+               then:wantsCertificate ? @selector(wantCertificate) : @selector(loadBySystem)];
 }
 
 - (void)wantCertificate {
@@ -243,11 +247,15 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
 
 - (void)ask:(NSURLAuthenticationChallenge *)challenge handler:(ChallengeHandler)handler {
     id ofSession = [self delegateFor:@selector(URLSession:didReceiveChallenge:completionHandler:)];
-    id ofTask = [self delegateFor:@selector(URLSession:task:didReceiveChallenge:completionHandler:)];
+    id ofTask = [self delegateFor:@selector(URLSession:
+                                                  task:didReceiveChallenge:completionHandler:)];
     if (ofSession)
         [ofSession URLSession:_session didReceiveChallenge:challenge completionHandler:handler];
     else if (ofTask)
-        [ofTask URLSession:_session task:self didReceiveChallenge:challenge completionHandler:handler];
+        [ofTask URLSession:_session
+                           task:self
+            didReceiveChallenge:challenge
+              completionHandler:handler];
     else handler(NSURLSessionAuthChallengePerformDefaultHandling, nil);
 }
 
@@ -287,8 +295,8 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
             [self end:nil];
         }
     };
-    id delegate = [self
-        delegateFor:@selector(URLSession:task:willPerformHTTPRedirection:newRequest:completionHandler:)];
+    id delegate = [self delegateFor:@selector
+                        (URLSession:task:willPerformHTTPRedirection:newRequest:completionHandler:)];
     if (!delegate) return decide(request);
     [delegate URLSession:_session
                               task:self

@@ -89,7 +89,7 @@
     while (!ended) spin(0.005);
     CHECK_THAT(error.code == code, error.description.UTF8String ?: "no error");
     if (error)
- SAME(error.domain, code == NSUserCancelledError ? NSCocoaErrorDomain : NSURLErrorDomain);
+        SAME(error.domain, code == NSUserCancelledError ? NSCocoaErrorDomain : NSURLErrorDomain);
     return self;
 }
 - (NSString *)text {
@@ -113,8 +113,8 @@ static Probe *loadDirectly(NSURLRequest *request, Probe *stored, NSInteger code)
                                                                   data:stored->body]
                        : nil;
     NSURLProtocol *protocol = [[FulmarURLProtocol alloc] initWithRequest:request
-                                             cachedResponse:cached
-                                                     client:(id)probe];
+                                                          cachedResponse:cached
+                                                                  client:(id)probe];
     [protocol startLoading];
     [probe expect:code];
     [protocol stopLoading];
@@ -218,9 +218,8 @@ static void a_cached_response_is_used_or_revalidated(void) {
     stale.cachePolicy = NSURLRequestReturnCacheDataDontLoad;
     SAME([loadDirectly(stale, stored, 0) header:@"Visits"], @"1");
     loadDirectly(stale, nil, NSURLErrorResourceUnavailable);
-    CHECK(
-        loadDirectly(requestTo("TEST_EDGE", @"/cached/objc-secret?control=No-Store"), nil, 0)
-            ->storage == NSURLCacheStorageNotAllowed);
+    CHECK(loadDirectly(requestTo("TEST_EDGE", @"/cached/objc-secret?control=No-Store"), nil, 0)
+              ->storage == NSURLCacheStorageNotAllowed);
 }
 
 static void freshness_follows_the_headers(void) {

@@ -3,6 +3,8 @@
 #import "FulmarEngine.h"
 #import "fixture.h"
 
+#import <arpa/inet.h>
+
 // One task, as its delegate sees it.
 @interface Fetch : NSObject <NSURLSessionDataDelegate> {
 @public
@@ -359,6 +361,28 @@ static void a_handed_back_request_keeps_its_sessions_settings(void) {
     CHECK(lastSystemSession != twin && twin->_invalidated);
 }
 
+// It is the system that knows whether to wait for a network.
+static void a_server_that_cannot_be_reached_is_tried_with_those_settings(void) {
+    // A port that is ours, and refuses.
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int tcp = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!bind(tcp, (void *)&address, size) && !getsockname(tcp, (void *)&address, &size));
+    uint16_t port = ntohs(address.sin_port);
+    FulmarConfiguration *configuration = watched(FulmarModeHTTP3);
+    [configuration addHintForHost:@"127.0.0.1" port:port];
+    start(configuration);
+    NSURLSessionConfiguration *settings = NSURLSessionConfiguration.defaultSessionConfiguration;
+    settings.waitsForConnectivity = YES;
+    NSURL *url = [NSURL URLWithString:[NSString stringWithFormat:@"https://127.0.0.1:%d/", port]];
+    lastSystemSession = nil;
+    Fetch *fetch = begin(sessionOf(settings, nil), [NSURLRequest requestWithURL:url]);
+    while (!fetch->ended) spin(0.005);
+    CHECK(fetch->error && lastSystemSession.configuration.waitsForConnectivity);
+    CHECK(!watcher.bypasses.count);
+    close(tcp);
+}
+
 static void measureHandover(void *gate, fulmar_request *request, const fulmar_outcome *end) {
     FulmarMeasure(gate, fulmar_request_take_handover(request));
 }
@@ -447,6 +471,7 @@ int main(void) {
         RUN(the_delegate_changes_or_declines_a_redirect(FulmarModeSystem));
         RUN(cookies_are_the_sessions_own());
         RUN(a_handed_back_request_keeps_its_sessions_settings());
+        RUN(a_server_that_cannot_be_reached_is_tried_with_those_settings());
         RUN(tcp_is_measured_only_in_the_session_of_a_request_under_way());
         RUN(only_a_new_path_restarts_a_handshake());
         RUN(with_no_path_the_system_fails_or_waits_as_the_session_says());
