@@ -1,6 +1,6 @@
-// self-test EDGE BLOCKED ROOT.der: tries Fulmar under NSURLSession, and prints what passed. The URLs
-// are those of sdk/c/tests/servers.py: an edge, and a server that UDP doesn't reach. A relative path
-// is in the app's bundle. scripts/try-apple runs it on a simulator or an iPhone.
+// self-test EDGE BLOCKED ROOT.der: tries Fulmar under NSURLSession, and prints what passed. The
+// URLs are those of sdk/c/tests/servers.py: an edge, and a server that UDP doesn't reach. A
+// relative path is in the app's bundle. scripts/try-apple runs it on a simulator or an iPhone.
 
 #import <Fulmar/Fulmar.h>
 #import <unistd.h>
@@ -121,7 +121,7 @@ static Result *fetch(Judge *judge, NSURL *server, NSString *path) {
     return result;
 }
 
-static void check(const char *what, BOOL passed) {
+static void report(const char *what, BOOL passed) {
     printf("%s  %s\n", passed ? "passed" : "FAILED", what);
     failures += !passed;
 }
@@ -138,26 +138,27 @@ static int run(void) {
         sleep(2);
         reached = fetch(nil, edge, file).isWhole;
     }
-    check("the first request is handed back to the system", reached && !overHTTP3);
+    report("the first request is handed back to the system", reached && !overHTTP3);
     // TCP may win a race.
     for (int tries = 0; reached && !overHTTP3 && tries < 50; tries++) fetch(nil, edge, file);
-    check("Alt-Svc leads to HTTP/3", overHTTP3);
+    report("Alt-Svc leads to HTTP/3", overHTTP3);
 
     restart(FulmarModeHTTP3Only);
-    check("a default session gets HTTP/3", fetch(nil, edge, file).isWhole && overHTTP3);
-    check("gzip is decoded", fetch(nil, edge, @"/gzip/300000").isWhole);
-    check("a session like Alamofire's gets HTTP/3", fetch(easy, edge, file).isWhole && overHTTP3);
-    check("its delegate is shown the certificate", easy->certificatesSeen > 0);
+    report("a default session gets HTTP/3", fetch(nil, edge, file).isWhole && overHTTP3);
+    report("gzip is decoded", fetch(nil, edge, @"/gzip/300000").isWhole);
+    report("a session like Alamofire's gets HTTP/3", fetch(easy, edge, file).isWhole && overHTTP3);
+    report("its delegate is shown the certificate", easy->certificatesSeen > 0);
     Result *refused = fetch(strict, edge, file);
-    check("a delegate that refuses it gets nothing", refused->error && !refused->status);
-    check("a redirect is followed", fetch(easy, edge, redirect).isWhole && overHTTP3);
+    report("a delegate that refuses it gets nothing", refused->error && !refused->status);
+    report("a redirect is followed", fetch(easy, edge, redirect).isWhole && overHTTP3);
     easy->declines = YES;
-    check("a declined redirect is the response", fetch(easy, edge, redirect)->status == 302);
+    report("a declined redirect is the response", fetch(easy, edge, redirect)->status == 302);
 
     restart(FulmarModeHTTP3);
-    check("with UDP blocked, the system takes over", fetch(easy, blocked, file).isWhole && !overHTTP3);
+    report("with UDP blocked, the system takes over",
+           fetch(easy, blocked, file).isWhole && !overHTTP3);
     refused = fetch(strict, blocked, file);
-    check("there too, a delegate that refuses gets nothing", refused->error && !refused->status);
+    report("there too, a delegate that refuses gets nothing", refused->error && !refused->status);
 
     puts(failures ? "some FAILED" : "all passed");
     return failures != 0;

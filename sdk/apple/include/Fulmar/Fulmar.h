@@ -34,7 +34,8 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 };
 // clang-format on
 
-/// Its methods are called on any thread, several at once. They must be quick, and must not call Fulmar.
+/// Its methods are called on any thread, several at once. They must be quick, and must not call
+/// Fulmar.
 @protocol FulmarDelegate <NSObject>
 @optional
 
@@ -46,8 +47,8 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 /// Takes each request's record, which tells its protocol and timings.
 - (void)fulmarDidRecord:(NSDictionary<NSString *, id> *)record NS_SWIFT_NAME(fulmarDidRecord(_:));
 
-/// Says why a request stays with the system, and so has no record. The manual lists the reasons. The
-/// system may offer one request several times.
+/// Says why a request stays with the system, and so has no record. The manual lists the reasons.
+/// The system may offer one request several times.
 - (void)fulmarDidBypassRequest:(NSURLRequest *)request
                         reason:(NSString *)reason NS_SWIFT_NAME(fulmarDidBypass(_:reason:));
 
@@ -91,9 +92,9 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
               budget:(uint64_t)budget
            interface:(nullable NSString *)name NS_SWIFT_NAME(setMultipath(_:budget:interface:));
 
-/// Leaves this host's certificate to the system's trust and `fulmarShouldTrust`, and asks no delegate
-/// of a session, task or connection about it. Fulmar then also takes the requests whose delegate it
-/// can't ask: an NSURLConnection's, and those of a task with a delegate of its own.
+/// Leaves this host's certificate to the system's trust and `fulmarShouldTrust`, and asks no
+/// delegate of a session, task or connection about it. Fulmar then also takes the requests whose
+/// delegate it can't ask: an NSURLConnection's, and those of a task with a delegate of its own.
 - (void)skipDelegateTrustForHost:(NSString *)host NS_SWIFT_NAME(skipDelegateTrust(host:));
 
 /// Where to keep what is learnt. The default is "Fulmar" in the app's caches. With nil, nowhere.
