@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_cache_semantics::{CacheOptions, CachePolicy};
 use sfv::{BareItem, Dictionary, ListEntry};
 
-use crate::head::{Head, MAX_AGE, has_directive, list};
+use crate::head::{Head, MAX_AGE, MAX_FIELDS, has_directive, list};
 
 const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
@@ -78,8 +78,14 @@ impl Directives {
         !(self.addressed || self.has_lifetime() || limits.iter().any(|name| self.has(name)))
     }
 
-    pub(crate) fn allows_storing(&self, request: &HeaderMap) -> bool {
+    /// Whether `head` may be stored, and could ever be used again.
+    pub(crate) fn allows_storing(&self, head: &Head, request: &HeaderMap) -> bool {
         self.policy(request).is_storable()
+            && head.headers.len() <= MAX_FIELDS
+            && list(&head.headers, header::VARY).all(|name| name != "*")
+            && (self.is_fresh_at(head.received)
+                || self.may_serve_stale()
+                || !head.validators().is_empty())
     }
 
     pub(crate) fn is_fresh_at(&self, now: SystemTime) -> bool {

@@ -7,8 +7,6 @@ use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use ring::digest::{Context, SHA256};
 
-use crate::directives::Directives;
-
 /// They describe the stored bytes, so a 304 can't change them (§3.2).
 const OF_THE_BODY: [&str; 4] =
     ["content-encoding", "content-length", "content-md5", "content-range"];
@@ -35,16 +33,6 @@ impl Head {
         kept.remove(header::TRAILER);
         let sets_cookie = kept.remove(header::SET_COOKIE).is_some();
         Self { status, headers: kept, received, sets_cookie, name: None }
-    }
-
-    /// Whether it may be stored, and could ever be used again.
-    pub(crate) fn is_storable(&self, request: &HeaderMap, directives: &Directives) -> bool {
-        directives.allows_storing(request)
-            && self.headers.len() <= MAX_FIELDS
-            && list(&self.headers, header::VARY).all(|name| name != "*")
-            && (directives.is_fresh_at(self.received)
-                || directives.may_serve_stale()
-                || !self.validators().is_empty())
     }
 
     pub(crate) fn validators(&self) -> HeaderMap {

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod config;
 mod directives;
 mod disk;
 mod fetch;
@@ -25,6 +26,7 @@ use std::time::SystemTime;
 
 use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
 
+pub use crate::config::Config;
 use crate::directives::Directives;
 pub use crate::fetch::Exchange;
 use crate::head::Head;
@@ -33,32 +35,6 @@ use crate::index::{Audience, Key};
 pub use crate::sharing::Sharing;
 use crate::store::Store;
 pub use crate::store::{Body, Filling};
-
-/// A cache's size and role.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Config {
-    /// The most bytes that entries take. Responses that are still arriving may take as many again.
-    pub capacity: u64,
-    /// The longest body. The default is an eighth of the capacity, so one can't empty the cache.
-    pub max_body: u64,
-    /// Whether it serves many users. If so it stores nothing private, nothing that sets a cookie,
-    /// and an answer to `Authorization` only where the origin allows that. It guesses no lifetime,
-    /// obeys `CDN-Cache-Control`, and shares only by the origin's leave or by [`Sharing`].
-    pub shared: bool,
-}
-
-impl Config {
-    /// For one user.
-    pub fn private(capacity: u64) -> Self {
-        Self { capacity, max_body: capacity / 8, shared: false }
-    }
-
-    /// For a proxy.
-    pub fn shared(capacity: u64) -> Self {
-        Self { shared: true, ..Self::private(capacity) }
-    }
-}
 
 /// Stored responses, of which the least recently used make room. Clones are one cache.
 #[derive(Debug, Clone)]
@@ -189,7 +165,8 @@ impl Cache {
             Some(sharing) => sharing.audience(head, request)?,
             None => Audience::EVERYONE,
         };
-        head.is_storable(request, &self.directives(head))
+        self.directives(head)
+            .allows_storing(head, request)
             .then(|| audience.key(url, head.variant(request)))
     }
 }

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::Config;
+use crate::config::Config;
 use crate::disk::{self, Draft, Folder};
 use crate::head::Head;
 use crate::index::{Audience, Index, Key};
