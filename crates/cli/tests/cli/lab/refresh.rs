@@ -34,6 +34,7 @@ fn a_refresh_rewrites_its_block_and_the_readme_table_and_nothing_else() {
     let page = desk.read("docs/results.md");
     let block = page.strip_prefix(command).and_then(|page| page.strip_suffix(rest)).unwrap();
     assert!(block.contains("| radio-lte |") && !block.contains("stale"), "{block}");
+    assert_eq!(block.matches("| Network").count(), 1, "{block}");
 
     let readme = desk.read("README.md");
     let table = readme.strip_prefix("Above\n\n").and_then(|text| text.strip_suffix("\n\nBelow\n"));
@@ -41,6 +42,21 @@ fn a_refresh_rewrites_its_block_and_the_readme_table_and_nothing_else() {
     assert!(rows.len() == 4 && rows[0].starts_with("| radio-lte, 60 ms | 0% |"), "{readme}");
     assert!(rows[3].starts_with("| true-4g, 123 ms | 20% | 3.23 | **"), "{readme}");
     assert!(rows[3].contains("(Stock QUIC)") && rows[3].ends_with("% less time |"), "{readme}");
+}
+
+#[test]
+fn a_block_may_ask_for_another_table_or_for_none() {
+    if lacks("flock") {
+        return;
+    }
+    for (choice, titles) in [("table 2", vec!["Time / floor: median"]), ("no table", vec![])] {
+        let command = "`fulmar bench feed --sim --trials 1 --network true-4g --loss 0%`";
+        let desk = project(&format!("{command}\n<!-- end: {choice} -->\n"));
+        assert_eq!(refresh(&desk, "feed").code, Some(0));
+        let page = desk.read("docs/results.md");
+        let found = page.lines().filter(|line| line.starts_with(char::is_alphabetic));
+        assert!(page.contains("> Took") && found.eq(titles), "{page}");
+    }
 }
 
 #[test]
