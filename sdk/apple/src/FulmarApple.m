@@ -6,6 +6,11 @@
 #import <Network/Network.h>
 #import <Security/Security.h>
 
+// Network.h leaves it out.
+#if __has_include(<Network/NSURLSession+Network.h>)
+#import <Network/NSURLSession+Network.h>
+#endif
+
 static CFArrayRef certificatesOf(NSArray *chain) {
     NSMutableArray *certificates = [NSMutableArray array];
     for (NSData *der in chain) {
@@ -49,7 +54,7 @@ BOOL FulmarPlatformHasProxy(NSURL *url) {
 }
 
 void FulmarPlatformUseProxy(NSURLSessionConfiguration *settings, FulmarLocalProxy *proxy) {
-#if __has_include(<Network/proxy_config.h>)
+#if __has_include(<Network/NSURLSession+Network.h>)
     if (@available(iOS 17, macOS 14, *)) {
         const char *port = @(proxy.port).stringValue.UTF8String;
         nw_endpoint_t address = nw_endpoint_create_host("127.0.0.1", port);
