@@ -27,7 +27,6 @@ id FulmarPlatformTrust(NSArray *chain, NSString *host) {
     SecTrustRef trust = NULL;
     if (!certificates || SecTrustCreateWithCertificates(certificates, (CFTypeRef)policy, &trust))
         return nil;
-    SecTrustSetNetworkFetchAllowed(trust, false);
     return CFBridgingRelease(trust);
 }
 

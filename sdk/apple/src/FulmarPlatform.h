@@ -4,10 +4,11 @@
 #import <Fulmar/Fulmar.h>
 #import <fulmar.h>
 
-/// A SecTrustRef for a chain (DER), which fetches nothing. It is nil if the chain is malformed.
+/// A SecTrustRef for a chain (DER). It is nil if the chain is malformed.
 id FulmarPlatformTrust(NSArray *chain, NSString *host);
 
-/// Adds `roots` (DER) to a SecTrustRef and evaluates it. Returns the verified path (DER), or nil.
+/// Adds `roots` (DER), if any, to a SecTrustRef and evaluates it, which may wait for the network.
+/// Returns the verified path (DER), or nil.
 NSArray *FulmarPlatformVerify(id trust, NSArray *roots);
 
 /// Whether the device's settings lead `url` through a proxy.
