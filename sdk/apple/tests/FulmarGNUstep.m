@@ -65,21 +65,26 @@ static gnutls_x509_crt_t parse(NSData *der) {
     return certificate;
 }
 
-// A trust is a chain and a host.
-id FulmarPlatformTrust(NSArray *chain, NSString *host) { return @[ chain, host ]; }
+// A trust is a chain, a host, and then its anchors.
+id FulmarPlatformTrust(NSArray *chain, NSString *host) {
+    return [NSMutableArray arrayWithObjects:chain, host, nil];
+}
+
+void StandInSetAnchors(SecTrustRef trust, NSArray *roots) { [(id)trust addObject:roots]; }
 
 // The test servers send no intermediate, and only the extra roots are trusted.
 NSArray *FulmarPlatformVerify(id trust, NSArray *roots) {
-    NSArray *chain = [trust firstObject];
+    if (roots.count) StandInSetAnchors((SecTrustRef)trust, roots);
+    NSArray *chain = [trust firstObject], *anchors = [trust count] > 2 ? [trust lastObject] : nil;
     gnutls_x509_crt_t own = parse(chain.firstObject);
     BOOL trusted = NO;
-    for (NSData *der in roots) {
+    for (NSData *der in anchors) {
         gnutls_x509_crt_t root = parse(der);
         unsigned faults = 0;
         trusted |= gnutls_x509_crt_verify(own, &root, 1, 0, &faults) == 0 && !faults;
         gnutls_x509_crt_deinit(root);
     }
-    trusted = trusted && gnutls_x509_crt_check_hostname(own, [[trust lastObject] UTF8String]);
+    trusted = trusted && gnutls_x509_crt_check_hostname(own, [[trust objectAtIndex:1] UTF8String]);
     gnutls_x509_crt_deinit(own);
     return trusted ? chain : nil;
 }

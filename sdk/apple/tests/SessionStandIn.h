@@ -25,6 +25,13 @@ typedef enum {
     NSURLSessionAuthChallengeRejectProtectionSpace,
 } NSURLSessionAuthChallengeDisposition;
 
+typedef enum {
+    NSURLSessionTaskStateRunning,
+    NSURLSessionTaskStateSuspended,
+    NSURLSessionTaskStateCanceling,
+    NSURLSessionTaskStateCompleted,
+} NSURLSessionTaskState;
+
 typedef enum { NSURLSessionResponseAllow = 1 } NSURLSessionResponseDisposition;
 typedef void (^ChallengeHandler)(NSURLSessionAuthChallengeDisposition, NSURLCredential *);
 
@@ -69,6 +76,9 @@ typedef void (^ChallengeHandler)(NSURLSessionAuthChallengeDisposition, NSURLCred
 @property BOOL HTTPShouldSetCookies, waitsForConnectivity, allowsCellularAccess;
 @property int TLSMinimumSupportedProtocolVersion, TLSMaximumSupportedProtocolVersion;
 @property int multipathServiceType;
+@property NSTimeInterval timeoutIntervalForRequest;
+@property NSURLRequestCachePolicy requestCachePolicy;
+@property NSHTTPCookieAcceptPolicy HTTPCookieAcceptPolicy;
 @end
 
 /// It runs on the thread that first resumes it, and calls delegates there.
@@ -80,8 +90,11 @@ typedef void (^ChallengeHandler)(NSURLSessionAuthChallengeDisposition, NSURLCred
     NSURLProtocol *_protocol;
     NSThread *_thread;
     id _delegate;
-    BOOL _bySystem, _ended;
+    BOOL _bySystem, _ofConnection;
+    _Atomic BOOL _ended;
 }
+@property(readonly) NSUInteger taskIdentifier;
+@property(readonly) NSURLSessionTaskState state;
 @property(retain) NSURLRequest *currentRequest;
 @property(retain) NSURLResponse *response;
 @property(retain) id<NSURLSessionDataDelegate> delegate;
@@ -121,6 +134,9 @@ typedef void (^ChallengeHandler)(NSURLSessionAuthChallengeDisposition, NSURLCred
 
 /// The session that last loaded a request with no protocol of the app's.
 extern NSURLSession *lastSystemSession;
+
+/// As SecTrustSetAnchorCertificates, with roots in DER.
+void StandInSetAnchors(SecTrustRef trust, NSArray *roots);
 
 /// Shakes hands with the server, and returns a trust for its chain, or nil.
 id StandInHandshake(NSURL *url, BOOL *wantsCertificate);

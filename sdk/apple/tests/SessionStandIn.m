@@ -2,6 +2,8 @@
 // first load from an origin shakes hands once more, to raise the challenges that Apple's would. A
 // client certificate is asked for, and never sent.
 
+#import "FulmarPlatform.h"
+
 #import <objc/runtime.h>
 
 NSURLSession *lastSystemSession;
@@ -67,6 +69,9 @@ NUMBER(BOOL, allowsCellularAccess, setAllowsCellularAccess)
 NUMBER(int, TLSMinimumSupportedProtocolVersion, setTLSMinimumSupportedProtocolVersion)
 NUMBER(int, TLSMaximumSupportedProtocolVersion, setTLSMaximumSupportedProtocolVersion)
 NUMBER(int, multipathServiceType, setMultipathServiceType)
+NUMBER(NSURLRequestCachePolicy, requestCachePolicy, setRequestCachePolicy)
+NUMBER(NSHTTPCookieAcceptPolicy, HTTPCookieAcceptPolicy, setHTTPCookieAcceptPolicy)
+SETTING(NSTimeInterval, timeoutIntervalForRequest, setTimeoutIntervalForRequest, doubleValue, @(value))
 // clang-format on
 
 + (NSURLSessionConfiguration *)ephemeralSessionConfiguration {
@@ -74,6 +79,7 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
     settings->_values = [NSMutableDictionary new];
     settings.HTTPShouldSetCookies = settings.allowsCellularAccess = YES;
     settings.TLSMaximumSupportedProtocolVersion = 0x0304;
+    settings.timeoutIntervalForRequest = 60;
     return settings;
 }
 
@@ -155,6 +161,14 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
 
 - (NSURLSession *)session {
     return _session;
+}
+
+- (NSUInteger)taskIdentifier {
+    return _ofConnection ? 0 : 1;
+}
+
+- (NSURLSessionTaskState)state {
+    return _ended ? NSURLSessionTaskStateCompleted : NSURLSessionTaskStateRunning;
 }
 
 - (id)delegateFor:(SEL)method {
@@ -241,6 +255,9 @@ NUMBER(int, multipathServiceType, setMultipathServiceType)
     [self ask:challenge
         handler:^(NSURLSessionAuthChallengeDisposition how, NSURLCredential *credential) {
             BOOL cancels = how == NSURLSessionAuthChallengeCancelAuthenticationChallenge;
+            // Without anchors of its own, GNUstep's roots decide.
+            if (how == NSURLSessionAuthChallengePerformDefaultHandling && [trust count] > 2)
+                cancels = !FulmarPlatformVerify(trust, nil);
             [self later:cancels ? @selector(cancel) : next with:nil];
         }];
 }

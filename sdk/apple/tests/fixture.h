@@ -22,7 +22,7 @@ static inline void spin(NSTimeInterval seconds) {
     NSLock *lock;
     NSMutableArray *records, *bypasses;
     NSArray *chain;
-    BOOL refuses;
+    BOOL refuses, lacksHook;
     _Atomic int handshakes;
     // It is called once, in the next handshake.
     void (*interruption)(void);
@@ -46,6 +46,10 @@ static inline void spin(NSTimeInterval seconds) {
 }
 - (NSArray *)bypasses {
     return [self snapshotOf:bypasses];
+}
+- (BOOL)respondsToSelector:(SEL)method {
+    BOOL hook = sel_isEqual(method, @selector(fulmarShouldTrustCertificates:forHost:));
+    return hook ? !lacksHook : [super respondsToSelector:method];
 }
 - (void)fulmarDidRecord:(NSDictionary *)record {
     [self add:record to:records];
