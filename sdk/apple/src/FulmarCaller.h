@@ -23,9 +23,11 @@ BOOL FulmarAnswersChallenges(id delegate);
                      request:(NSURLRequest *)request
                configuration:(FulmarConfiguration *)configuration;
 
-/// Puts a server's certificate to the delegate. Without one the answer is the default handling.
+/// Puts a server's certificate to the delegate. Without one the answer is the default handling, and
+/// for a task that has ended it is a refusal.
 - (void)askAboutTrust:(NSURLAuthenticationChallenge *)challenge answer:(FulmarAnswer *)answer;
-/// The same for a SecTrustRef that the system has accepted. It waits for the answer.
+/// The same for a SecTrustRef that the system has accepted. It waits for the answer, and evaluates
+/// the trust again, since a delegate may pin by setting its anchors or policies.
 - (BOOL)acceptsTrust:(id)trust;
 
 /// Returns NO, and never calls the handler, if no delegate decides on redirects.
@@ -39,5 +41,7 @@ BOOL FulmarAnswersChallenges(id delegate);
 @property(nonatomic, readonly) FulmarSession *session;
 /// Whether a delegate is to be asked about this request's certificates.
 @property(nonatomic, readonly) BOOL judgesTrust;
+/// Whether its task has been cancelled or is complete.
+@property(nonatomic, readonly) BOOL hasEnded;
 
 @end

@@ -1,5 +1,6 @@
 #import "FulmarCaller.h"
 #import "FulmarConfiguration.h"
+#import "FulmarPlatform.h"
 
 // A delegate that takes longer, perhaps to ask the user, is asked again by the system's stack.
 static const NSTimeInterval answerLimit = 10;
@@ -72,9 +73,16 @@ BOOL FulmarAnswersChallenges(id delegate) {
     return _judge != nil;
 }
 
+- (BOOL)hasEnded {
+    return _task.state >= NSURLSessionTaskStateCanceling;
+}
+
 - (void)askAboutTrust:(NSURLAuthenticationChallenge *)challenge answer:(FulmarAnswer *)answer {
     if (!_judge) return [answer give:NSURLSessionAuthChallengePerformDefaultHandling with:nil];
     [_theirs.delegateQueue addOperationWithBlock:^{
+        // A delegate may have forgotten that task's pins, and its answer holds for the session.
+        if (self.hasEnded)
+            return [answer give:NSURLSessionAuthChallengeCancelAuthenticationChallenge with:nil];
         FulmarAnswerHandler handler =
             ^(NSURLSessionAuthChallengeDisposition disposition, NSURLCredential *credential) {
                 [answer give:disposition with:credential];
@@ -121,7 +129,7 @@ BOOL FulmarAnswersChallenges(id delegate) {
                           beforeDate:[NSDate dateWithTimeIntervalSinceNow:answerLimit]])
         return NO;
     [answered unlock];
-    return [verdict.firstObject boolValue];
+    return [verdict.firstObject boolValue] && FulmarPlatformVerify(trust, nil);
 }
 
 - (BOOL)askAboutRedirect:(NSHTTPURLResponse *)response

@@ -91,8 +91,8 @@ static void onEnd(void *user, fulmar_request *request, const fulmar_outcome *out
     }
     if ([_engine.gate admit:_caller toClient:_engine.client waiting:NO]) return [self send];
     [_caller.session.queue addOperationWithBlock:^{
-        [_engine.gate admit:_caller toClient:_engine.client waiting:YES];
-        [self post:@selector(send) with:nil];
+        if ([_engine.gate admit:_caller toClient:_engine.client waiting:YES])
+            [self post:@selector(send) with:nil];
     }];
 }
 

@@ -21,8 +21,8 @@
 /// to refuse it.
 - (const char *)objectionToChain:(NSArray *)certificates host:(NSString *)host;
 
-/// Returns NO if the delegate must be asked and `waits` is NO. If it refuses a chain, `client`
-/// gives up its connections, and the delegate is asked about the next one.
+/// Returns NO if the delegate must be asked, and `waits` is NO or the task has ended. If it refuses
+/// a chain, `client` gives up its connections, and the delegate is asked about the next one.
 - (BOOL)admit:(FulmarCaller *)caller toClient:(fulmar_client *)client waiting:(BOOL)waits;
 /// Once the client can no longer send its request.
 - (void)dismiss:(FulmarCaller *)caller;

@@ -70,6 +70,8 @@ static NSString *withoutFragment(NSURL *url) {
     [chain->acceptors removeAllObjects];
     for (FulmarCaller *caller in [[[_callers objectForKey:host] copy] autorelease]) {
         if (![self mustAsk:caller about:chain] || [self ask:caller about:chain]) continue;
+        // It may have left meanwhile.
+        if (![[_callers objectForKey:host] containsObject:caller]) continue;
         if (!--chain->handshakes) [_chains removeObjectIdenticalTo:chain];
         objection = "a session's delegate refuses it";
         break;
@@ -83,11 +85,12 @@ static NSString *withoutFragment(NSURL *url) {
     [_lock lock];
     BOOL evicts = _chains.count > maxChains;
     for (FulmarChain *chain; !evicts && (chain = [self chainToShow:caller host:host]);) {
-        if (!waits) {
+        if (!waits || caller.hasEnded) {
             [_lock unlock];
             return NO;
         }
-        evicts = ![self ask:caller about:chain] && [_chains containsObject:chain];
+        evicts =
+            ![self ask:caller about:chain] && !caller.hasEnded && [_chains containsObject:chain];
     }
     if (evicts) {
         fulmar_client_evict_connections(client);

@@ -2,6 +2,7 @@
 #import "FulmarClientCertificates.h"
 #import "FulmarConfiguration.h"
 #import "FulmarMessages.h"
+#import "FulmarPlatform.h"
 
 @implementation FulmarSystemLoad
 
@@ -90,7 +91,6 @@
 - (void)judge:(NSURLAuthenticationChallenge *)challenge handler:(FulmarAnswerHandler)handler {
     FulmarConfiguration *configuration = _caller.configuration;
     NSURLProtectionSpace *space = challenge.protectionSpace;
-    NSURLCredential *byExtraRoots = nil;
     if (configuration.hasPins || configuration.extraRoots.count) {
         const char *objection = [configuration objectionToTrust:(id)space.serverTrust
                                                            host:space.host];
@@ -100,13 +100,14 @@
                 with:FulmarError(NSURLErrorServerCertificateUntrusted, @(objection), _request.URL)];
             return handler(NSURLSessionAuthChallengeCancelAuthenticationChallenge, nil);
         }
-        if (!objection && configuration.extraRoots.count)
-            byExtraRoots = [NSURLCredential credentialForTrust:space.serverTrust];
     }
     FulmarAnswer *answer = [FulmarAnswer
         answerWithHandler:^(NSURLSessionAuthChallengeDisposition how, NSURLCredential *credential) {
-            if (byExtraRoots && how == NSURLSessionAuthChallengePerformDefaultHandling)
-                handler(NSURLSessionAuthChallengeUseCredential, byExtraRoots);
+            // The trust has the extra roots, unless the delegate has given it others.
+            if (how == NSURLSessionAuthChallengePerformDefaultHandling &&
+                configuration.extraRoots.count && FulmarPlatformVerify((id)space.serverTrust, nil))
+                handler(NSURLSessionAuthChallengeUseCredential,
+                        [NSURLCredential credentialForTrust:space.serverTrust]);
             else handler(how, credential);
         }];
     [_caller askAboutTrust:challenge answer:answer];
