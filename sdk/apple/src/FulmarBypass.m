@@ -40,12 +40,17 @@ NSString *FulmarBypassOfRequest(NSURLRequest *request, FulmarConfiguration *conf
         [request valueForHTTPHeaderField:@"Upgrade"])
         return @"unsupported";
     if (isUpload(request) && !wish && !configuration.handlesUploads) return @"upload";
-    if (!FulmarCodingToAsk([request valueForHTTPHeaderField:@"Accept-Encoding"])) return @"coding";
-    if (limitsNetworks(request)) return @"network-limits";
-    if (FulmarInfoPins(NSBundle.mainBundle.infoDictionary, url.host)) return @"pinned-domain";
-    if (FulmarWantsCertificate(url)) return @"client-certificate";
-    if (FulmarPlatformHasProxy(url)) return @"proxy";
-    return FulmarNetwork.shared.isOffline ? @"offline" : nil;
+    return FulmarInfoPins(NSBundle.mainBundle.infoDictionary, url.host) ? @"pinned-domain" : nil;
+}
+
+NSString *FulmarBypassOfTask(NSURLSessionTask *task, NSString *host,
+                             FulmarConfiguration *configuration) {
+    BOOL skips = [configuration skipsDelegatesForHost:host];
+    if (!task.taskIdentifier) return skips ? nil : @"hidden-delegate";
+    if (!FulmarTaskFetches(task)) return @"unsupported";
+    if (!FulmarSessionOfTask(task)) return @"hidden-delegate";
+    // The system documents no order among the methods of two delegates.
+    return !skips && FulmarAnswersChallenges(task.delegate) ? @"task-delegate" : nil;
 }
 
 // The default is asked for, since it has changed between systems.
@@ -55,19 +60,17 @@ static BOOL barsTLS13(NSURLSessionConfiguration *settings) {
                                         .TLSMaximumSupportedProtocolVersion;
 }
 
-NSString *FulmarBypassOfTask(NSURLSessionTask *task, NSString *host,
-                             FulmarConfiguration *configuration) {
-    BOOL skips = [configuration skipsDelegatesForHost:host];
-    NSURLSession *session = FulmarSessionOfTask(task);
-    if (!session) return skips && !FulmarTaskFetches(task) ? nil : @"hidden-delegate";
-    // The system documents no order among the methods of two delegates.
-    if (!skips && FulmarAnswersChallenges(task.delegate)) return @"task-delegate";
-    NSURLSessionConfiguration *settings = [FulmarSession sessionFor:session].settings;
+NSString *FulmarBypassOfHTTP3(NSURLRequest *request, NSURLSessionTask *task) {
+    NSURLSessionConfiguration *settings =
+        [FulmarSession sessionFor:FulmarSessionOfTask(task)].settings;
+    if (!FulmarCodingToAsk([request valueForHTTPHeaderField:@"Accept-Encoding"])) return @"coding";
+    if (limitsNetworks(request) || limitsNetworks(settings)) return @"network-limits";
+    if (barsTLS13(settings)) return @"tls-version";
+    if (FulmarWantsCertificate(request.URL)) return @"client-certificate";
     if (settings.connectionProxyDictionary.count ||
-        [setting(settings, @"proxyConfigurations") count])
+        [setting(settings, @"proxyConfigurations") count] || FulmarPlatformHasProxy(request.URL))
         return @"proxy";
-    if (limitsNetworks(settings)) return @"network-limits";
-    return barsTLS13(settings) ? @"tls-version" : nil;
+    return FulmarNetwork.shared.isOffline ? @"offline" : nil;
 }
 
 BOOL FulmarInfoPins(NSDictionary *info, NSString *host) {

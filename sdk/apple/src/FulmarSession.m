@@ -3,14 +3,18 @@
 
 #import <objc/runtime.h>
 
+// Nothing tells a request that was given this timeout from one that was given none.
+static const NSTimeInterval defaultTimeout = 60;
+
 // All under the lock.
 static NSLock *lock;
 static FulmarSession *forConnections;
 static unsigned long serials;
 
 BOOL FulmarTaskFetches(NSURLSessionTask *task) {
-    return [task isKindOfClass:[NSURLSessionDataTask class]] ||
-           [task isKindOfClass:[NSURLSessionDownloadTask class]];
+    // Behind an NSURLConnection is a task numbered 0, whose session knows nothing of its delegate.
+    return task.taskIdentifier && ([task isKindOfClass:[NSURLSessionDataTask class]] ||
+                                   [task isKindOfClass:[NSURLSessionDownloadTask class]]);
 }
 
 NSURLSession *FulmarSessionOfTask(NSURLSessionTask *task) {
@@ -64,6 +68,15 @@ NSURLSession *FulmarSessionOfTask(NSURLSessionTask *task) {
     [super dealloc];
 }
 
+- (NSURLRequest *)completedRequest:(NSURLRequest *)request {
+    NSMutableURLRequest *completed = [[request mutableCopy] autorelease];
+    if (request.timeoutInterval == defaultTimeout)
+        completed.timeoutInterval = _settings.timeoutIntervalForRequest;
+    if (request.cachePolicy == NSURLRequestUseProtocolCachePolicy)
+        completed.cachePolicy = _settings.requestCachePolicy;
+    return completed;
+}
+
 - (void)retireTwins {
     [_twins.allValues makeObjectsPerformSelector:@selector(finishTasksAndInvalidate)];
     [_twins removeAllObjects];
@@ -75,7 +88,6 @@ NSURLSession *FulmarSessionOfTask(NSURLSessionTask *task) {
         NSURLSessionConfiguration.ephemeralSessionConfiguration.protocolClasses;
     settings.URLCache = nil;
     settings.HTTPCookieStorage = nil;
-    settings.URLCredentialStorage = nil;
     if (proxy) FulmarPlatformUseProxy(settings, proxy);
     return [NSURLSession sessionWithConfiguration:settings];
 }

@@ -6,6 +6,7 @@
 @interface FulmarTask : NSObject <FulmarLoadDelegate> {
     NSURLProtocol *_protocol;
     FulmarEngine *_engine;
+    FulmarSession *_session;
     NSHTTPCookieStorage *_cookies;
     NSURLRequest *_original;
     NSMutableURLRequest *_outgoing;
@@ -19,8 +20,9 @@
 
 /// The protocol is not retained, and must stop the task before it goes.
 - (instancetype)initWithProtocol:(NSURLProtocol *)protocol engine:(FulmarEngine *)engine;
-- (void)start;
-/// In place of `start`: gives the request back, unsent.
+/// With NO it goes straight to its session's twin.
+- (void)startAllowingHTTP3:(BOOL)allowed;
+/// In place of that: gives the request back, unsent.
 - (void)returnToSystem;
 - (void)stop;
 

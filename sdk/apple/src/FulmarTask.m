@@ -29,7 +29,8 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     if (!(self = [super init])) return nil;
     _protocol = protocol;
     _engine = [engine retain];
-    _original = [protocol.request retain];
+    _session = [[FulmarSession sessionFor:FulmarSessionOfTask(protocol.task)] retain];
+    _original = [[_session completedRequest:protocol.request] retain];
     _outgoing = [_original mutableCopy];
     return self;
 }
@@ -43,11 +44,12 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     [_outgoing release];
     [_original release];
     [_cookies release];
+    [_session release];
     [_engine release];
     [super dealloc];
 }
 
-- (void)start {
+- (void)startAllowingHTTP3:(BOOL)allowed {
     NSCachedURLResponse *cached =
         FulmarCacheApplies(_protocol.cachedResponse, _original) ? _protocol.cachedResponse : nil;
     NSHTTPURLResponse *stored = (NSHTTPURLResponse *)cached.response;
@@ -60,8 +62,7 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
                                                      @"It is not in the cache.", _original.URL)];
     if (cached && FulmarCacheAddValidators(stored, _outgoing)) _stale = [cached retain];
 
-    NSURLSessionConfiguration *settings =
-        [FulmarSession sessionFor:FulmarSessionOfTask(_protocol.task)].settings;
+    NSURLSessionConfiguration *settings = _session.settings;
     FulmarAddDefaultHeaders(_outgoing, settings.HTTPAdditionalHeaders);
     if (settings.HTTPShouldSetCookies && _original.HTTPShouldHandleCookies)
         _cookies = [settings.HTTPCookieStorage retain];
@@ -75,6 +76,7 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     _caller = [[FulmarCaller alloc] initWithTask:_protocol.task
                                          request:_outgoing
                                    configuration:_engine.configuration];
+    if (!allowed) return [self runInTwin];
     [self run:[[[FulmarCoreLoad alloc] initWithRequest:_outgoing
                                                 caller:_caller
                                                 engine:_engine
@@ -99,6 +101,13 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     [load start];
 }
 
+- (void)runInTwin {
+    [self run:[[[FulmarSystemLoad alloc] initWithRequest:_outgoing
+                                                  caller:_caller
+                                                   proxy:nil
+                                                delegate:self] autorelease]];
+}
+
 - (void)loadDidHandOver:(fulmar_handover *)handover {
     [self run:[[[FulmarHandoverLoad alloc] initWithHandover:handover
                                                     request:_outgoing
@@ -108,7 +117,8 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
 }
 
 - (void)loadDidReceiveResponse:(NSHTTPURLResponse *)response {
-    if (_cookies && FulmarHeader(response.allHeaderFields, @"Set-Cookie")) {
+    if (_cookies && _session.settings.HTTPCookieAcceptPolicy != NSHTTPCookieAcceptPolicyNever &&
+        FulmarHeader(response.allHeaderFields, @"Set-Cookie")) {
         NSArray *cookies = [NSHTTPCookie cookiesWithResponseHeaderFields:response.allHeaderFields
                                                                   forURL:_original.URL];
         [_cookies setCookies:cookies
@@ -121,10 +131,7 @@ static BOOL systemCanAnswer(NSHTTPURLResponse *response) {
     }
     if ([_load isKindOfClass:[FulmarCoreLoad class]] && systemCanAnswer(response) &&
         [self rewindBodyOf:_outgoing])
-        return [self run:[[[FulmarSystemLoad alloc] initWithRequest:_outgoing
-                                                             caller:_caller
-                                                              proxy:nil
-                                                           delegate:self] autorelease]];
+        return [self runInTwin];
     NSURLRequest *next = [self requestAfterRedirect:response];
     if (!next) return [self show:response];
 

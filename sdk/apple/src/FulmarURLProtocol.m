@@ -1,4 +1,5 @@
 #import "FulmarBypass.h"
+#import "FulmarConfiguration.h"
 #import "FulmarMessages.h"
 #import "FulmarNetwork.h"
 #import "FulmarTask.h"
@@ -9,6 +10,18 @@ static BOOL bypasses(FulmarEngine *engine, NSURLRequest *request, NSString *reas
     if (reason && [delegate respondsToSelector:@selector(fulmarDidBypassRequest:reason:)])
         [delegate fulmarDidBypassRequest:request reason:reason];
     return reason != nil;
+}
+
+static BOOL takes(NSURLRequest *request, NSURLSessionTask *task) {
+    if (!FulmarEngine.isEnabled) return !bypasses(FulmarEngine.running, request, @"disabled");
+    FulmarEngine *engine = FulmarEngine.current;
+    if (!engine) return NO;
+    FulmarConfiguration *configuration = engine.configuration;
+    NSString *reason = FulmarBypassOfRequest(request, configuration);
+    if (task) reason = reason ?: FulmarBypassOfTask(task, request.URL.host, configuration);
+    // The hook for pins sees only what is taken, and the network can bring these reasons about.
+    if (!configuration.hasPins) reason = reason ?: FulmarBypassOfHTTP3(request, task);
+    return !bypasses(engine, request, reason);
 }
 
 @implementation FulmarURLProtocol
@@ -47,21 +60,13 @@ static BOOL bypasses(FulmarEngine *engine, NSURLRequest *request, NSString *reas
 }
 
 + (BOOL)canInitWithRequest:(NSURLRequest *)request {
-    if (!FulmarEngine.isEnabled) return !bypasses(FulmarEngine.running, request, @"disabled");
-    FulmarEngine *engine = FulmarEngine.current;
-    return engine &&
-           !bypasses(engine, request, FulmarBypassOfRequest(request, engine.configuration));
+    return takes(request, nil);
 }
 
 // A session asks this in place of the above.
 + (BOOL)canInitWithTask:(NSURLSessionTask *)task {
     NSURLRequest *request = task.currentRequest;
-    if (!request || ![self canInitWithRequest:request]) return NO;
-    FulmarEngine *engine = FulmarEngine.current;
-    return !bypasses(engine, request,
-                     FulmarTaskFetches(task)
-                         ? FulmarBypassOfTask(task, request.URL.host, engine.configuration)
-                         : @"unsupported");
+    return request && takes(request, task);
 }
 
 + (NSURLRequest *)canonicalRequestForRequest:(NSURLRequest *)request {
@@ -74,8 +79,9 @@ static BOOL bypasses(FulmarEngine *engine, NSURLRequest *request, NSString *reas
     _fulmarTask = [task retain];
     // Asked again, since a task may get its delegate after it was offered, or not be offered.
     NSString *reason = FulmarBypassOfTask(self.task, self.request.URL.host, engine.configuration);
-    if (bypasses(engine, self.request, reason)) [task returnToSystem];
-    else [task start];
+    if (bypasses(engine, self.request, reason)) return [task returnToSystem];
+    reason = FulmarBypassOfHTTP3(self.request, self.task);
+    [task startAllowingHTTP3:!bypasses(engine, self.request, reason)];
 }
 
 - (void)stopLoading {
@@ -93,9 +99,15 @@ static BOOL bypasses(FulmarEngine *engine, NSURLRequest *request, NSString *reas
 @implementation FulmarURLProtocol (Session)
 
 + (void)installInSessionConfiguration:(NSURLSessionConfiguration *)configuration {
-    NSArray *others = configuration.protocolClasses ?: @[];
-    if (!configuration.identifier && ![others containsObject:self])
-        configuration.protocolClasses = [@[ self ] arrayByAddingObjectsFromArray:others];
+    NSMutableArray *classes = [NSMutableArray arrayWithArray:configuration.protocolClasses ?: @[]];
+    if (configuration.identifier || [classes containsObject:self]) return;
+    // Before the system's protocols, and after the app's, which may pin or sign its requests.
+    NSUInteger place = 0;
+    while (place < classes.count &&
+           ![NSStringFromClass([classes objectAtIndex:place]) hasPrefix:@"_NS"])
+        place++;
+    [classes insertObject:self atIndex:place];
+    configuration.protocolClasses = classes;
 }
 
 @end

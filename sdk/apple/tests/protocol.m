@@ -377,6 +377,7 @@ static void some_requests_stay_with_the_system_and_the_app_hears_why(void) {
     FulmarConfiguration *configuration = configured(FulmarModeHTTP3Only);
     configuration.handlesUploads = YES;
     start(configuration);
+    watcher->lacksHook = YES;
     for (NSString *codings in @[ @"gzip, br", @"identity", @"br;q=0", @"GZIP; q=0.1, zstd" ]) {
         [request setValue:codings forHTTPHeaderField:@"Accept-Encoding"];
         CHECK_THAT([FulmarURLProtocol canInitWithRequest:request], codings.UTF8String);

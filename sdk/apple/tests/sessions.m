@@ -89,6 +89,31 @@
 }
 @end
 
+// It sets its own roots, which are none here, and leaves the evaluation to the system.
+@interface AnchorPinner : SessionPinner
+@end
+
+@implementation AnchorPinner
+- (void)URLSession:(id)session didReceiveChallenge:(id)it completionHandler:(ChallengeHandler)done {
+    StandInSetAnchors([it protectionSpace].serverTrust, @[]);
+    [self answer:it session:session handler:done];
+}
+@end
+
+// As an image loader has it: pins go with each task, and are forgotten at its end.
+@interface ForgetfulPinner : TaskPinner
+@end
+
+@implementation ForgetfulPinner
+- (void)URLSession:(id)session
+                   task:(NSURLSessionTask *)task
+    didReceiveChallenge:(id)challenge
+      completionHandler:(ChallengeHandler)handler {
+    if (task->_ended) handler(NSURLSessionAuthChallengePerformDefaultHandling, nil);
+    else [self answer:challenge session:session handler:handler];
+}
+@end
+
 @interface Redirector : NSObject {
 @public
     BOOL declines;
@@ -250,6 +275,48 @@ static void a_slow_delegate_holds_up_no_other_session(void) {
     [waiting expect:0];
 }
 
+static void a_delegates_own_anchors_hold(FulmarMode mode, NSInteger code) {
+    start(watched(mode));
+    NSString *path = counter();
+    get(pinning([AnchorPinner class], defers), "TEST_EDGE", path, code);
+    SAME(get(sessionOf(nil, nil), "TEST_EDGE", path, 0).text, @"1");
+}
+
+static void cancelBeforeItsDelegateIsAsked(NSURLSession *session, Fetch *fetch) {
+    while (!session.delegateQueue.operationCount) spin(0.005);
+    [fetch->task cancel];
+    [fetch expect:NSURLErrorCancelled];
+}
+
+static void a_task_that_has_ended_accepts_nothing_for_its_session(void) {
+    start(watched(FulmarModeHTTP3Only));
+    NSURLSession *plain = sessionOf(nil, nil), *pinned = pinning([ForgetfulPinner class], refuses);
+    NSString *path = counter();
+    get(plain, "TEST_EDGE", path, 0);
+    pinned.delegateQueue.suspended = YES;
+    cancelBeforeItsDelegateIsAsked(pinned, begin(pinned, requestTo("TEST_EDGE", path)));
+    pinned.delegateQueue.suspended = NO;
+    [[FulmarSession sessionFor:pinned].queue waitUntilAllOperationsAreFinished];
+    // Nor does it cost others their connection.
+    SAME(get(plain, "TEST_EDGE", path, 0).text, @"2");
+    CHECK(watcher->handshakes == 1);
+    get(pinned, "TEST_EDGE", path, NSURLErrorServerCertificateUntrusted);
+}
+
+static void a_request_that_has_left_a_handshake_does_not_fail_it(void) {
+    start(watched(FulmarModeHTTP3Only));
+    NSURLSession *pinned = pinning([TaskPinner class], refuses);
+    NSURLRequest *request = requestTo("TEST_EDGE", @"/bytes/1");
+    pinned.delegateQueue.suspended = YES;
+    Fetch *leaving = begin(pinned, request);
+    Fetch *staying = begin(sessionOf(nil, nil), requestTo("TEST_EDGE", @"/bytes/2"));
+    cancelBeforeItsDelegateIsAsked(pinned, leaving);
+    while ([FulmarEngine.current.gate callerOfURL:request.URL]) spin(0.005);
+    pinned.delegateQueue.suspended = NO;
+    [staying expect:0];
+    get(pinned, "TEST_EDGE", @"/bytes/1", NSURLErrorServerCertificateUntrusted);
+}
+
 static void spellings_of_a_host_agree(void) {
     SAME(FulmarHostKey(@"A.Test."), FulmarHostKey(@"a.test"));
     SAME(FulmarHostKey(@"[0:0:0:0:0:0:0:1]"), FulmarHostKey(@"::1"));
@@ -262,6 +329,7 @@ static void expectBypass(NSURLSessionTask *task, NSString *reason) {
 
 static void what_fulmar_cannot_ask_or_honour_stays_with_the_system(void) {
     start(watched(FulmarModeHTTP3Only));
+    watcher->lacksHook = YES;
     NSURLRequest *request = requestTo("TEST_EDGE", @"/bytes/1");
     NSURLSessionTask *task = [sessionOf(nil, nil) dataTaskWithRequest:request];
     CHECK([FulmarURLProtocol canInitWithTask:task]);
@@ -284,6 +352,41 @@ static void what_fulmar_cannot_ask_or_honour_stays_with_the_system(void) {
     }
 }
 
+static void the_task_behind_a_connection_does_not_pass_for_a_sessions(void) {
+    FulmarConfiguration *configuration = watched(FulmarModeHTTP3Only);
+    start(configuration);
+    NSURLSessionTask *task = [sessionOf(nil, nil) dataTaskWithRequest:requestTo("TEST_EDGE", @"/")];
+    task->_ofConnection = YES;
+    expectBypass(task, @"hidden-delegate");
+    [configuration skipDelegateTrustForHost:@"127.0.0.1"];
+    start(configuration);
+    CHECK([FulmarURLProtocol canInitWithTask:task]);
+}
+
+static void the_apps_own_protocols_are_asked_first(void) {
+    NSURLSessionConfiguration *settings = NSURLSessionConfiguration.defaultSessionConfiguration;
+    Class own = [Pinner class], systems = NSClassFromString(@"_NSHTTPSURLProtocol");
+    settings.protocolClasses = @[ own, systems ];
+    for (int i = 0; i < 2; i++) [FulmarURLProtocol installInSessionConfiguration:settings];
+    SAME(settings.protocolClasses, @[ own, [FulmarURLProtocol class], systems ]);
+}
+
+static void the_hook_sees_requests_that_http3_cannot_carry(void) {
+    start(watched(FulmarModeHTTP3Only));
+    NSURLSessionConfiguration *settings = NSURLSessionConfiguration.defaultSessionConfiguration;
+    settings.TLSMaximumSupportedProtocolVersion = 0x0303;
+    NSString *path = counter();
+    watcher->refuses = YES;
+    get(sessionOf(settings, nil), "TEST_EDGE", path, NSURLErrorServerCertificateUntrusted);
+    [FulmarNetwork.shared pathLost];
+    get(sessionOf(nil, nil), "TEST_EDGE", path, NSURLErrorServerCertificateUntrusted);
+    findPath(FULMAR_NETWORK_WIFI, @"10.0.0.1");
+    watcher->refuses = NO;
+    SAME(get(sessionOf(settings, nil), "TEST_EDGE", path, 0).text, @"1");
+    SAME(watcher.bypasses, @[ @"tls-version", @"offline", @"tls-version" ]);
+    CHECK(!watcher.records.count);
+}
+
 static void the_app_may_move_a_hosts_pins_to_the_hook(FulmarMode mode) {
     FulmarConfiguration *configuration = watched(mode);
     [configuration skipDelegateTrustForHost:@"127.0.0.1"];
@@ -301,6 +404,7 @@ static void a_server_that_asks_for_a_certificate_stays_with_the_system(void) {
     NSString *folder = [@(setting("TEST_SCRATCH")) stringByAppendingPathComponent:@"asking"];
     configuration.stateDirectory = [NSURL fileURLWithPath:folder];
     start(configuration);
+    watcher->lacksHook = YES;
     NSURLSession *session = pinning([TaskPinner class], defers);
     CHECK([[get(session, "TEST_ASKING", @"/bytes/1", 0) header:@"Alt-Svc"] hasPrefix:@"h3="]);
     CHECK(pinnerOf(session)->askedForCertificate == 1);
@@ -341,18 +445,39 @@ static void cookies_are_the_sessions_own(void) {
     CHECK(![get(sessionOf(settings, nil), "TEST_EDGE", path, 0) header:@"Seen-Cookie"]);
 }
 
+static void a_sessions_timeout_and_policies_hold_over_http3(void) {
+    start(watched(FulmarModeHTTP3Only));
+    NSURLSessionConfiguration *settings = NSURLSessionConfiguration.defaultSessionConfiguration;
+    settings.HTTPCookieAcceptPolicy = NSHTTPCookieAcceptPolicyNever;
+    NSString *path = @"/redirect/302?to=/echo&cookie=unwanted%3D1%3B%20Path%3D/";
+    CHECK(![[get(sessionOf(settings, nil), "TEST_EDGE", path, 0) header:@"Seen-Cookie"]
+        containsString:@"unwanted"]);
+
+    settings.timeoutIntervalForRequest = 0.05;
+    get(sessionOf(settings, nil), "TEST_EDGE", @"/delay/30000", NSURLErrorTimedOut);
+    settings.requestCachePolicy = NSURLRequestReturnCacheDataDontLoad;
+    get(sessionOf(settings, nil), "TEST_EDGE", @"/bytes/1", NSURLErrorResourceUnavailable);
+
+    NSMutableURLRequest *own = requestTo("TEST_EDGE", @"/delay/200");
+    own.timeoutInterval = 600;
+    own.cachePolicy = NSURLRequestReloadIgnoringLocalCacheData;
+    SAME([begin(sessionOf(settings, nil), own) expect:0].text, @"late");
+}
+
 static void a_handed_back_request_keeps_its_sessions_settings(void) {
     start(watched(FulmarModeHTTP3));
     NSURLSessionConfiguration *settings = NSURLSessionConfiguration.defaultSessionConfiguration;
     settings.waitsForConnectivity = YES;
     settings.TLSMinimumSupportedProtocolVersion = 0x0304;
     settings.multipathServiceType = 2;
+    settings.URLCredentialStorage = NSURLCredentialStorage.sharedCredentialStorage;
     NSURLSession *session = sessionOf(settings, nil);
     get(session, "TEST_BLOCKED", @"/bytes/1", 0);
     NSURLSession *twin = [lastSystemSession retain];
     NSURLSessionConfiguration *kept = twin.configuration;
     CHECK(twin != session && kept.waitsForConnectivity && kept.multipathServiceType == 2);
     CHECK(kept.TLSMinimumSupportedProtocolVersion == 0x0304 && !kept.HTTPCookieStorage);
+    CHECK(kept.URLCredentialStorage == settings.URLCredentialStorage);
     get(session, "TEST_BLOCKED", @"/bytes/1", 0);
     CHECK(lastSystemSession == twin);
     // New settings may have new pins.
@@ -442,6 +567,7 @@ static void only_a_new_path_restarts_a_handshake(void) {
 
 static void with_no_path_the_system_fails_or_waits_as_the_session_says(void) {
     start(watched(FulmarModeHTTP3Only));
+    watcher->lacksHook = YES;
     NSURLSession *session = sessionOf(nil, nil);
     [FulmarNetwork.shared pathLost];
     get(session, "TEST_EDGE", @"/bytes/1", 0);
@@ -462,14 +588,23 @@ int main(void) {
         RUN(a_ticket_is_not_resumed_for_a_delegate_that_now_refuses());
         RUN(a_request_that_joins_a_handshake_is_asked_too());
         RUN(a_slow_delegate_holds_up_no_other_session());
+        RUN(a_delegates_own_anchors_hold(FulmarModeHTTP3Only,
+                                         NSURLErrorServerCertificateUntrusted));
+        RUN(a_delegates_own_anchors_hold(FulmarModeSystem, NSURLErrorCancelled));
+        RUN(a_task_that_has_ended_accepts_nothing_for_its_session());
+        RUN(a_request_that_has_left_a_handshake_does_not_fail_it());
         RUN(spellings_of_a_host_agree());
         RUN(what_fulmar_cannot_ask_or_honour_stays_with_the_system());
+        RUN(the_task_behind_a_connection_does_not_pass_for_a_sessions());
+        RUN(the_apps_own_protocols_are_asked_first());
+        RUN(the_hook_sees_requests_that_http3_cannot_carry());
         RUN(the_app_may_move_a_hosts_pins_to_the_hook(FulmarModeHTTP3Only));
         RUN(the_app_may_move_a_hosts_pins_to_the_hook(FulmarModeSystem));
         RUN(a_server_that_asks_for_a_certificate_stays_with_the_system());
         RUN(the_delegate_changes_or_declines_a_redirect(FulmarModeHTTP3Only));
         RUN(the_delegate_changes_or_declines_a_redirect(FulmarModeSystem));
         RUN(cookies_are_the_sessions_own());
+        RUN(a_sessions_timeout_and_policies_hold_over_http3());
         RUN(a_handed_back_request_keeps_its_sessions_settings());
         RUN(a_server_that_cannot_be_reached_is_tried_with_those_settings());
         RUN(tcp_is_measured_only_in_the_session_of_a_request_under_way());

@@ -41,6 +41,7 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 
 /// The hook for pins. It is asked after the system has trusted a chain (DER, the server's own
 /// first), for each connection: Fulmar's, and those of requests that it hands back to the system.
+/// It is not asked about a request that Fulmar does not take, such as an upload.
 - (BOOL)fulmarShouldTrustCertificates:(NSArray<NSData *> *)chain
                               forHost:(NSString *)host NS_SWIFT_NAME(fulmarShouldTrust(_:host:));
 
@@ -165,7 +166,8 @@ typedef NS_ENUM(NSInteger, FulmarMultipath) {
 
 @interface FulmarURLProtocol (Session)
 
-/// Adds Fulmar to a session's configuration, unless that is for the background.
+/// Adds Fulmar to a session's configuration, after any protocols of the app's own. It does nothing
+/// to one for the background.
 + (void)installInSessionConfiguration:(NSURLSessionConfiguration *)configuration
     NS_SWIFT_NAME(install(in:));
 
