@@ -8,6 +8,8 @@
 #import <UIKit/UIKit.h>
 #endif
 
+#pragma clang diagnostic ignored "-Wdeprecated-declarations"
+
 static NSURL *edge, *blocked;
 static NSData *root;
 static _Atomic BOOL overHTTP3;
@@ -121,6 +123,18 @@ static Result *fetch(Judge *judge, NSURL *server, NSString *path) {
     return result;
 }
 
+static BOOL connectionGetsHTTP3(NSURL *url) {
+    NSURLResponse *response = nil;
+    NSError *error = nil;
+    overHTTP3 = NO;
+    [NSURLProtocol registerClass:[FulmarURLProtocol class]];
+    [NSURLConnection sendSynchronousRequest:[NSURLRequest requestWithURL:url]
+                          returningResponse:&response
+                                      error:&error];
+    [NSURLProtocol unregisterClass:[FulmarURLProtocol class]];
+    return overHTTP3;
+}
+
 static void report(const char *what, BOOL passed) {
     printf("%s  %s\n", passed ? "passed" : "FAILED", what);
     failures += !passed;
@@ -153,6 +167,8 @@ static int run(void) {
     report("a redirect is followed", fetch(easy, edge, redirect).isWhole && overHTTP3);
     easy->declines = YES;
     report("a declined redirect is the response", fetch(easy, edge, redirect)->status == 302);
+    report("an NSURLConnection, which may pin, stays with the system",
+           !connectionGetsHTTP3([NSURL URLWithString:file relativeToURL:edge].absoluteURL));
 
     restart(FulmarModeHTTP3);
     report("with UDP blocked, the system takes over",
