@@ -12,7 +12,7 @@ use http::{Request, StatusCode};
 
 use crate::fault::{Fault, Result};
 use crate::inbox::{self, Inbox, Last, Stage};
-use crate::lock;
+use crate::lock::lock;
 use crate::message::{Reader, Writer};
 use crate::scope::Scope;
 use crate::upload::{Room, Upload};

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use fulmar::{ErrorKind, LocalProxy};
 use jni_sys::{jboolean, jint, jlong};
 
+use crate::callbacks::{Callbacks, Question};
 use crate::engine::Engine;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::handles::{self, Handle, get};
 use crate::java::{self, Array, Env, Object};
 use crate::message::Writer;
-use crate::scope::{Question, Scope};
-use crate::{record, trial};
+use crate::scope::Scope;
+use crate::{config, record, trial};
 
 /// Exports each function under its JNI name, with panics caught and faults thrown.
 macro_rules! exports {
@@ -30,8 +31,8 @@ exports! {
         env.message(&path).text().map(|path| trial::begin(&path))
     }
 
-    "open" fn open(env, config: Array, host: Object) -> Handle {
-        Ok(handles::add(Engine::open(env.message(&config), env.host(&host)?)?))
+    "open" fn open(env, settings: Array, host: Object) -> Handle {
+        Ok(handles::add(config::open(env.message(&settings), env.host(&host)?)?))
     }
 
     "close" fn close(env, engine: Handle) {
@@ -85,7 +86,8 @@ exports! {
     }
 
     "openScope" fn open_scope(env, engine: Handle, host: Object) -> Handle {
-        Ok(handles::add(Scope::new(get(engine)?, env.host(&host)?)))
+        let (engine, host) = (get(engine)?, Arc::new(env.host(&host)?));
+        Ok(handles::add(Scope::new(engine, host.clone(), Callbacks::overrides(host))))
     }
 
     "closeScope" fn close_scope(env, scope: Handle) {

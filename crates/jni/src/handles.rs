@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::fault::{Fault, Result};
-use crate::lock;
+use crate::lock::lock;
 
 pub(crate) type Handle = i64;
 type Object = Arc<dyn Any + Send + Sync>;

@@ -14,7 +14,7 @@ use fulmar::{ErrorKind, Peer, ResponseBody};
 use http::response::Parts;
 
 use crate::fault::{self, Fault, Result};
-use crate::lock;
+use crate::lock::lock;
 use crate::message::Writer;
 
 /// It holds most API responses whole. Beyond it, bytes wait in the transport, under flow control.

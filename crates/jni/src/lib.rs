@@ -5,6 +5,8 @@
 //! interrupts and cancellation are plain Java, and a stale number is an error and not a crash.
 //! Anything with structure crosses as one byte array ([`message`]).
 
+mod callbacks;
+mod config;
 mod engine;
 mod exchange;
 #[allow(unsafe_code, reason = "exported symbols")]
@@ -14,13 +16,9 @@ mod handles;
 mod inbox;
 #[allow(unsafe_code, reason = "calls into the virtual machine")]
 mod java;
+mod lock;
 mod message;
 mod record;
 mod scope;
 mod trial;
 mod upload;
-
-/// Takes a lock. One caught panic must not turn every later call into one.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::lock;
+use crate::lock::lock;
 
 /// How many stretches of work are shown, at two small writes each. They cover a run's first
 /// handshakes and responses, where a library that doesn't suit the device would crash.

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use http_body::Frame;
 
-use crate::lock;
+use crate::lock::lock;
 
 /// A longer queue means fewer thread switches, and upload progress that runs further ahead.
 const CAPACITY: usize = 32 * 1024;
