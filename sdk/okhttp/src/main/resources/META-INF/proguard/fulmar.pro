@@ -41,6 +41,10 @@
     *** checkServerTrusted(java.security.cert.X509Certificate[], java.lang.String, java.lang.String);
 }
 
+# A plain JVM lacks these.
+-dontwarn android.net.http.X509TrustManagerExtensions
+-dontwarn android.os.Build$VERSION
+
 # OkHttp 4.12 lacks these, and they are not used with it.
 -dontwarn okhttp3.TrailersSource
 -dontwarn okhttp3.Dns$*

@@ -18,26 +18,13 @@ internal class Trust(private val access: Access, private val client: OkHttpClien
 
     private val known = LinkedHashMap<String, Known>(MAX_HOSTS, 1f, true)
 
-    /** Android's trust managers need the host, to apply the app's network security configuration. */
-    private val checkForHost =
-        try {
-            val text = String::class.java
-            access.trustManager?.javaClass?.getMethod("checkServerTrusted", Array<X509Certificate>::class.java, text, text)
-        } catch (_: NoSuchMethodException) {
-            null
-        }
+    private val check = ChainCheck(access.trustManager!!)
 
     /** Why [chain] is not good for [host], or nothing. */
     fun objection(host: String, chain: ByteString): String {
         try {
             val certificates = parse(chain)
-            val manager = access.trustManager!!
-            if (checkForHost != null) {
-                checkForHost.isAccessible = true
-                checkForHost.invokeBare(manager, certificates.toTypedArray(), AUTH_TYPE, host)
-            } else {
-                manager.checkServerTrusted(certificates.toTypedArray(), AUTH_TYPE)
-            }
+            check.run(certificates.toTypedArray(), host)
             if (!access.hostnameVerifier.verify(host, session(host, certificates))) return "Hostname $host not verified"
             if (Insides.get().isBlocked(describe(0, certificates))) return "Hostname $host not verified (blocklisted by OkHttp)"
             access.pinner.check(host, certificates)
@@ -105,8 +92,5 @@ internal class Trust(private val access: Access, private val client: OkHttpClien
 
     private companion object {
         const val MAX_HOSTS = 64
-
-        /** What the JDK passes for TLS 1.3, whose suites name no key exchange. */
-        const val AUTH_TYPE = "UNKNOWN"
     }
 }
