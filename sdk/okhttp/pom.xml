@@ -13,6 +13,7 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
     <okhttp.version>5.5.1</okhttp.version>
     <!-- The Cargo profile of the library in the jar, and its folder under the workspace's target/. -->
     <native.profile>mobile</native.profile>
@@ -119,6 +120,12 @@
             <groupId>com.github.gantsign.maven</groupId>
             <artifactId>ktlint-maven-plugin</artifactId>
             <version>3.5.0</version>
+            <configuration>
+              <sourceRoots>
+                <sourceRoot>${project.basedir}/src/main/kotlin</sourceRoot>
+                <sourceRoot>${project.basedir}/suite/src/main/kotlin</sourceRoot>
+              </sourceRoots>
+            </configuration>
             <executions>
               <execution><goals><goal>check</goal></goals></execution>
             </executions>

@@ -11,6 +11,7 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
     <maven.compiler.release>17</maven.compiler.release>
     <old>4.12.0</old>
     <new>5.5.1</new>
@@ -23,6 +24,9 @@
     <dependency><groupId>com.squareup.okhttp3</groupId><artifactId>logging-interceptor</artifactId><version>${new}</version></dependency>
     <dependency><groupId>com.squareup.retrofit2</groupId><artifactId>retrofit</artifactId><version>3.0.0</version></dependency>
     <dependency><groupId>io.coil-kt.coil3</groupId><artifactId>coil-network-okhttp-jvm</artifactId><version>3.2.0</version></dependency>
+    <dependency><groupId>io.ktor</groupId><artifactId>ktor-client-okhttp-jvm</artifactId><version>3.3.3</version></dependency>
+    <dependency><groupId>org.conscrypt</groupId><artifactId>conscrypt-openjdk-uber</artifactId><version>2.9.0</version></dependency>
+    <dependency><groupId>org.ow2.asm</groupId><artifactId>asm-tree</artifactId><version>9.8</version></dependency>
     <dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.13.2</version></dependency>
     <dependency><groupId>org.robolectric</groupId><artifactId>android-all</artifactId><version>11-robolectric-6757853</version></dependency>
   </dependencies>
@@ -30,6 +34,21 @@
   <build>
     <plugins>
       <plugin><artifactId>maven-resources-plugin</artifactId><version>3.3.1</version></plugin>
+      <plugin>
+        <groupId>org.jetbrains.kotlin</groupId>
+        <artifactId>kotlin-maven-plugin</artifactId>
+        <version>2.2.21</version>
+        <executions>
+          <execution>
+            <phase>process-sources</phase>
+            <goals><goal>compile</goal></goals>
+            <configuration>
+              <jvmTarget>17</jvmTarget>
+              <sourceDirs><sourceDir>src/main/kotlin</sourceDir></sourceDirs>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
       <plugin><artifactId>maven-compiler-plugin</artifactId><version>3.14.0</version></plugin>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>

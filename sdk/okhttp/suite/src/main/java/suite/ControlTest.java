@@ -13,6 +13,7 @@ import dev.fulmar.Priority;
 import dev.fulmar.RequestRecord;
 import java.io.IOException;
 import java.net.SocketTimeoutException;
+import java.security.cert.X509Certificate;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -20,12 +21,16 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
+import javax.net.ssl.HostnameVerifier;
 import javax.net.ssl.SSLPeerUnverifiedException;
+import javax.net.ssl.X509TrustManager;
 import okhttp3.Call;
 import okhttp3.Response;
 import org.junit.Test;
@@ -254,6 +259,33 @@ public class ControlTest extends Rig {
   }
 
   @Test
+  public void aTrustManagerThatTakesTheHostIsGivenIt() throws IOException {
+    List<String> hosts = new CopyOnWriteArrayList<>();
+    use(hinted());
+    change(client.newBuilder().sslSocketFactory(TRUST.sslSocketFactory(), new X509TrustManager() {
+      @Override public X509Certificate[] getAcceptedIssuers() { return TRUST.trustManager().getAcceptedIssuers(); }
+      @Override public void checkClientTrusted(X509Certificate[] chain, String type) { throw new AssertionError(); }
+      @Override public void checkServerTrusted(X509Certificate[] chain, String type) { throw new AssertionError(); }
+      public void checkServerTrusted(X509Certificate[] chain, String type, String host) { hosts.add(host); }
+    }));
+    get(hello());
+    assertEquals(List.of("h3"), events.protocols);
+    assertEquals("edge.test", hosts.get(0));
+  }
+
+  @Test
+  public void aHandshakeThatOutlastsItsHeadStartCarriesTheCallIfTcpIsSlower() throws IOException {
+    use(hinted());
+    HostnameVerifier names = client.hostnameVerifier();
+    change(client.newBuilder().hostnameVerifier((host, session) -> {
+      if (Thread.currentThread().getName().equals("Fulmar")) LockSupport.parkNanos(1_000_000_000);
+      return names.verify(host, session);
+    }));
+    get(hello());
+    assertEquals(List.of("h3"), events.protocols);
+  }
+
+  @Test
   public void aVerifierThatCrashesAcceptsNothing() {
     use(hinted());
     change(client.newBuilder().hostnameVerifier((host, session) -> {
@@ -263,7 +295,7 @@ public class ControlTest extends Rig {
     assertThrows(SSLPeerUnverifiedException.class, () -> get(hello()));
   }
 
-  /** K2. Here plain OkHttp throws a ProtocolException. */
+  /** Here plain OkHttp throws a ProtocolException. */
   @Test
   public void noContentHasNoBodyWhateverItsLength() throws IOException {
     use(hinted());

@@ -57,7 +57,6 @@ public class FallbackTest extends Rig {
     assertEquals("callEnd", events.last());
   }
 
-  /** K8. */
   @Test
   public void withUdpBlockedAOneShotBodyIsWrittenOnce() throws IOException {
     relay.udpAllowance.set(0);
@@ -65,7 +64,6 @@ public class FallbackTest extends Rig {
     assertEquals("1", text(to(serve(relay.port, visit -> visit.reply(200, visit.body()))).put(body)));
   }
 
-  /** K8. */
   @Test
   public void aOneShotBodyThatLosesItsConnectionIsNotWrittenAgain() throws IOException {
     get(serve(relay.port, visit -> visit.reply(200, "")));

@@ -41,7 +41,6 @@ public class FollowUpTest extends Behaviour {
     assertEquals("GET ", text(to(redirect(303, echo())).post(body("form"))));
   }
 
-  /** K5. */
   @Test
   public void temporaryAndPermanentRedirectsKeepMethodAndBody() throws IOException {
     for (int status : new int[] {307, 308}) {
@@ -88,7 +87,6 @@ public class FollowUpTest extends Behaviour {
     assertEquals("callEnd", events.last());
   }
 
-  /** K3. */
   @Test
   public void theAuthenticatorAnswersAChallenge() throws IOException {
     String url = serve(visit -> {

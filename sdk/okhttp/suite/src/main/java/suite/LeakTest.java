@@ -16,7 +16,7 @@ import suite.rig.Events;
 import suite.rig.Rig;
 import suite.rig.Wait;
 
-/** K9. It has a virtual machine to itself, whose heap is fixed and touched, so that growth is native. */
+/** It has a virtual machine to itself, whose heap is fixed and touched, so that growth is native. */
 public class LeakTest extends Rig {
   private static final int REQUESTS = Integer.getInteger("leak.requests", 100_000);
   private static final int THREADS = 8;

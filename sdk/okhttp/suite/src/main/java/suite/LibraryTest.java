@@ -3,14 +3,12 @@ package suite;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertTrue;
 
-import coil3.ComponentRegistry;
 import coil3.Image;
 import coil3.ImageLoader;
 import coil3.PlatformContext;
 import coil3.decode.DecodeResult;
 import coil3.decode.Decoder;
 import coil3.disk.DiskCache;
-import coil3.network.okhttp.OkHttpNetworkFetcher;
 import coil3.request.ImageRequest;
 import coil3.request.ImageResult;
 import coil3.request.SuccessResult;
@@ -20,13 +18,12 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import kotlin.coroutines.EmptyCoroutineContext;
-import kotlin.jvm.JvmClassMappingKt;
 import kotlinx.coroutines.BuildersKt;
 import okhttp3.RequestBody;
 import okhttp3.ResponseBody;
 import okio.ByteString;
 import org.junit.Test;
-import retrofit2.Retrofit;
+import recipes.RecipesKt;
 import retrofit2.http.Body;
 import retrofit2.http.GET;
 import retrofit2.http.POST;
@@ -34,7 +31,7 @@ import retrofit2.http.Query;
 import retrofit2.http.Streaming;
 import suite.rig.Behaviour;
 
-/** Libraries that are built on OkHttp. */
+/** Libraries that are built on OkHttp, set up as in docs/recipes.md. */
 public class LibraryTest extends Behaviour {
   public interface Api {
     @POST("notes")
@@ -49,12 +46,14 @@ public class LibraryTest extends Behaviour {
   public void retrofitPostsAsynchronously() throws Exception {
     Api api = api(serve(visit -> visit.reply(200, visit.target.split("\\?")[1] + " " + visit.body().readUtf8())));
     assertEquals("by=me note", api.add("me", body("note")).get().string());
+    assertEquals(List.of(protocol), events.protocols);
   }
 
   @Test
   public void retrofitStreamsADownloadAndReadsAnError() throws IOException {
     assertEquals(noise(900_000), api(serve(file(noise(900_000)))).film().execute().body().byteString());
     assertEquals("gone", api(serve(visit -> visit.reply(410, "gone"))).film().execute().errorBody().string());
+    assertEquals(List.of(protocol, protocol), events.protocols);
   }
 
   /** Coil's own decoder needs Skia's native library, so this one only keeps the bytes. */
@@ -70,12 +69,8 @@ public class LibraryTest extends Behaviour {
       }
       return new DecodeResult(new Blank(), false);
     };
-    ComponentRegistry components = new ComponentRegistry.Builder()
-        .add(OkHttpNetworkFetcher.factory(() -> client), JvmClassMappingKt.getKotlinClass(coil3.Uri.class))
-        .add(decoders)
-        .build();
-    ImageLoader coil = new ImageLoader.Builder(PlatformContext.INSTANCE).components(components).diskCache((DiskCache) null).build();
-    ImageRequest request = new ImageRequest.Builder(PlatformContext.INSTANCE).data(serve(file(picture))).build();
+    ImageLoader coil = RecipesKt.imageLoader(PlatformContext.INSTANCE, client).newBuilder().diskCache((DiskCache) null).build();
+    ImageRequest request = new ImageRequest.Builder(PlatformContext.INSTANCE).data(serve(file(picture))).decoderFactory(decoders).build();
     ImageResult result = BuildersKt.runBlocking(EmptyCoroutineContext.INSTANCE, (scope, next) -> coil.execute(request, next));
     assertTrue(result.toString(), result instanceof SuccessResult);
     assertEquals(picture, decoded.get());
@@ -84,7 +79,7 @@ public class LibraryTest extends Behaviour {
   }
 
   private Api api(String url) {
-    return new Retrofit.Builder().client(client).baseUrl(url + "/").build().create(Api.class);
+    return RecipesKt.retrofit(client, url + "/").create(Api.class);
   }
 
   private static final class Blank implements Image {

@@ -47,7 +47,6 @@ public class LoadingTest extends Rig {
     LOGGER.setFilter(null);
   }
 
-  /** K10. */
   @Test
   public void withoutTheLibraryCallsUseTcpAtTheCostOfOneLine() throws Exception {
     try (App app = launch(null, true)) {
@@ -57,7 +56,6 @@ public class LoadingTest extends Rig {
     expectOneLine("native library can't be loaded");
   }
 
-  /** K10. */
   @Test
   public void aLibraryForAnotherCpuIsAsGoodAsNone() throws Exception {
     byte[] foreign = library().clone();

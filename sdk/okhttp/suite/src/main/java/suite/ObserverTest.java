@@ -64,7 +64,6 @@ public class ObserverTest extends Behaviour {
     assertEquals("callEnd", events.last());
   }
 
-  /** K4. */
   @Test
   public void aLoggingNetworkInterceptorSeesEachHop() throws IOException {
     List<String> log = new ArrayList<>();

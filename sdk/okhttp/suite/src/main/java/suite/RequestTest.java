@@ -99,7 +99,6 @@ public class RequestTest extends Behaviour {
     assertEquals(expected.sha256().hex(), text(to(url).post(parts)));
   }
 
-  /** K6. */
   @Test
   public void anUploadOfUnknownLengthMayBeLargerThanTheHeap() throws IOException {
     ByteString block = noise(1 << 20);

@@ -59,7 +59,6 @@ public class ResponseTest extends Behaviour {
     }
   }
 
-  /** K1. */
   @Test
   public void gzipIsDecodedAndLeavesNoStaleLength() throws IOException {
     try (Response response = send(to(zipped()))) {
@@ -77,7 +76,6 @@ public class ResponseTest extends Behaviour {
     }
   }
 
-  /** K2. */
   @Test
   public void headHasALengthAndNoBody() throws IOException {
     try (Response response = send(to(serve(visit -> visit.head(200, "Content-Length: 4000"))).head())) {
@@ -86,7 +84,6 @@ public class ResponseTest extends Behaviour {
     }
   }
 
-  /** K2. */
   @Test
   public void noContentAndNotModifiedHaveNoBody() throws IOException {
     assertEquals("", get(serve(visit -> visit.head(204))));
@@ -153,7 +150,6 @@ public class ResponseTest extends Behaviour {
     assertThrows(IllegalStateException.class, () -> response.body().source().readByte());
   }
 
-  /** K7. */
   @Test
   public void aBodyThatFailsHalfWayThrowsAndTheLastEventIsTheFailure() throws IOException {
     CountDownLatch begun = new CountDownLatch(1);

@@ -6,6 +6,9 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import javax.net.ssl.HostnameVerifier;
+import javax.net.ssl.SSLSession;
 import okhttp3.Dns;
 import okhttp3.MediaType;
 import okhttp3.OkHttpClient;
@@ -26,13 +29,15 @@ public abstract class Rig {
   public static final HandshakeCertificates TRUST =
       new HandshakeCertificates.Builder().addTrustedCertificate(Edge.ROOT.certificate()).build();
   public static final Dns DNS = host -> List.of(Edge.LOOPBACK);
+  private static final List<String> HINTED = List.of("edge.test", "other.test", "127.0.0.1");
+  private static final HostnameVerifier NAMES = new OkHttpClient().hostnameVerifier();
 
   @Rule public final Timeout limit = Timeout.seconds(300);
   @Rule public final TemporaryFolder folder = new TemporaryFolder();
   protected final Events events = new Events();
   /** Opens when the test ends, for handlers that stall until then. */
   protected final CountDownLatch over = new CountDownLatch(1);
-  protected OkHttpClient client = plain().eventListener(events).build();
+  protected OkHttpClient client = plain().hostnameVerifier(this::verifyLate).eventListener(events).build();
   protected Fulmar fulmar;
 
   public static OkHttpClient.Builder plain() {
@@ -45,7 +50,24 @@ public abstract class Rig {
   }
 
   protected static Fulmar.Builder hinted() {
-    return new Fulmar.Builder().hint("edge.test", Edge.PORT).hint("other.test", Edge.PORT).hint("127.0.0.1", Edge.PORT);
+    Fulmar.Builder builder = new Fulmar.Builder();
+    for (String host : HINTED) builder.hint(host, Edge.PORT);
+    return builder;
+  }
+
+  /**
+   * Holds up the TCP connection that races HTTP/3 to a hinted origin. On a busy machine a handshake can outlast its head start,
+   * and the call then rightly goes over TCP. Races are tested on a {@link Relay}'s port.
+   */
+  private boolean verifyLate(String host, SSLSession session) {
+    if (!NAMES.verify(host, session)) return false;
+    try {
+      boolean racing = Thread.currentThread().getName().equals("Fulmar worker");
+      if (racing && HINTED.contains(host) && session.getPeerPort() == Edge.PORT) over.await(5, TimeUnit.SECONDS);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    return true;
   }
 
   protected void use(Fulmar.Builder builder) {
