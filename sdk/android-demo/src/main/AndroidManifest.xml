@@ -1,8 +1,8 @@
 <?xml version="1.0" encoding="utf-8"?>
-<manifest xmlns:android="http://schemas.android.com/apk/res/android" package="dev.fulmar.demo">
-  <uses-sdk android:minSdkVersion="21" android:targetSdkVersion="34" />
-  <uses-permission android:name="android.permission.INTERNET" />
-  <uses-permission android:name="android.permission.ACCESS_NETWORK_STATE" />
+<manifest xmlns:android="http://schemas.android.com/apk/res/android">
+  <!-- For two paths. The AAR brings the permissions that the rest needs. -->
+  <uses-permission android:name="android.permission.CHANGE_NETWORK_STATE" />
+  <instrumentation android:name=".SelfTest" android:targetPackage="dev.fulmar.demo" />
   <application android:label="Fulmar gallery">
     <activity android:name=".GalleryActivity" android:configChanges="orientation|screenSize" android:exported="true">
       <intent-filter>

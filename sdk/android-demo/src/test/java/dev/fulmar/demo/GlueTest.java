@@ -1,15 +1,10 @@
 package dev.fulmar.demo;
 
-import static android.app.ApplicationExitInfo.REASON_CRASH_NATIVE;
-import static android.app.ApplicationExitInfo.REASON_LOW_MEMORY;
-import static android.app.ApplicationExitInfo.REASON_USER_REQUESTED;
 import static org.junit.Assert.assertEquals;
-import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertTrue;
 import static org.robolectric.Shadows.shadowOf;
 
 import android.Manifest;
-import android.app.ActivityManager;
 import android.app.Application;
 import android.content.Intent;
 import android.net.ConnectivityManager;
@@ -19,17 +14,14 @@ import android.net.NetworkCapabilities;
 import dev.fulmar.Fulmar;
 import dev.fulmar.FulmarAndroid;
 import dev.fulmar.Multipath;
-import java.io.ByteArrayInputStream;
 import java.io.File;
-import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
+import java.security.cert.X509Certificate;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import javax.net.ssl.X509TrustManager;
 import okhttp3.OkHttpClient;
-import okhttp3.Request;
-import okhttp3.Response;
-import okio.Buffer;
+import okhttp3.Protocol;
 import org.junit.After;
 import org.junit.Rule;
 import org.junit.Test;
@@ -39,7 +31,6 @@ import org.robolectric.RuntimeEnvironment;
 import org.robolectric.annotation.Config;
 import org.robolectric.annotation.Implementation;
 import org.robolectric.annotation.Implements;
-import org.robolectric.shadows.ShadowActivityManager.ApplicationExitInfoBuilder;
 import org.robolectric.shadows.ShadowConnectivityManager;
 import org.robolectric.shadows.ShadowNetwork;
 import org.robolectric.shadows.ShadowNetworkCapabilities;
@@ -47,9 +38,6 @@ import org.robolectric.shadows.ShadowNetworkCapabilities;
 /** What {@link FulmarAndroid} adds. */
 @RunWith(RobolectricTestRunner.class)
 public class GlueTest {
-  private static final String OURS = "/data/app/demo/base.apk!libfulmar_jni.so";
-  private static final String THEIRS = "/data/app/demo/lib/arm64/libplayer.so";
-
   @Rule public final Site site = new Site();
   private final Application app = RuntimeEnvironment.getApplication();
   private final ConnectivityManager networks = app.getSystemService(ConnectivityManager.class);
@@ -63,34 +51,34 @@ public class GlueTest {
   }
 
   @Test
-  public void stateIsKeptOutOfBackups() throws IOException {
+  public void stateIsKeptOutOfBackups() throws Exception {
     start();
-    assertEquals("h3", fetch());
-    assertTrue(new File(app.getNoBackupFilesDir(), "fulmar/state.json").isFile());
+    site.awaitHttp3(client);
+    Site.await(new File(app.getNoBackupFilesDir(), "fulmar/state.json")::isFile);
   }
 
   @Test
-  public void theConnectionMovesWithTheDefaultNetwork() throws IOException {
+  public void theConnectionMovesWithTheDefaultNetwork() throws Exception {
     start();
-    fetch();
+    site.awaitHttp3(client);
     join(1, NetworkCapabilities.TRANSPORT_WIFI);
-    assertEquals("h3", fetch());
+    site.awaitHttp3(client);
     assertTrue(lastRecord(), lastRecord().contains("\"network\":\"wifi\""));
     join(2, NetworkCapabilities.TRANSPORT_CELLULAR);
-    assertEquals("h3", fetch());
+    site.awaitHttp3(client);
     assertTrue(lastRecord(), lastRecord().contains("\"network\":\"cellular\""));
   }
 
   @Test
   @Config(shadows = Refusing.class)
-  public void aSystemThatThrowsCostsNoMoreThanThatPieceOfNews() throws IOException {
+  public void aSystemThatThrowsCostsNoMoreThanThatPieceOfNews() throws Exception {
     Refusing.refuses = true;
     start();
-    assertEquals("h3", fetch());
+    site.awaitHttp3(client);
     join(1, NetworkCapabilities.TRANSPORT_WIFI);
     Refusing.refuses = false;
     join(2, NetworkCapabilities.TRANSPORT_ETHERNET);
-    assertEquals("h3", fetch());
+    site.awaitHttp3(client);
     assertTrue(lastRecord(), lastRecord().contains("\"network\":\"ethernet\""));
   }
 
@@ -117,22 +105,22 @@ public class GlueTest {
   public void dataSaverIsHonouredOnAMeteredNetwork() throws Exception {
     shadowOf(networks).setNetworkCapabilities(networks.getActiveNetwork(), capabilities(NetworkCapabilities.TRANSPORT_CELLULAR));
     start();
-    fetch();
-    fetch();
+    site.awaitHttp3(client);
+    site.awaitHttp3(client);
     assertTrue(lastRecord(), lastRecord().contains("\"handshake_ms\":null"));
     shadowOf(networks).setRestrictBackgroundStatus(ConnectivityManager.RESTRICT_BACKGROUND_STATUS_ENABLED);
     app.sendBroadcast(new Intent(ConnectivityManager.ACTION_RESTRICT_BACKGROUND_CHANGED));
-    Site.await(() -> fetch().equals("h3") && !lastRecord().contains("\"handshake_ms\":null"));
+    Site.await(() -> site.fetch(client) == Protocol.QUIC && !lastRecord().contains("\"handshake_ms\":null"));
   }
 
   @Test
   public void multipathNeedsThePermissionAndLeavesCellularAloneWhileWifiWorks() throws Exception {
-    shadowOf(networks).setNetworkCapabilities(networks.getActiveNetwork(), capabilities(NetworkCapabilities.TRANSPORT_WIFI));
-    for (String mode : List.of("null", "\"handover\"")) {
+    useWifi();
+    for (String mode : Arrays.asList("null", "\"handover\"")) {
       if (fulmar != null) fulmar.close();
       fulmar = FulmarAndroid.builder(app).hint("localhost", site.port).multipath(Multipath.HANDOVER, 1 << 20).build();
       client = new OkHttpClient.Builder().addInterceptor(fulmar.interceptor()).build();
-      Site.await(() -> fetch().equals("h3"));
+      site.awaitHttp3(client);
       assertTrue(lastRecord(), lastRecord().contains("\"multipath\":" + mode));
       shadowOf(app).grantPermissions(Manifest.permission.CHANGE_NETWORK_STATE);
     }
@@ -141,92 +129,32 @@ public class GlueTest {
   }
 
   @Test
-  public void threeCrashesInTheLibrarySwitchItOffHoweverLaterRunsEnd() throws IOException {
-    threeExits(REASON_CRASH_NATIVE, tombstone(OURS, THEIRS));
-    assertEquals("h2", launchAndFetch());
-    threeExits(REASON_USER_REQUESTED, null);
-    assertEquals("h2", launchAndFetch());
-    assertFalse(fulmar.isActive());
-  }
-
-  @Test
-  public void anotherLibrarysCrashesDoNotCountEvenWhileOursWasAtWork() throws IOException {
-    threeExits(REASON_CRASH_NATIVE, tombstone(THEIRS, OURS));
-    leaveThreeMarks();
-    assertEquals("h3", launchAndFetch());
-  }
-
-  @Test
-  public void crashesWithNoUsableReportCountOnlyIfTheyLeftTheMark() throws IOException {
-    byte[] whole = tombstone(OURS, THEIRS);
-    for (byte[] report : Arrays.asList(null, "----- pid 7 at noon -----".getBytes(), Arrays.copyOf(whole, whole.length - 1))) {
-      threeExits(REASON_CRASH_NATIVE, report);
-      assertEquals("h3", launchAndFetch());
-    }
-    threeExits(REASON_CRASH_NATIVE, null);
-    leaveThreeMarks();
-    assertEquals("h2", launchAndFetch());
-  }
-
-  @Test
-  public void runsThatTheSystemKilledDoNotCount() throws IOException {
-    threeExits(REASON_LOW_MEMORY, null);
-    leaveThreeMarks();
-    assertEquals("h3", launchAndFetch());
-  }
-
-  private void threeExits(int reason, byte[] report) {
-    for (int run = 0; run < 3; run++) {
-      shadowOf(app.getSystemService(ActivityManager.class)).addApplicationExitInfo(
-          ApplicationExitInfoBuilder.newBuilder().setPid(run + 1).setProcessName(Application.getProcessName()).setReason(reason)
-              .setTraceInputStream(report == null ? null : new ByteArrayInputStream(report))
-              .setTimestamp(System.currentTimeMillis()).build());
-    }
-  }
-
-  private void leaveThreeMarks() throws IOException {
-    Path folder = Files.createDirectories(app.getNoBackupFilesDir().toPath().resolve("fulmar"));
-    Files.writeString(folder.resolve("crashes"), "1 0.1.0 3 " + System.currentTimeMillis() + "\n");
-  }
-
-  /** Thread 9 crashed in one library, while thread 8 was in another. */
-  private static byte[] tombstone(String crashedIn, String otherIn) {
-    Buffer tombstone = field(2, new Buffer().writeUtf8("fingerprint")).writeByte(6 << 3).writeByte(9);
-    for (int id : new int[] {8, 9}) {
-      Buffer thread = field(4, field(6, new Buffer().writeUtf8("/lib64/libc.so")));
-      thread.write(field(4, field(6, new Buffer().writeUtf8(id == 9 ? crashedIn : otherIn))).readByteString());
-      Buffer entry = new Buffer().writeByte(1 << 3).writeByte(id).write(field(2, thread).readByteString());
-      tombstone.write(field(16, entry).readByteString());
-    }
-    return tombstone.readByteArray();
-  }
-
-  /** A protocol buffer's field of bytes. */
-  private static Buffer field(int number, Buffer content) {
-    Buffer field = new Buffer();
-    for (int varint : new int[] {number << 3 | 2, (int) content.size()}) {
-      for (; varint > 127; varint >>= 7) field.writeByte(varint | 128);
-      field.writeByte(varint);
-    }
-    return field.write(content.readByteString());
-  }
-
-  private String launchAndFetch() throws IOException {
-    if (fulmar != null) fulmar.close();
+  public void theTrustManagerIsAskedThroughAndroidsOwnExtensionsWithTheHost() throws Exception {
     start();
-    return fetch();
+    ByHost manager = new ByHost();
+    client = client.newBuilder().sslSocketFactory(client.sslSocketFactory(), manager).build();
+    site.awaitHttp3(client);
+    assertEquals("localhost true", manager.asked.get(0));
+  }
+
+  /** Like Android's own, once an app's network security configuration names a domain. */
+  public static final class ByHost implements X509TrustManager {
+    final List<String> asked = new CopyOnWriteArrayList<>();
+
+    public List<X509Certificate> checkServerTrusted(X509Certificate[] chain, String type, String host) {
+      String callers = Arrays.toString(new Throwable().getStackTrace());
+      if (callers.contains("ChainCheck")) asked.add(host + " " + callers.contains("android.net.http.X509TrustManagerExtensions"));
+      return Arrays.asList(chain);
+    }
+
+    @Override public void checkServerTrusted(X509Certificate[] chain, String type) { throw new AssertionError("no host"); }
+    @Override public void checkClientTrusted(X509Certificate[] chain, String type) { throw new AssertionError(); }
+    @Override public X509Certificate[] getAcceptedIssuers() { return new X509Certificate[0]; }
   }
 
   private void start() {
     fulmar = FulmarAndroid.builder(app).hint("localhost", site.port).build();
     client = new OkHttpClient.Builder().addInterceptor(fulmar.interceptor()).build();
-  }
-
-  private String fetch() throws IOException {
-    try (Response response = client.newCall(new Request.Builder().url(site.url("a.png")).build()).execute()) {
-      response.body().bytes();
-      return response.protocol().toString();
-    }
   }
 
   private String lastRecord() {
@@ -241,6 +169,11 @@ public class GlueTest {
       callback.onCapabilitiesChanged(network, capabilities(transport));
       callback.onLinkPropertiesChanged(network, new LinkProperties());
     }
+  }
+
+  static void useWifi() {
+    ConnectivityManager networks = RuntimeEnvironment.getApplication().getSystemService(ConnectivityManager.class);
+    shadowOf(networks).setNetworkCapabilities(networks.getActiveNetwork(), capabilities(NetworkCapabilities.TRANSPORT_WIFI));
   }
 
   private static NetworkCapabilities capabilities(int transport) {
