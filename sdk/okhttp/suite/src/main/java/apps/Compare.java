@@ -71,7 +71,9 @@ public final class Compare {
     Map<Pair, Set<String>> first = compare.play(pairs);
     if (compare.mode == Mode.SURVEY) System.exit(0);
     if (!first.isEmpty()) System.out.println("Again, those with faults:");
-    Map<Pair, Set<String>> again = compare.play(List.copyOf(first.keySet()));
+    Map<Pair, Set<String>> again = new LinkedHashMap<>();
+    // One at a time, since on a busy machine the pairs starve each other, and would do so again.
+    for (Pair pair : first.keySet()) again.putAll(compare.play(List.of(pair)));
     again.forEach((pair, faults) -> faults.retainAll(first.get(pair)));
     again.values().removeIf(Set::isEmpty);
     System.out.println("Faults that recurred: " + (again.isEmpty() ? "none" : again));
