@@ -30,9 +30,9 @@ jobs:
           gradle-version: 9.3.1
       - name: Build the release files
         run: |
-          rustup update stable
+          rustup default 1.93.1
           rustup target add aarch64-linux-android armv7-linux-androideabi x86_64-linux-android
-          scripts/build-android "$ANDROID_NDK_LATEST_HOME"
+          scripts/build-android "$ANDROID_NDK_HOME"
           wc -c target/aar/jni/*/*.so
       - uses: actions/upload-artifact@v4
         if: matrix.api == 35
@@ -47,4 +47,4 @@ jobs:
         with:
           api-level: ${{ matrix.api }}
           arch: x86_64
-          script: scripts/self-test-android "$ANDROID_NDK_LATEST_HOME"
+          script: scripts/self-test-android "$ANDROID_NDK_HOME"

@@ -6,7 +6,7 @@ fn main() {
         // A device with 16 KB pages refuses a library whose segments are aligned to less.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,max-page-size=16384");
         // Generic code often compiles to the same bytes, and nothing here compares functions' addresses.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,--icf=all");
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--icf=all,-O2");
         // The build ID matches a crash report to its symbols.
         println!("cargo::rustc-cdylib-link-arg=-Wl,--build-id=sha1,-soname,libfulmar_jni.so");
     }

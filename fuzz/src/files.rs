@@ -1,7 +1,6 @@
 //! What comes from a file or a flag.
 
 use std::io::Write;
-use std::path::Path;
 use std::time::Duration;
 
 use fulmar_lab::live::Forwarding;
@@ -57,9 +56,9 @@ pub(crate) fn experiment(toml: &[u8]) {
 
 /// A browser's recording.
 pub(crate) fn har(json: &[u8]) {
-    let file = saved(json);
+    let (file, experiment) = (saved(json), saved(b"version = 1\nnetwork = [{ like = 'lte' }]"));
     let overrides = Overrides { har: Some(file.path().into()), ..Overrides::default() };
-    let _ = Experiment::load(Path::new("app"), overrides);
+    let _ = Experiment::load(experiment.path(), overrides);
 }
 
 /// A `results.json`, which `--compare` reads.

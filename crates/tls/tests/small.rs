@@ -63,7 +63,7 @@ fn a_key_exchange_agrees_with_rings_and_takes_no_point_off_the_curve() {
     let secret = started.complete(&answer.pub_key).unwrap();
     assert_eq!(secret.secret_bytes(), answer.secret.secret_bytes());
     let compressed = [&[2], &answer.pub_key[1..33]].concat();
-    for share in damaged(&answer.pub_key).step_by(4).chain([compressed, vec![0]]) {
+    for share in damaged(&answer.pub_key).chain([compressed, vec![0]]) {
         assert!(ours.start_and_complete(&share).is_err(), "{share:?}");
     }
 }

@@ -59,7 +59,10 @@ public class Fulmar private constructor(private val engine: Engine) : Closeable 
      */
     public fun setPolicy(json: String): Unit = engine.setPolicy(json)
 
-    /** The policy's arm for [host]: `tcp`, `http3`, `http3-no-repair` or `http3-no-relay`. */
+    /**
+     * The policy's arm for [host]: `tcp`, `http3`, `http3-no-repair` or `http3-no-relay`. Like a call, it
+     * waits for a library that is loading, so don't ask on the main thread at the app's start.
+     */
     public fun arm(host: String): String = engine.arm(host)
 
     /** While on, no bytes are spent on copies or repair. Android's own Data Saver does the same. */

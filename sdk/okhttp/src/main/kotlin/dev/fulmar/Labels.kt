@@ -4,4 +4,7 @@ package dev.fulmar
 public class Labels(values: Map<String, String>) {
     @get:JvmSynthetic
     internal val values: Map<String, String> = LinkedHashMap(values)
+
+    /** These labels and one more, which replaces any of that [name]. */
+    public fun with(name: String, value: String): Labels = Labels(values + (name to value))
 }

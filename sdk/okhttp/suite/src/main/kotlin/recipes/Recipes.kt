@@ -27,7 +27,7 @@ fun rollout(builder: Fulmar.Builder, upload: Fulmar.RecordListener): Fulmar = bu
 
 fun labelled(client: OkHttpClient, fulmar: Fulmar, carrier: () -> String): OkHttpClient = client.newBuilder()
     .addInterceptor { chain ->
-        val labels = Labels(mapOf("carrier" to carrier()))
+        val labels = (chain.request().tag(Labels::class.java) ?: Labels(emptyMap())).with("carrier", carrier())
         chain.proceed(chain.request().newBuilder().tag(Labels::class.java, labels).build())
     }
     .addInterceptor(fulmar.interceptor())

@@ -18,7 +18,7 @@ import okhttp3.Protocol;
 import okhttp3.Request;
 import okhttp3.Response;
 
-/** One load of the images, with each one's time and protocol. It makes new connections, so that two columns start level. */
+/** One load of the images, with each one's time and protocol. It makes new connections, as each column must. */
 final class Column extends LinearLayout {
   private static final long MAX_IMAGE_BYTES = 16 << 20;
   private static final int THUMBNAIL_DP = 96;

@@ -75,7 +75,7 @@ public final class GalleryActivity extends Activity {
       Fulmar.Builder settings = settings(urls);
       Column plain = column("OkHttp alone", urls);
       Column ours = column("With Fulmar", urls);
-      // One after the other, so that they don't share the link.
+      // One after the other, so that they don't share the link. The first also warms the radio and the caches.
       plain.load(null, () -> ours.load(settings, () -> {}));
       problem.setText("");
     } catch (IllegalArgumentException e) {

@@ -278,7 +278,7 @@ internal class Engine(val settings: Settings) : Host() {
     fun networkChanged(kind: String, identity: String) = quietly { Native.networkChanged(handle, message { text(kind).text(identity) }) }
 
     fun arm(host: String): String {
-        if (whyOff() == null) quietly { return reader(Native.arm(handle, message { text(host) })).text() }
+        if (awaitWhyOff() == null) quietly { return reader(Native.arm(handle, message { text(host) })).text() }
         return "tcp"
     }
 
