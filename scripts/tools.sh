@@ -38,3 +38,19 @@ cross() {
 declared() {
     grep -v '^ *//' sdk/c/include/fulmar.h | grep -oP '\bfulmar_\w+(?=\()' | sort
 }
+
+# start_edge BINARY FOLDER FLAG... serves FOLDER/site with a new FOLDER/cert.pem, and sets `port`.
+# At the shell's exit the edge is stopped, and the folder removed.
+start_edge() {
+    edge_folder=$2
+    "$1" edge --self-signed "$2/cert.pem" --root "$2/site" "${@:3}" >"$2/log" 2>&1 &
+    edge_process=$!
+    trap 'kill "$edge_process" 2>/dev/null || true; rm -rf "$edge_folder"' EXIT
+    for _ in {1..300}; do
+        sleep 0.1
+        kill -0 "$edge_process" 2>/dev/null || break
+        port=$(sed -n 's/.*listening on [0-9.]*:\([0-9]*\) .*/\1/p' "$2/log")
+        if [[ -n $port && -s $2/cert.pem ]]; then return; fi
+    done
+    fail "the edge did not start: $(cat "$2/log")"
+}

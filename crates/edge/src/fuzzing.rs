@@ -17,7 +17,7 @@ use crate::rules::Rules;
 use crate::tcp::targets::Escaping;
 use crate::{asker, proxy_protocol, ranges};
 
-/// Takes `bytes` as the start of a TCP connection, and each of its words as a request's target.
+/// Takes `bytes` as the start of a TCP connection, and its first two words as requests' targets.
 pub fn request(bytes: &[u8], headers: HeaderMap) {
     let cx = &mut Context::from_waker(Waker::noop());
     assert!(pin!(proxy_protocol::read(&mut &*bytes)).poll(cx).is_ready());
